@@ -1,0 +1,17 @@
+cmake_minimum_required(VERSION 4.0)
+
+include(cmake/toolchain.cmake)
+project(traind VERSION 0.1.0 LANGUAGES CXX CUDA)
+
+include(cmake/dependencies.cmake)
+include(cmake/targets.cmake)
+enable_testing()
+
+# Each folder may depend only on those above it.
+add_subdirectory(common)
+add_subdirectory(proto)
+add_subdirectory(worker)
+add_subdirectory(server)
+add_subdirectory(client)
+add_subdirectory(tests)
+add_subdirectory(bench)

@@ -1,0 +1,11 @@
+traind_library(test_support FOLDER support PUBLIC common GTest::gmock)
+traind_test(common_test FOLDER common)
+
+add_subdirectory(worker/model)
+add_subdirectory(worker/data)
+add_subdirectory(worker/plan)
+add_subdirectory(worker/engine)
+add_subdirectory(worker/cuda)
+add_subdirectory(worker/agent)
+add_subdirectory(server)
+add_subdirectory(client)

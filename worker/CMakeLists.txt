@@ -1,0 +1,6 @@
+add_subdirectory(model)
+add_subdirectory(data)
+add_subdirectory(plan)
+add_subdirectory(engine)
+add_subdirectory(agent)
+add_subdirectory(rank)

@@ -1,0 +1,55 @@
+use tokenizers::Tokenizer;
+
+use crate::{reply, Reply, Text};
+
+#[no_mangle]
+pub extern "C" fn traind_tokenizer_new(json: Text, out: &mut *mut Tokenizer) -> Reply {
+    reply(|| {
+        let mut tokenizer = Tokenizer::from_bytes(json.as_str()?)?;
+        // Settings saved in tokenizer.json would cut or pad rows silently.
+        tokenizer.with_truncation(None)?.with_padding(None);
+        *out = Box::into_raw(Box::new(tokenizer));
+        Ok(Vec::new())
+    })
+}
+
+#[no_mangle]
+pub extern "C" fn traind_tokenizer_free(_tokenizer: Box<Tokenizer>) {}
+
+/// Answers with three native `u32`s a token: its id, and its first and past-the-end bytes.
+#[no_mangle]
+pub extern "C" fn traind_tokenizer_encode(
+    tokenizer: &Tokenizer,
+    text: Text,
+    add_special_tokens: bool,
+) -> Reply {
+    reply(|| {
+        let encoding = tokenizer.encode(text.as_str()?, add_special_tokens)?;
+        let tokens = encoding.get_ids().iter().zip(encoding.get_offsets());
+        Ok(tokens
+            .flat_map(|(&id, &(begin, end))| [id, begin as u32, end as u32])
+            .flat_map(u32::to_ne_bytes)
+            .collect())
+    })
+}
+
+/// # Safety
+/// `ids` points at `count` values, and `count` is not zero.
+#[no_mangle]
+pub unsafe extern "C" fn traind_tokenizer_decode(
+    tokenizer: &Tokenizer,
+    ids: *const u32,
+    count: usize,
+) -> Reply {
+    let ids = std::slice::from_raw_parts(ids, count);
+    reply(|| Ok(tokenizer.decode(ids, false)?.into_bytes()))
+}
+
+/// Answers with a JSON array of the ids of added tokens, such as the ones that end a turn.
+#[no_mangle]
+pub extern "C" fn traind_tokenizer_added_ids(tokenizer: &Tokenizer) -> Reply {
+    reply(|| {
+        let added = tokenizer.get_added_tokens_decoder();
+        Ok(serde_json::to_vec(&added.keys().collect::<Vec<_>>())?)
+    })
+}

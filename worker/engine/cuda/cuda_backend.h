@@ -1,0 +1,28 @@
+#ifndef TRAIND_WORKER_ENGINE_CUDA_CUDA_BACKEND_H_
+#define TRAIND_WORKER_ENGINE_CUDA_CUDA_BACKEND_H_
+
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "worker/engine/device/device.h"
+#include "worker/engine/engine.h"
+#include "worker/engine/parallel/collectives.h"
+#include "worker/engine/parallel/rendezvous.h"
+
+namespace traind::engine {
+
+// As ListGpus.
+absl::StatusOr<std::vector<GpuInfo>> ListCudaDevices();
+
+// Makes GPU `index` the calling thread's device, and its queue LibTorch's current stream, so that
+// the twins queue their work there too.
+absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(int index);
+
+// Joins the other ranks by NCCL. The calling thread's device must outlive the result.
+absl::StatusOr<std::unique_ptr<Collectives>> ConnectNccl(int rank, int size,
+                                                         Rendezvous& rendezvous);
+
+}  // namespace traind::engine
+
+#endif  // TRAIND_WORKER_ENGINE_CUDA_CUDA_BACKEND_H_

@@ -1,0 +1,45 @@
+#ifndef TRAIND_WORKER_ENGINE_DEVICE_DEVICE_H_
+#define TRAIND_WORKER_ENGINE_DEVICE_DEVICE_H_
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "worker/engine/ops/ops.h"
+#include "worker/plan/plan.h"
+
+namespace traind::engine {
+
+// Memory on a device, freed with its last owner.
+using Buffer = std::shared_ptr<void>;
+
+// One CPU or GPU: its memory, and an ordered queue of work. Failures are thrown.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual DeviceKind kind() const = 0;
+  virtual std::string Describe() const = 0;
+  // The fused ops, valid while the device lives.
+  virtual Ops FusedOps() = 0;
+
+  // Zeroed, aligned to 256 bytes, and resident at once, so that a shortage shows before step 1.
+  virtual Buffer Allocate(int64_t bytes) = 0;
+  // Queues a copy without waiting for earlier work. `from` may be reused as soon as this returns.
+  virtual void Upload(const void* from, void* to, int64_t bytes) = 0;
+  // Waits for all queued work.
+  virtual void Download(const void* from, void* to, int64_t bytes) = 0;
+  virtual void Synchronize() = 0;
+
+  // Does `work`, which queues ops and nothing else. Calls with the same `key` promise to queue the
+  // same ops with the same arguments, so a GPU may replay them as a graph.
+  virtual void Replay(uint64_t /*key*/, const std::function<void()>& work) { work(); }
+
+  // The most of a GPU's memory that this process has used, its context included; 0 on a CPU.
+  virtual int64_t PeakBytes() = 0;
+};
+
+}  // namespace traind::engine
+
+#endif  // TRAIND_WORKER_ENGINE_DEVICE_DEVICE_H_

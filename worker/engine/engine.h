@@ -1,0 +1,71 @@
+#ifndef TRAIND_WORKER_ENGINE_ENGINE_H_
+#define TRAIND_WORKER_ENGINE_ENGINE_H_
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "worker/engine/parallel/rendezvous.h"
+#include "worker/engine/reports.h"
+#include "worker/engine/task.h"
+
+// The engine's edge: nothing behind it throws past it, and nothing in front of it sees LibTorch.
+namespace traind::engine {
+
+struct GpuInfo {
+  std::string name;
+  int64_t free_bytes = 0;
+  int64_t total_bytes = 0;
+};
+
+// The GPUs that CUDA_VISIBLE_DEVICES allows; none on a machine that has none. GPUs that are there
+// but cannot be used are an error that says why.
+absl::StatusOr<std::vector<GpuInfo>> ListGpus();
+
+// Allocates, loads, checks, trains and exports. kAborted means that this rank only lost touch with
+// another, whose own error is the cause. A rank whose peer has died may also wait until it is
+// killed.
+absl::StatusOr<RankSummary> RunRank(const RankTask& task, Rendezvous& rendezvous,
+                                    Observer& observer);
+
+struct GenerateTask {
+  ModelConfig model;
+  Path model_folder;
+  // Empty for the base alone.
+  Path adapter_folder;
+  DeviceKind device = DeviceKind::kCpu;
+  int threads = 1;
+  std::vector<int32_t> prompt;
+  std::vector<int32_t> stop_tokens;
+  int64_t max_new_tokens = 256;
+};
+
+// Decodes greedily with a key-value cache. `on_token` gets each token but the one that stops it.
+absl::Status Generate(const GenerateTask& task, const std::function<void(int32_t)>& on_token);
+
+struct MergeTask {
+  ModelConfig model;
+  Path model_folder;
+  Path adapter_folder;
+  // Gets the weights and configs, but no tokenizer.
+  Path output_folder;
+  // Unset keeps the checkpoint's.
+  std::optional<DType> dtype;
+  int threads = 1;
+};
+
+struct MergeReport {
+  DType dtype = DType::kF32;
+  // The norm of the rounding error in the reopened weights, over the norm of the update.
+  double update_lost = 0;
+};
+
+// Writes the base with the adapter added in, a chunk at a time; then reopens and checks it.
+absl::StatusOr<MergeReport> Merge(const MergeTask& task);
+
+}  // namespace traind::engine
+
+#endif  // TRAIND_WORKER_ENGINE_ENGINE_H_

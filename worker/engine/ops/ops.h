@@ -1,0 +1,263 @@
+#ifndef TRAIND_WORKER_ENGINE_OPS_OPS_H_
+#define TRAIND_WORKER_ENGINE_OPS_OPS_H_
+
+#include <cstdint>
+#include <functional>
+#include <span>
+
+#include "worker/engine/ops/matrix.h"
+
+// The operations that a step is made of. Each has a plain ATen twin in ops/reference, which
+// defines it, and a fused form in ops/cpu and ops/cuda.
+//
+// Activations are fp32 on a CPU; on a GPU they have the base's dtype. Frozen weights are bf16 or
+// fp32. Sums are taken in fp32, in an order that depends on the shapes alone. Matrices have at
+// least one row, but any width, stride and alignment. All lie in the device's memory, except what
+// is marked as on the host. On a GPU an op only queues work; it reports failure by throwing.
+namespace traind::engine {
+
+// left [m, k] · right [k, n]. Either may be a transposed view.
+struct Factors {
+  Matrix left;
+  Matrix right;
+};
+
+// A thin product that is added to the output's columns from `first_col` on: an adapter's part.
+struct LowRankTerm {
+  Factors factors;
+  int64_t first_col = 0;
+};
+
+// out = scale·(main + low_rank terms) + bias + addend.
+// On a GPU all factors and the bias have one dtype, and `out` has that or fp32.
+struct MultiplyArgs {
+  Factors main;
+  // In order, and not overlapping. Their left factors are not transposed.
+  std::span<const LowRankTerm> low_rank;
+  float scale = 1;
+  // Optional: [1, n].
+  Matrix bias;
+  // Optional, in out's dtype. It may be `out` itself.
+  Matrix addend;
+  Matrix out;
+};
+
+// Each row of `x` is one or more groups as wide as `weight`, and each group is normalised alone.
+struct NormArgs {
+  Matrix x;
+  Matrix weight;
+  float epsilon = 0;
+  Matrix out;
+};
+
+// grad_x = the norm's gradient + addend. `grad_x` may be `grad_out` or `addend`.
+struct NormBackwardArgs {
+  Matrix x;
+  Matrix weight;
+  float epsilon = 0;
+  Matrix grad_out;
+  // Optional.
+  Matrix addend;
+  Matrix grad_x;
+};
+
+// Rotates each head of `x` in place, pairing element i with element i + head_dim / 2.
+struct RopeArgs {
+  Matrix x;
+  // int32 [1, x.rows].
+  Matrix positions;
+  // fp32 [positions, head_dim]: the cosines of a position's angles, then their sines.
+  Matrix table;
+  // Rotates the other way, which is the backward pass.
+  bool inverse = false;
+};
+
+// Causal grouped-query attention within each packed sequence, scaled by 1 / sqrt(head_dim).
+// While generating there is one sequence, and `k` and `v` may have more rows than `q`: the queries
+// are then its last positions.
+struct AttentionArgs {
+  // [tokens, heads · head_dim], and [tokens, kv_heads · head_dim] twice.
+  Matrix q, k, v;
+  int64_t head_dim = 0;
+  // How many positions a token sees, itself included; 0 for all.
+  int64_t window = 0;
+  // Each sequence's first row of `q`, then the number of rows: on the host, and as int32 [1, n].
+  std::span<const int32_t> host_offsets;
+  Matrix offsets;
+  // Like q.
+  Matrix out;
+  // Dense fp32 [heads, tokens]: the natural log of each softmax's denominator.
+  Matrix log_sums;
+};
+
+struct AttentionBackwardArgs {
+  // With `out` and `log_sums` as the forward pass left them.
+  AttentionArgs forward;
+  Matrix grad_out;
+  Matrix grad_q, grad_k, grad_v;
+};
+
+// out = silu(gate) · up, where gate_up is [tokens, 2 · width].
+struct GateArgs {
+  Matrix gate_up;
+  Matrix out;
+};
+
+// Works in place: `gate_up` becomes its own gradient, and `grad_out` becomes the forward pass's
+// output, which the next layer's adapter needs and which was not kept.
+struct GateBackwardArgs {
+  Matrix gate_up;
+  Matrix grad_out;
+};
+
+// out = mask · x / (1 - probability) + addend, with the mask of dropout_mask.h.
+struct DropoutArgs {
+  Matrix x;
+  // int32 [1, x.rows].
+  Matrix token_keys;
+  uint32_t module_key = 0;
+  float probability = 0;
+  // Optional. It may be `out`.
+  Matrix addend;
+  Matrix out;
+};
+
+// Moves rows between floating-point matrices of one width, converting their dtype.
+struct CopyArgs {
+  enum class Mode {
+    // to[i] = from[i]
+    kAll,
+    // to[i] = from[indices[i] - first_index], leaving to[i] alone where `from` has no such row
+    kGather,
+    // to[indices[i]] = from[i], and every other row of `to` becomes zero; no index repeats
+    kScatter,
+  };
+
+  Matrix from;
+  Matrix to;
+  Mode mode = Mode::kAll;
+  // int32 [1, n].
+  Matrix indices;
+  int64_t first_index = 0;
+};
+
+// The head's softmax is taken a slice of the vocabulary at a time, so that no token's whole logits
+// ever exist. Between slices, each token has a row of fp32 state with these columns.
+enum SoftmaxColumn { kMaxLogit, kSumOfExps, kTargetLogit, kSoftmaxColumns };
+
+// Takes one slice into the state; the slice with first_id 0 starts it afresh.
+struct SoftmaxSliceArgs {
+  // [tokens, slice]. Becomes exp(logit - the largest logit so far).
+  Matrix logits;
+  int64_t first_id = 0;
+  // int32 [1, tokens].
+  Matrix targets;
+  Matrix state;
+  // Optional fp32 [tokens, hidden]: the head's rows, weighted by earlier slices' exponentials. It
+  // is rescaled to the new largest logit, and left alone by the first slice.
+  Matrix weighted_rows;
+};
+
+// After the last slice: each token's loss and, optionally,
+// grad = grad_scale · (weighted_rows / sum of exps - target_rows).
+struct FinishLossArgs {
+  Matrix state;
+  // fp32 [1, tokens].
+  Matrix losses;
+  Matrix weighted_rows;
+  // The head's row for each token's target, in the activations' dtype. `grad` may be this matrix.
+  Matrix target_rows;
+  float grad_scale = 1;
+  Matrix grad;
+};
+
+// Turns a slice of logits, in place, into grad_scale · (softmax - one-hot), given the finished
+// state. Only an adapter on the head needs this second pass.
+struct LogitGradientArgs {
+  Matrix logits;
+  int64_t first_id = 0;
+  Matrix targets;
+  Matrix state;
+  float grad_scale = 1;
+};
+
+// Elements of a flat buffer: one adapter's A or B.
+struct Segment {
+  int64_t offset;
+  int64_t size;
+};
+
+// Segments in pairs, an adapter's A and then its B, which together cover a flat buffer.
+struct Segments {
+  std::span<const Segment> host;
+  // The same array, in the device's memory.
+  const Segment* device = nullptr;
+};
+
+// out[i] = the sum of the squares of segment i. Both matrices are one fp32 row.
+struct SquaredNormsArgs {
+  Matrix flat;
+  Segments segments;
+  Matrix out;
+};
+
+// Clips and applies the gradients as torch's clip_grad_norm_ and AdamW do, and zeroes them. Where
+// their norm is not finite it changes nothing. Every matrix is one fp32 row.
+struct AdamWArgs {
+  Matrix values, grads, first_moments, second_moments;
+  Segments segments;
+  // The gradients' SquaredNorms.
+  Matrix grad_squares;
+  // 0 turns clipping off.
+  float max_grad_norm = 0;
+  float learning_rate = 0;
+  float weight_decay = 0;
+  // From 1.
+  int64_t step = 1;
+  // Gets the squared norm of each segment's change.
+  Matrix delta_squares;
+};
+
+inline constexpr double kAdamBeta1 = 0.9;
+inline constexpr double kAdamBeta2 = 0.999;
+inline constexpr double kAdamEpsilon = 1e-8;
+// Gradients are scaled by min(1, max_grad_norm / (norm + kClipEpsilon)).
+inline constexpr double kClipEpsilon = 1e-6;
+
+// out[i] = the squared Frobenius norm of B·A for pair i, as the sum of (BᵀB) ∘ (AAᵀ).
+struct ProductNormsArgs {
+  Matrix values;
+  Segments segments;
+  int64_t r = 0;
+  Matrix out;
+};
+
+// X(name, argument type) for every op.
+#define TRAIND_FOR_EACH_OP(X)                 \
+  X(Multiply, MultiplyArgs)                   \
+  X(RmsNorm, NormArgs)                        \
+  X(RmsNormBackward, NormBackwardArgs)        \
+  X(Rope, RopeArgs)                           \
+  X(Attention, AttentionArgs)                 \
+  X(AttentionBackward, AttentionBackwardArgs) \
+  X(Gate, GateArgs)                           \
+  X(GateBackward, GateBackwardArgs)           \
+  X(Dropout, DropoutArgs)                     \
+  X(Copy, CopyArgs)                           \
+  X(SoftmaxSlice, SoftmaxSliceArgs)           \
+  X(FinishLoss, FinishLossArgs)               \
+  X(LogitGradient, LogitGradientArgs)         \
+  X(SquaredNorms, SquaredNormsArgs)           \
+  X(AdamW, AdamWArgs)                         \
+  X(ProductNorms, ProductNormsArgs)
+
+// A table rather than an interface, so that one op can be replaced by its twin, or timed.
+struct Ops {
+#define TRAIND_DECLARE_OP(name, Args) std::function<void(const Args&)> name;
+  TRAIND_FOR_EACH_OP(TRAIND_DECLARE_OP)
+#undef TRAIND_DECLARE_OP
+};
+
+}  // namespace traind::engine
+
+#endif  // TRAIND_WORKER_ENGINE_OPS_OPS_H_

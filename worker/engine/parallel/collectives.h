@@ -1,0 +1,48 @@
+#ifndef TRAIND_WORKER_ENGINE_PARALLEL_COLLECTIVES_H_
+#define TRAIND_WORKER_ENGINE_PARALLEL_COLLECTIVES_H_
+
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "absl/status/status.h"
+
+namespace traind::engine {
+
+// A range of bytes.
+struct Extent {
+  int64_t offset = 0;
+  int64_t size = 0;
+
+  int64_t end() const { return offset + size; }
+};
+
+// Communication between the ranks of a gang, on memory of their devices. Every rank makes the same
+// calls in the same order. A call takes its place in the device's queue: it sees the work queued
+// before it, and work queued after it sees its result. Losing touch with a peer is kAborted.
+class Collectives {
+ public:
+  virtual ~Collectives() = default;
+
+  virtual int rank() const = 0;
+  virtual int size() const = 0;
+  virtual std::string transport() const = 0;
+
+  // Sends rank 0's bytes to every rank.
+  virtual absl::Status Broadcast(void* data, int64_t bytes) = 0;
+  // Sends parts[i] of rank 0's `whole` to `part` on rank i. Parts may be empty.
+  virtual absl::Status Scatter(const void* whole, std::span<const Extent> parts, void* part) = 0;
+  // Every rank gets the same bits.
+  virtual absl::Status Sum(float* values, int64_t count) = 0;
+
+  // Begins to fill parts[i] of `whole`, on every rank, with rank i's `part`, beside whatever is
+  // queued next. The parts lie end to end from offset 0, and may be unequal or empty. No other
+  // collective is called until FinishGather, after which queued work sees the result.
+  virtual absl::Status StartGather(const void* part, std::span<const Extent> parts,
+                                   void* whole) = 0;
+  virtual absl::Status FinishGather() = 0;
+};
+
+}  // namespace traind::engine
+
+#endif  // TRAIND_WORKER_ENGINE_PARALLEL_COLLECTIVES_H_

@@ -1,0 +1,56 @@
+#ifndef TRAIND_WORKER_ENGINE_TASK_H_
+#define TRAIND_WORKER_ENGINE_TASK_H_
+
+#include <cstdint>
+#include <optional>
+
+#include "common/file.h"
+#include "worker/data/batch_order.h"
+#include "worker/model/peft_adapter.h"
+#include "worker/plan/plan.h"
+
+namespace traind::engine {
+
+enum class Schedule { kConstant, kLinear, kCosine };
+
+struct TrainOptions {
+  BatchOptions batches;
+  int64_t total_steps = 0;
+  double learning_rate = 2e-4;
+  Schedule schedule = Schedule::kCosine;
+  int64_t warmup_steps = 0;
+  double weight_decay = 0;
+  // 0 turns clipping off.
+  double max_grad_norm = 1;
+  // Unset is each epoch. The last step is always evaluated.
+  std::optional<int64_t> eval_every;
+  // Whether a first loss like an untrained model's stops the job, rather than warns.
+  bool stop_on_untrained_loss = true;
+};
+
+// One rank's part in one attempt at a job.
+struct RankTask {
+  int rank = 0;
+  // Has a budget for each rank. `reference_ops` is the job's `kernels: reference`.
+  PlanRequest request;
+  int cuda_device = 0;
+  int threads = 1;
+  TrainOptions train;
+  Path train_tokens;
+  // Empty where there is no evaluation.
+  Path eval_tokens;
+  bool profile = false;
+
+  // The rest is read by rank 0 alone.
+  Path model_folder;
+  BaseName base_name;
+  // A PEFT folder to start from; empty for fresh adapters.
+  Path initial_adapter;
+  // Gets adapter/ and, where asked for, merged/, both without their tokenizers.
+  Path output_folder;
+  bool write_merged = false;
+};
+
+}  // namespace traind::engine
+
+#endif  // TRAIND_WORKER_ENGINE_TASK_H_

@@ -1,0 +1,20 @@
+#ifndef TRAIND_WORKER_MODEL_CHECKPOINT_H_
+#define TRAIND_WORKER_MODEL_CHECKPOINT_H_
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "common/file.h"
+#include "worker/model/config.h"
+#include "worker/model/tensor_source.h"
+
+namespace traind {
+
+// Opens the safetensors weights in `folder`, one file or an index, reading only their headers.
+// Every tensor of `config` must be there with its shape, and no unknown one.
+absl::StatusOr<std::unique_ptr<TensorSource>> OpenCheckpoint(const Path& folder,
+                                                             const ModelConfig& config);
+
+}  // namespace traind
+
+#endif  // TRAIND_WORKER_MODEL_CHECKPOINT_H_

@@ -1,0 +1,41 @@
+#ifndef TRAIND_WORKER_MODEL_MODEL_FOLDER_H_
+#define TRAIND_WORKER_MODEL_MODEL_FOLDER_H_
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "common/file.h"
+#include "worker/model/config.h"
+
+namespace traind {
+
+// A model on this machine.
+struct ModelFolder {
+  Path path;
+  // The hub commit; empty for a local folder.
+  std::string revision;
+  std::string config_json;
+  ModelConfig config;
+};
+
+struct FetchOptions {
+  std::string revision = "main";
+  // False fetches only the config and tokenizer from the hub, after checking that it has weights.
+  bool weights = true;
+  // Bytes downloaded and in all. An error stops the download.
+  std::function<absl::Status(int64_t done, int64_t total)> progress;
+};
+
+// Whether `source` has the form "owner/name".
+bool IsHubId(const std::string& source);
+
+// `source` is an absolute path to a folder, or a hub id. A hub model is downloaded into the
+// standard cache, honouring the HF_* variables. A missing, gated or unsupported model is bad input.
+// Local or downloaded weights are checked against the config, by their headers.
+absl::StatusOr<ModelFolder> OpenModel(const std::string& source, const FetchOptions& options);
+
+}  // namespace traind
+
+#endif  // TRAIND_WORKER_MODEL_MODEL_FOLDER_H_

@@ -1,0 +1,74 @@
+#ifndef TRAIND_WORKER_PLAN_PLAN_H_
+#define TRAIND_WORKER_PLAN_PLAN_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "worker/model/config.h"
+#include "worker/model/lora.h"
+#include "worker/plan/data_shape.h"
+
+namespace traind {
+
+enum class DeviceKind { kCpu, kCuda };
+enum class Sharding { kFullShard, kReplicate };
+
+// Everything that a plan depends on. The same request always gives the same plan, so the
+// coordinator and each rank compute it for themselves.
+struct PlanRequest {
+  ModelConfig model;
+  LoraConfig lora;
+  DataShape data;
+  DeviceKind device = DeviceKind::kCpu;
+  // One for each rank: bytes for its whole process on a CPU, or of its device on a GPU.
+  std::vector<int64_t> budgets;
+  // Unset lets the planner choose.
+  std::optional<DType> dtype;
+  std::optional<Sharding> sharding;
+  // Some op runs as its plain twin, which needs room for temporaries.
+  bool reference_ops = false;
+};
+
+// A rank's peak memory, by use.
+struct RankMemory {
+  int64_t base = 0;
+  int64_t gather_buffers = 0;
+  // With their gradients and optimizer state.
+  int64_t adapters = 0;
+  int64_t activations = 0;
+  // Libraries, threads and, on a GPU, the CUDA context.
+  int64_t runtime = 0;
+
+  int64_t total() const { return base + gather_buffers + adapters + activations + runtime; }
+};
+
+struct Plan {
+  DType base_dtype = DType::kF32;
+  DType activation_dtype = DType::kF32;
+  Sharding sharding = Sharding::kReplicate;
+  // Each rank's relative part of a sharded base.
+  std::vector<int64_t> shares;
+  // The most tokens that go through the model together.
+  int64_t micro_batch_tokens = 0;
+  // This many blocks, from the first on, keep only their input and run again for the backward pass.
+  int recomputed_blocks = 0;
+  std::vector<RankMemory> ranks;
+  // Calculated for a step of mean size: what one rank receives, and the arithmetic of all.
+  int64_t bytes_moved_per_step = 0;
+  double flops_per_step = 0;
+  std::vector<std::string> warnings;
+};
+
+// A job that cannot fit is bad input: the message says what it needs and what would make it fit.
+absl::StatusOr<Plan> MakePlan(const PlanRequest& request);
+
+// The calculated share of a step spent computing rather than waiting for other ranks, given a
+// device's rate of arithmetic and the rate of the link between ranks.
+double ExpectedEfficiency(const Plan& plan, double flops_per_second, double bytes_per_second);
+
+}  // namespace traind
+
+#endif  // TRAIND_WORKER_PLAN_PLAN_H_
