@@ -1,3 +1,5 @@
 traind_library(common
   PUBLIC absl::status absl::statusor absl::strings absl::str_format Threads::Threads
   PRIVATE OpenSSL::Crypto)
+traind_library(traind_spec FOLDER spec PUBLIC common traind_proto)
+traind_library(traind_rpc FOLDER rpc PUBLIC common traind_proto)

@@ -1,0 +1,38 @@
+#ifndef TRAIND_COMMON_SPEC_JOB_SPEC_H_
+#define TRAIND_COMMON_SPEC_JOB_SPEC_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "traind/v1/job_spec.pb.h"
+
+namespace traind {
+
+struct SpecProblem {
+  // Such as "train.learning_rate".
+  std::string field;
+  // Reads on from the field, such as "must be at least 0, not -1".
+  std::string message;
+};
+
+// Everything that is wrong with the keys that are set, and the required ones that are not.
+// `model.source` must already be a hub id or an absolute path.
+std::vector<SpecProblem> CheckSpec(const v1::JobSpec& spec);
+
+// Fills every default that does not depend on the model, the data or an initial adapter.
+v1::JobSpec WithDefaults(v1::JobSpec spec);
+
+// Whether `data.template` names a file.
+bool HasTemplateFile(const v1::JobSpec& spec);
+// Whether `model.source` is a folder rather than a hub id.
+bool HasLocalModel(const v1::JobSpec& spec);
+
+// Reads a size such as "20GiB", "1.5 GB" or "512MiB". The unit is required.
+absl::StatusOr<int64_t> ParseByteSize(std::string_view text);
+
+}  // namespace traind
+
+#endif  // TRAIND_COMMON_SPEC_JOB_SPEC_H_
