@@ -54,9 +54,12 @@ class TokenFileWriter {
 
  private:
   explicit TokenFileWriter(File file) : file_(std::move(file)) {}
+  absl::Status Flush();
 
   File file_;
   std::vector<TokenFile::Row> rows_;
+  std::vector<int32_t> pending_;
+  int64_t written_ = 0;
 };
 
 }  // namespace traind

@@ -22,6 +22,8 @@ struct LoraConfig {
   float scale() const { return static_cast<float>(alpha / static_cast<double>(r)); }
 };
 
+// Every linear layer, in order, with the head last.
+std::vector<ModuleId> ListModules(const ModelConfig& model);
 // Matches names as PEFT does: by the end of a module's path, or "all-linear" for every linear
 // layer but the head. A name that matches nothing is refused, with the valid ones.
 absl::StatusOr<std::vector<ModuleId>> ResolveTargets(const ModelConfig& model,

@@ -1,7 +1,7 @@
 #ifndef TRAIND_WORKER_MODEL_MODEL_WRITER_H_
 #define TRAIND_WORKER_MODEL_MODEL_WRITER_H_
 
-#include <vector>
+#include <cstdint>
 
 #include "absl/status/status.h"
 #include "common/file.h"
@@ -11,10 +11,10 @@
 namespace traind {
 
 // Writes a folder that transformers loads: every tensor of `config` from `weights`, as `dtype`,
-// streamed in bounded chunks into files of at most 5 GB; and `base_folder`'s config.json, with the
+// streamed in bounded chunks into files of bounded size; and `base_folder`'s config.json, with the
 // dtype and tie_word_embeddings brought into line, and its generation_config.json.
 absl::Status WriteModel(const Path& folder, const Path& base_folder, const ModelConfig& config,
-                        DType dtype, TensorSource& weights);
+                        DType dtype, TensorSource& weights, int64_t max_file_bytes = 5'000'000'000);
 
 // Copies the tokenizer's files and the chat template, those that `from` has.
 absl::Status CopyTokenizerFiles(const Path& from, const Path& to);

@@ -1,0 +1,81 @@
+#include "worker/model/lora.h"
+
+#include <algorithm>
+#include <set>
+
+#include "common/status_macros.h"
+#include "worker/model/json.h"
+
+namespace traind {
+namespace {
+
+bool Matches(ModuleId id, const std::string& name) {
+  if (name == "all-linear") return id.module != Module::kHead;
+  return ("." + PathOf(id)).ends_with("." + name);
+}
+
+absl::Status RefuseTarget(const std::string& problem) {
+  std::string names;
+  for (const Module module : kBlockModules) absl::StrAppend(&names, NameOf(module), ", ");
+  return BadInput(problem, "; the valid names are ", names, NameOf(Module::kHead),
+                  ", all-linear, and paths such as ", PathOf({0, Module::kQuery}));
+}
+
+}  // namespace
+
+std::vector<ModuleId> ListModules(const ModelConfig& model) {
+  std::vector<ModuleId> modules;
+  for (int layer = 0; layer < model.layers; ++layer) {
+    for (const Module module : kBlockModules) modules.push_back({layer, module});
+  }
+  modules.push_back({model.layers, Module::kHead});
+  return modules;
+}
+
+absl::StatusOr<std::vector<ModuleId>> ResolveTargets(const ModelConfig& model,
+                                                     const std::vector<std::string>& names) {
+  if (names.empty()) return RefuseTarget("target_modules is empty");
+  const std::vector<ModuleId> modules = ListModules(model);
+  std::set<ModuleId> targets;
+  for (const std::string& name : std::set(names.begin(), names.end())) {
+    bool matched = false;
+    for (const ModuleId id : modules) {
+      if (!Matches(id, name)) continue;
+      targets.insert(id);
+      matched = true;
+    }
+    if (!matched) return RefuseTarget("target module " + Quote(name) + " matches no linear layer");
+  }
+  return std::vector(targets.begin(), targets.end());
+}
+
+std::vector<std::string> TargetNames(const ModelConfig& model,
+                                     const std::vector<ModuleId>& targets) {
+  std::vector<std::string> names;
+  for (const ModuleId id : targets) {
+    if (std::ranges::count(targets, id.module, &ModuleId::module) < model.layers ||
+        id.module == Module::kHead) {
+      names.push_back(PathOf(id));
+    } else if (id.layer == 0) {
+      names.emplace_back(NameOf(id.module));
+    }
+  }
+  return names;
+}
+
+AdapterLayout LayOutAdapters(const ModelConfig& model, const LoraConfig& lora) {
+  AdapterLayout layout;
+  for (const ModuleId id : lora.targets) {
+    const LinearShape shape = ShapeOf(model, id.module);
+    layout.slots.push_back(
+        {.id = id, .in = shape.in, .out = shape.out, .a_offset = layout.elements});
+    layout.elements += lora.r * shape.in;
+  }
+  for (AdapterSlot& slot : layout.slots) {
+    slot.b_offset = layout.elements;
+    layout.elements += slot.out * lora.r;
+  }
+  return layout;
+}
+
+}  // namespace traind

@@ -1,0 +1,100 @@
+#include "worker/model/model_files.h"
+
+#include <algorithm>
+
+#include "common/bytes.h"
+#include "common/status_macros.h"
+
+namespace traind {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kMaxTextBytes = 128 * kMiB;
+
+bool Has(const std::vector<std::string>& files, std::string_view name) {
+  return std::ranges::find(files, name) != files.end();
+}
+
+bool HasSuffix(const std::vector<std::string>& files, std::string_view suffix) {
+  return std::ranges::any_of(files, [&](const auto& name) { return name.ends_with(suffix); });
+}
+
+bool IsLfsPointer(const File& file) {
+  constexpr std::string_view kOpening = "version https://git-lfs";
+  std::string opening(kOpening.size(), '\0');
+  return file.ReadAt(0, opening.data(), std::ssize(opening)).ok() && opening == kOpening;
+}
+
+absl::Status RefuseGguf() {
+  return BadInput("it holds GGUF files, which cannot be trained; use the original model");
+}
+
+}  // namespace
+
+bool IsListed(const Path& path) {
+  std::error_code error;
+  return fs::exists(fs::symlink_status(path, error));
+}
+
+absl::StatusOr<std::vector<std::string>> ListFolder(const Path& folder) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    names.push_back(entry->path().filename());
+  }
+  if (error) return BadInput("cannot read the folder ", folder.native(), ": ", error.message());
+  return names;
+}
+
+absl::StatusOr<File> OpenModelFile(const Path& path) {
+  std::error_code error;
+  const fs::file_status status = fs::status(path, error);
+  if (status.type() == fs::file_type::not_found) {
+    if (!IsListed(path)) return BadInput(path.native(), " is missing");
+    return BadInput(path.native(), " is a link to a missing file; download the model again, or ",
+                    "copy its folder with `cp -rL`");
+  }
+  if (!error && !fs::is_regular_file(status)) return BadInput(path.native(), " is not a file");
+  absl::StatusOr<File> file = File::OpenToRead(path);
+  if (!file.ok()) return BadInput(file.status().message());
+  if (IsLfsPointer(*file)) {
+    return BadInput(path.native(), " is a Git LFS pointer; run `git lfs pull` in its folder");
+  }
+  return file;
+}
+
+absl::StatusOr<std::string> ReadModelText(const Path& path) {
+  ASSIGN_OR_RETURN(const File file, OpenModelFile(path));
+  ASSIGN_OR_RETURN(const int64_t size, file.Size());
+  if (size > kMaxTextBytes) {
+    return BadInput(path.native(), " is larger than the limit of ", FormatBytes(kMaxTextBytes));
+  }
+  std::string text(size, '\0');
+  RETURN_IF_ERROR(file.ReadAt(0, text.data(), size));
+  return text;
+}
+
+absl::Status RequireConfig(const std::vector<std::string>& files) {
+  if (Has(files, kConfigFile)) return absl::OkStatus();
+  if (Has(files, "adapter_config.json")) {
+    return BadInput("it holds only an adapter; name its base as the model, and give the adapter ",
+                    "as lora.init_from or --adapter");
+  }
+  if (HasSuffix(files, ".gguf")) return RefuseGguf();
+  return BadInput("it has no ", kConfigFile, "; name a model in transformers' format");
+}
+
+absl::Status RequireWeights(const std::vector<std::string>& files) {
+  if (Has(files, kWeightsFile) || Has(files, kWeightsIndexFile)) return absl::OkStatus();
+  if (HasSuffix(files, ".gguf")) return RefuseGguf();
+  if (HasSuffix(files, ".bin") || HasSuffix(files, ".pth")) {
+    return BadInput("its weights are pickled (.bin or .pth), which is never loaded; save them as ",
+                    "safetensors with transformers' save_pretrained");
+  }
+  return BadInput("it has neither ", kWeightsFile, " nor ", kWeightsIndexFile,
+                  "; name a model in transformers' format, with its weights");
+}
+
+}  // namespace traind

@@ -1,0 +1,42 @@
+#ifndef TRAIND_WORKER_MODEL_MODEL_FILES_H_
+#define TRAIND_WORKER_MODEL_MODEL_FILES_H_
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/file.h"
+
+namespace traind {
+
+// The files of a model folder, by transformers' names.
+
+inline constexpr char kConfigFile[] = "config.json";
+inline constexpr char kGenerationConfigFile[] = "generation_config.json";
+inline constexpr char kWeightsFile[] = "model.safetensors";
+inline constexpr char kWeightsIndexFile[] = "model.safetensors.index.json";
+inline constexpr char kTokenizerFile[] = "tokenizer.json";
+inline constexpr char kTokenizerConfigFile[] = "tokenizer_config.json";
+inline constexpr char kSpecialTokensFile[] = "special_tokens_map.json";
+inline constexpr char kChatTemplateFile[] = "chat_template.jinja";
+inline constexpr const char* kTokenizerFiles[] = {
+    kTokenizerFile,      kTokenizerConfigFile, kSpecialTokensFile, kChatTemplateFile,
+    "added_tokens.json", "vocab.json",         "merges.txt",       "tokenizer.model"};
+
+// True for a dangling link too, so that it is reported rather than taken for an absent file.
+bool IsListed(const Path& path);
+absl::StatusOr<std::vector<std::string>> ListFolder(const Path& folder);
+
+// A missing file, a dangling link and a Git LFS pointer are bad input, each with its cure.
+absl::StatusOr<File> OpenModelFile(const Path& path);
+// The same, for a file that is read whole. Its size is bounded.
+absl::StatusOr<std::string> ReadModelText(const Path& path);
+
+// Say what `files`, the names in a folder or a hub repository, hold instead of what we need.
+absl::Status RequireConfig(const std::vector<std::string>& files);
+absl::Status RequireWeights(const std::vector<std::string>& files);
+
+}  // namespace traind
+
+#endif  // TRAIND_WORKER_MODEL_MODEL_FILES_H_
