@@ -1,0 +1,138 @@
+"""A model hub on loopback. Like the real one, it sends large files to a second host."""
+
+import hashlib
+import json
+import re
+import threading
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+@dataclass
+class Repository:
+    files: dict[str, bytes]
+    commit: str
+    # Where set, the files need this token.
+    token: str | None
+
+
+@dataclass
+class Request:
+    host: str  # "hub" or "storage"
+    method: str
+    path: str
+    authorization: str | None
+    first_byte: int
+
+
+class MockHub:
+    def __init__(self, home):
+        self.repositories = {}
+        self.requests = []
+        # Each download of a large file takes the next of these, and sends what it makes of the body.
+        self.faults = []
+        self.honours_ranges = True
+        self._servers = {host: self._serve(host) for host in ("hub", "storage")}
+        self.cache = home / "hub"
+        # For the programs under test, in place of any settings of the user's.
+        self.env = {
+            "HF_ENDPOINT": self.url("hub"),
+            "HF_HOME": str(home),
+            "HF_HUB_CACHE": str(self.cache),
+            "HF_TOKEN_PATH": str(home / "token"),
+            "HF_TOKEN": "",
+            "HUGGING_FACE_HUB_TOKEN": "",
+            "HF_HUB_OFFLINE": "",
+            "TRANSFORMERS_OFFLINE": "",
+            "no_proxy": "127.0.0.1",
+        }
+
+    def publish(self, name, folder, token=None):
+        """Makes `folder` the main revision of `name`, gated by `token`. Returns the commit."""
+        files = {path.name: path.read_bytes() for path in sorted(folder.iterdir())}
+        commit = hashlib.sha1(b"".join(files.values())).hexdigest()
+        self.repositories[name] = Repository(files, commit, token)
+        return commit
+
+    def url(self, host):
+        return f"http://127.0.0.1:{self._servers[host].server_port}"
+
+    def close(self):
+        for server in self._servers.values():
+            server.shutdown()
+            server.server_close()
+
+    def _serve(self, host):
+        server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        server.hub, server.host = self, host
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        return server
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        hub = self.server.hub
+        wanted = re.fullmatch(r"bytes=(\d+)-", self.headers.get("Range", ""))
+        first_byte = int(wanted[1]) if wanted else 0
+        authorization = self.headers.get("Authorization")
+        hub.requests.append(
+            Request(self.server.host, self.command, self.path, authorization, first_byte)
+        )
+        asked = re.fullmatch(
+            r"(?:/api/models)?/([^/]+/[^/]+)/(?:revision|resolve)/([^/]+)(?:/(.+))?", self.path
+        )
+        repository = hub.repositories.get(asked[1]) if asked else None
+        if repository is None:
+            self.refuse(401, "RepoNotFound")
+        elif asked[2] not in ("main", repository.commit):
+            self.refuse(404, "RevisionNotFound")
+        elif asked[3] is None:
+            siblings = [{"rfilename": name} for name in repository.files]
+            self.answer(
+                200, {}, json.dumps({"sha": repository.commit, "siblings": siblings}).encode()
+            )
+        elif self.server.host == "storage":
+            self.send_stored(repository.files[asked[3]], first_byte if hub.honours_ranges else 0)
+        elif repository.token and authorization != f"Bearer {repository.token}":
+            self.refuse(401, "GatedRepo")
+        elif asked[3] not in repository.files:
+            self.refuse(404, "EntryNotFound")
+        else:
+            self.resolve(repository, asked[3])
+
+    do_HEAD = do_GET
+
+    def resolve(self, repository, name):
+        content = repository.files[name]
+        headers = {"X-Repo-Commit": repository.commit}
+        if name.endswith(".safetensors"):
+            headers["Location"] = self.server.hub.url("storage") + self.path
+            headers["X-Linked-Etag"] = f'"{hashlib.sha256(content).hexdigest()}"'
+            headers["X-Linked-Size"] = len(content)
+            self.answer(302, headers)
+        else:
+            git_object = b"blob %d\0" % len(content) + content
+            self.answer(
+                200, headers | {"ETag": f'"{hashlib.sha1(git_object).hexdigest()}"'}, content
+            )
+
+    def send_stored(self, content, first_byte):
+        faults, body = self.server.hub.faults, content[first_byte:]
+        headers = {"Content-Length": len(body)}
+        if first_byte:
+            headers["Content-Range"] = f"bytes {first_byte}-{len(content) - 1}/{len(content)}"
+        self.answer(206 if first_byte else 200, headers, faults.pop(0)(body) if faults else body)
+
+    def refuse(self, status, code):
+        self.answer(status, {"X-Error-Code": code})
+
+    def answer(self, status, headers, body=b""):
+        self.send_response(status)
+        for name, value in ({"Content-Length": len(body)} | headers).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
