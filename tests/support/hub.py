@@ -29,7 +29,7 @@ class MockHub:
     def __init__(self, home):
         self.repositories = {}
         self.requests = []
-        # Each download of a large file takes the next of these, and sends what it makes of the body.
+        # Each download of a large file takes the next of these, and sends what it makes of it.
         self.faults = []
         self.honours_ranges = True
         self._servers = {host: self._serve(host) for host in ("hub", "storage")}

@@ -1,2 +1,22 @@
 # What ranks read. It needs no tokenizer.
-traind_library(traind_tokens SOURCES batch_order.cc token_file.cc PUBLIC common)
+set(token_sources batch_order.cc token_file.cc)
+traind_library(traind_tokens SOURCES ${token_sources} PUBLIC common)
+
+# Cargo keeps its work in the user's cache, where every checkout shares it, so the library is copied.
+set(text_library "${CMAKE_CURRENT_BINARY_DIR}/libtraind_text.a")
+file(GLOB rust_sources CONFIGURE_DEPENDS text_ffi/Cargo.* text_ffi/src/*.rs)
+add_custom_command(OUTPUT "${text_library}"
+  COMMAND "${TRAIND_TOOLCHAIN}/bin/cargo" build --release --locked --quiet
+  COMMAND "${CMAKE_COMMAND}" -E copy "$ENV{CARGO_TARGET_DIR}/release/libtraind_text.a" "${text_library}"
+  DEPENDS ${rust_sources}
+  WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}/text_ffi"
+  COMMENT "Building the tokenizer and template library"
+  VERBATIM)
+add_custom_target(traind_text DEPENDS "${text_library}")
+
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *.cc)
+list(REMOVE_ITEM sources ${token_sources})
+traind_library(traind_data SOURCES ${sources}
+  PUBLIC traind_tokens traind_model
+  PRIVATE nlohmann_json::nlohmann_json "${text_library}" ${CMAKE_DL_LIBS})
+add_dependencies(traind_data traind_text)

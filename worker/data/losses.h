@@ -1,0 +1,26 @@
+#ifndef TRAIND_WORKER_DATA_LOSSES_H_
+#define TRAIND_WORKER_DATA_LOSSES_H_
+
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "worker/data/chat_template.h"
+#include "worker/data/messages.h"
+#include "worker/data/notes.h"
+
+namespace traind {
+
+// Stock templates silently leave out what they were not written for. These checks refuse that.
+
+absl::Status CheckToolsAreKept(const Json& tools, std::string_view text);
+// For a message that is not trained. `text` is the whole conversation.
+absl::Status CheckContextIsKept(const ChatTemplate& chat, const Conversation& conversation,
+                                size_t index, std::string_view text);
+// `printed` is the answer's own part of the text. Reasoning models never see earlier reasoning, so
+// its loss is refused only in the final answer, and noted elsewhere.
+absl::Status CheckAnswerIsKept(const Json& message, std::string_view printed, bool is_final,
+                               Notes& notes);
+
+}  // namespace traind
+
+#endif  // TRAIND_WORKER_DATA_LOSSES_H_

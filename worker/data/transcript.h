@@ -1,0 +1,34 @@
+#ifndef TRAIND_WORKER_DATA_TRANSCRIPT_H_
+#define TRAIND_WORKER_DATA_TRANSCRIPT_H_
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "worker/data/chat_template.h"
+#include "worker/data/messages.h"
+#include "worker/data/notes.h"
+
+namespace traind {
+
+struct ByteRange {
+  size_t begin = 0;
+  size_t end = 0;
+};
+
+// A row as the text that the model sees.
+struct Transcript {
+  std::string text;
+  // The parts to train on, in order.
+  std::vector<ByteRange> answers;
+  Notes notes;
+};
+
+// An answer starts where the prompt for it ends, so nothing that a message says can move it, and
+// runs through its end-of-turn token. A template that loses part of the conversation is refused.
+absl::StatusOr<Transcript> Transcribe(const ChatTemplate& chat, const Conversation& conversation);
+
+}  // namespace traind
+
+#endif  // TRAIND_WORKER_DATA_TRANSCRIPT_H_

@@ -1,0 +1,78 @@
+#include "worker/model/hub/settings.h"
+
+#include <pwd.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/strip.h"
+#include "common/status_macros.h"
+
+namespace traind::hub {
+namespace {
+
+// The first of `names` that is set and not empty.
+std::string Variable(std::initializer_list<const char*> names, const std::string& fallback = "") {
+  for (const char* name : names) {
+    if (const char* value = std::getenv(name); value != nullptr && *value != '\0') return value;
+  }
+  return fallback;
+}
+
+Path Home() {
+  const passwd* user = ::getpwuid(::getuid());
+  return Variable({"HOME"}, user != nullptr ? user->pw_dir : "/");
+}
+
+Path PathVariable(std::initializer_list<const char*> names, const Path& fallback) {
+  const std::string value = Variable(names, fallback);
+  std::error_code error;
+  return std::filesystem::absolute(value.starts_with("~/") ? Home() / value.substr(2) : Path(value),
+                                   error);
+}
+
+bool IsOn(const std::string& value) {
+  const std::string word = absl::AsciiStrToLower(value);
+  return word == "1" || word == "on" || word == "yes" || word == "true";
+}
+
+// libcurl's built-in bundle is the toolchain's, which lacks an organisation's own authorities.
+Path SystemCaFile() {
+  for (const char* path : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
+                           "/etc/ssl/ca-bundle.pem"}) {
+    if (::access(path, R_OK) == 0) return path;
+  }
+  return {};
+}
+
+absl::StatusOr<std::string> ReadToken(const Path& hub_home) {
+  std::string token = Variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
+  if (token.empty()) {
+    token = ReadFile(PathVariable({"HF_TOKEN_PATH"}, hub_home / "token")).value_or("");
+  }
+  absl::StripAsciiWhitespace(&token);
+  if (std::ranges::all_of(token, absl::ascii_isgraph)) return token;
+  return BadInput("the hub token holds spaces or odd characters; check HF_TOKEN or the token file");
+}
+
+}  // namespace
+
+absl::StatusOr<Settings> ReadSettings() {
+  const Path hub_home = PathVariable(
+      {"HF_HOME"}, PathVariable({"XDG_CACHE_HOME"}, Home() / ".cache") / "huggingface");
+  ASSIGN_OR_RETURN(std::string token, ReadToken(hub_home));
+  const std::string endpoint = Variable({"HF_ENDPOINT"}, "https://huggingface.co");
+  return Settings{
+      .endpoint = std::string(absl::StripSuffix(endpoint, "/")),
+      .cache = PathVariable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, hub_home / "hub"),
+      .token = std::move(token),
+      .offline = IsOn(Variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"})),
+      .ca_file =
+          Variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}, SystemCaFile()),
+      .ca_folder = Variable({"SSL_CERT_DIR"}),
+  };
+}
+
+}  // namespace traind::hub

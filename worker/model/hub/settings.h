@@ -1,0 +1,27 @@
+#ifndef TRAIND_WORKER_MODEL_HUB_SETTINGS_H_
+#define TRAIND_WORKER_MODEL_HUB_SETTINGS_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "common/file.h"
+
+namespace traind::hub {
+
+// What huggingface_hub takes from the environment, with its defaults.
+struct Settings {
+  std::string endpoint;
+  Path cache;
+  // May be empty. It must never appear in a message.
+  std::string token;
+  bool offline = false;
+  // Where either is empty, libcurl's own is used.
+  Path ca_file;
+  Path ca_folder;
+};
+
+absl::StatusOr<Settings> ReadSettings();
+
+}  // namespace traind::hub
+
+#endif  // TRAIND_WORKER_MODEL_HUB_SETTINGS_H_

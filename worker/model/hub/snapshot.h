@@ -1,0 +1,18 @@
+#ifndef TRAIND_WORKER_MODEL_HUB_SNAPSHOT_H_
+#define TRAIND_WORKER_MODEL_HUB_SNAPSHOT_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "common/file.h"
+#include "worker/model/model_folder.h"
+
+namespace traind::hub {
+
+// The cache's folder for one commit of a hub model; the folder's name is the commit. Downloads what
+// training needs and nothing else. Where the hub is away, it gives the copy that the cache has.
+absl::StatusOr<Path> FetchSnapshot(const std::string& id, const FetchOptions& options);
+
+}  // namespace traind::hub
+
+#endif  // TRAIND_WORKER_MODEL_HUB_SNAPSHOT_H_
