@@ -17,6 +17,14 @@ constexpr int64_t CeilDiv(int64_t value, int64_t divisor) {
 }
 constexpr int64_t RoundUp(int64_t value, int64_t unit) { return CeilDiv(value, unit) * unit; }
 
+// A range of bytes.
+struct Extent {
+  int64_t offset = 0;
+  int64_t size = 0;
+
+  int64_t end() const { return offset + size; }
+};
+
 // Such as "270 MiB" or "14.96 GiB".
 inline std::string FormatBytes(int64_t bytes) {
   const auto value = static_cast<double>(bytes);

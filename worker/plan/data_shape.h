@@ -15,6 +15,7 @@ struct DataShape {
   int64_t largest_step_tokens = 0;
   int64_t mean_step_tokens = 0;
   int64_t rows_per_step = 0;
+  int64_t rows = 0;
 };
 
 // `eval` may be null.

@@ -60,7 +60,14 @@ struct Plan {
   int64_t bytes_moved_per_step = 0;
   double flops_per_step = 0;
   std::vector<std::string> warnings;
+
+  // One rank alone holds everything, whatever it was asked.
+  bool sharded() const { return sharding == Sharding::kFullShard && ranks.size() > 1; }
 };
+
+DType BaseDType(const PlanRequest& request);
+// On a CPU, activations stay in fp32 between ops: narrowing them there would only add work.
+DType ActivationDType(const PlanRequest& request);
 
 // A job that cannot fit is bad input: the message says what it needs and what would make it fit.
 absl::StatusOr<Plan> MakePlan(const PlanRequest& request);

@@ -40,6 +40,8 @@ struct MultiplyArgs {
   // Optional, in out's dtype. It may be `out` itself.
   Matrix addend;
   Matrix out;
+  // What a profile calls it.
+  const char* label = "Multiply";
 };
 
 // Each row of `x` is one or more groups as wide as `weight`, and each group is normalised alone.

@@ -6,16 +6,11 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "common/bytes.h"
 
 namespace traind::engine {
 
-// A range of bytes.
-struct Extent {
-  int64_t offset = 0;
-  int64_t size = 0;
-
-  int64_t end() const { return offset + size; }
-};
+using ::traind::Extent;
 
 // Communication between the ranks of a gang, on memory of their devices. Every rank makes the same
 // calls in the same order. A call takes its place in the device's queue: it sees the work queued
@@ -41,6 +36,9 @@ class Collectives {
   virtual absl::Status StartGather(const void* part, std::span<const Extent> parts,
                                    void* whole) = 0;
   virtual absl::Status FinishGather() = 0;
+
+  // The last call. Once it returns, no other rank needs this one's process.
+  virtual absl::Status Leave() { return absl::OkStatus(); }
 };
 
 }  // namespace traind::engine

@@ -1,0 +1,250 @@
+#include "worker/engine/checks/twin_check.h"
+
+#include <array>
+#include <exception>
+#include <numeric>
+
+#include "worker/engine/checks/trial.h"
+
+namespace traind::engine {
+namespace {
+
+// A few units in bf16's last place, and far more than fp32's sums can drift.
+constexpr float kBf16Tolerance = 0.04f;
+constexpr float kF32Tolerance = 1e-4f;
+constexpr float kEpsilon = 1e-2f;
+
+// Calls each op in the forms that a step uses. What an op needs of others comes from the twins.
+class Exercise {
+ public:
+  Exercise(Device& device, const TwinShapes& shapes, const Ops& ops, const Ops& twins)
+      : trial_(device), s_(shapes), ops_(ops), twins_(twins), offsets_(shapes.lengths.size() + 1) {
+    std::partial_sum(s_.lengths.begin(), s_.lengths.end(), offsets_.begin() + 1);
+    tokens_ = offsets_.back();
+    int64_t offset = 0;
+    for (const int64_t width : {s_.hidden, s_.intermediate, s_.intermediate, s_.head_dim}) {
+      segments_.push_back({offset, width * s_.r});
+      offset += width * s_.r;
+    }
+    flat_size_ = offset;
+  }
+
+  const Trial& trial() const { return trial_; }
+
+  void Multiply() {
+    const int64_t in = s_.hidden, out = s_.intermediate, r = s_.r, half = out / 2;
+    const Matrix x = Rows(in), weight = Weight(out, in), grad = Rows(out), thin = Rows(2 * r);
+    const Matrix a = Adapter(2 * r, in), b = Adapter(out, r);
+    const LowRankTerm halves[] = {{{thin.Cols(0, r), b.Top(half).Transposed()}, 0},
+                                  {{thin.Cols(r, r), b.Rows(half, out - half).Transposed()}, half}};
+    const LowRankTerm whole[] = {{{thin, a}, 0}};
+    ops_.Multiply({.main = {x, weight.Transposed()}, .low_rank = halves, .out = Rows(out)});
+    ops_.Multiply({.main = {x, weight.Transposed()},
+                   .low_rank = std::span(halves).last(1),
+                   .bias = Weight(1, out),
+                   .addend = Rows(out),
+                   .out = Rows(out)});
+    ops_.Multiply({.main = {x, a.Transposed()}, .scale = 0.5f, .out = Rows(2 * r)});
+    ops_.Multiply({.main = {grad, b}, .scale = 2, .out = Rows(2 * r).Cols(r, r)});
+    ops_.Multiply({.main = {grad, weight}, .low_rank = whole, .out = Rows(in)});
+    for (const Factors& sum : {Factors{grad.Transposed(), thin.Cols(r, r)},
+                               Factors{thin.Transposed(), x}, Factors{grad, weight}}) {
+      const Matrix total = trial_.Dense(sum.left.rows, sum.right.cols);
+      ops_.Multiply({.main = sum, .addend = total, .out = total});
+    }
+  }
+
+  void RmsNorm() {
+    ops_.RmsNorm({Rows(s_.hidden), Weight(1, s_.hidden), kEpsilon, Rows(s_.hidden)});
+    ops_.RmsNorm({Queries(), Weight(1, s_.head_dim), kEpsilon, Queries()});
+  }
+
+  void RmsNormBackward() {
+    const Matrix sum = Rows(s_.hidden), grad = Queries();
+    ops_.RmsNormBackward(
+        {Rows(s_.hidden), Weight(1, s_.hidden), kEpsilon, Rows(s_.hidden), sum, sum});
+    ops_.RmsNormBackward({Queries(), Weight(1, s_.head_dim), kEpsilon, grad, {}, grad});
+  }
+
+  void Rope() {
+    for (const bool inverse : {false, true}) {
+      ops_.Rope({Queries(), Spread(50), trial_.Dense(50, s_.head_dim), inverse});
+    }
+  }
+
+  void Attention() {
+    for (const int64_t window : {int64_t{0}, s_.window}) {
+      ops_.Attention(AttentionInputs(window));
+      // A new token against cached keys.
+      const std::vector<int32_t> one = {0, 1};
+      AttentionArgs next = AttentionInputs(window);
+      next.q = next.q.Top(1);
+      next.out = next.out.Top(1);
+      next.host_offsets = one;
+      next.offsets = trial_.Indices(one);
+      next.log_sums = trial_.Dense(s_.heads, 1);
+      ops_.Attention(next);
+      if (s_.window == 0) break;
+    }
+  }
+
+  void AttentionBackward() {
+    for (const int64_t window : {int64_t{0}, s_.window}) {
+      const AttentionArgs forward = AttentionInputs(window);
+      twins_.Attention(forward);
+      const auto [q, k, v] = Joined();
+      ops_.AttentionBackward({forward, Queries(), q, k, v});
+      if (s_.window == 0) break;
+    }
+  }
+
+  void Gate() { ops_.Gate({Rows(2 * s_.intermediate, 6), Rows(s_.intermediate)}); }
+  void GateBackward() { ops_.GateBackward({Rows(2 * s_.intermediate, 6), Rows(s_.intermediate)}); }
+
+  void Dropout() {
+    const Matrix sum = Rows(s_.hidden), keys = Spread(1 << 30, -(1 << 29));
+    ops_.Dropout({Rows(s_.hidden), keys, 0xfffffff0U, 0.3f, {}, Rows(s_.hidden)});
+    ops_.Dropout({Rows(s_.hidden), keys, 7, 0.1f, sum, sum});
+  }
+
+  void Copy() {
+    using enum CopyArgs::Mode;
+    ops_.Copy({trial_.Dense(1, flat_size_), trial_.Random(s_.activation_dtype, 1, flat_size_)});
+    ops_.Copy({Weight(20, s_.hidden), Rows(s_.hidden), kGather, Spread(40), 10});
+    std::vector<int32_t> odd_rows(tokens_);
+    for (int32_t row = 0; row < tokens_; ++row) odd_rows[row] = 2 * row + 1;
+    ops_.Copy({Rows(s_.hidden), trial_.Random(s_.activation_dtype, 2 * tokens_, s_.hidden),
+               kScatter, trial_.Indices(odd_rows)});
+  }
+
+  void SoftmaxSlice() {
+    Softmax(ops_, trial_.Dense(tokens_, s_.hidden));
+    Softmax(ops_, {});
+  }
+
+  void FinishLoss() {
+    const Matrix state = Softmax(twins_, {}), rows = Rows(s_.hidden);
+    ops_.FinishLoss({state, trial_.Dense(1, tokens_)});
+    ops_.FinishLoss(
+        {state, trial_.Dense(1, tokens_), trial_.Dense(tokens_, s_.hidden, 9), rows, 0.7f, rows});
+  }
+
+  void LogitGradient() {
+    ops_.LogitGradient({Rows(s_.vocab_slice, 6), s_.vocab_slice, Spread(2 * s_.vocab_slice),
+                        Softmax(twins_, {}), 50});
+  }
+
+  void SquaredNorms() { ops_.SquaredNorms({Flat(), trial_.Place(segments_), trial_.Dense(1, 4)}); }
+
+  void AdamW() {
+    // Clipped, unclipped, and with a norm that is not a number.
+    for (const auto& [max_norm, squares] : {std::pair{0.5f, 1.f}, {0.f, 1.f}, {1.f, -1.f}}) {
+      ops_.AdamW({.values = Flat(),
+                  .grads = Flat(),
+                  .first_moments = Flat(),
+                  .second_moments = trial_.Dense(1, flat_size_, 0.001f, 0.002f),
+                  .segments = trial_.Place(segments_),
+                  .grad_squares = trial_.Dense(1, 4, 0.5f, squares),
+                  .max_grad_norm = max_norm,
+                  .learning_rate = 0.1f,
+                  .weight_decay = 0.3f,
+                  .step = 3,
+                  .delta_squares = trial_.Dense(1, 4)});
+    }
+  }
+
+  void ProductNorms() {
+    ops_.ProductNorms({Flat(), trial_.Place(segments_), s_.r, trial_.Dense(1, 2)});
+  }
+
+ private:
+  Matrix Rows(int64_t cols, float spread = 1) {
+    return trial_.Random(s_.activation_dtype, tokens_, cols, spread);
+  }
+  Matrix Queries() { return Rows(s_.heads * s_.head_dim); }
+  Matrix Flat() { return trial_.Dense(1, flat_size_); }
+  Matrix Weight(int64_t rows, int64_t cols) { return trial_.Random(s_.weight_dtype, rows, cols); }
+  Matrix Adapter(int64_t rows, int64_t cols) {
+    return trial_.Random(s_.activation_dtype, rows, cols);
+  }
+
+  // An index for each token, scattered over `range` values from `first` on.
+  Matrix Spread(int64_t range, int64_t first = 0) {
+    std::vector<int32_t> values(tokens_);
+    for (int64_t i = 0; i < tokens_; ++i)
+      values[i] = static_cast<int32_t>(first + i * 40503181 % range);
+    return trial_.Indices(values);
+  }
+
+  // Queries, keys and values side by side, as the joined product leaves them.
+  std::array<Matrix, 3> Joined() {
+    const int64_t q = s_.heads * s_.head_dim, kv = s_.kv_heads * s_.head_dim;
+    const Matrix all = Rows(q + 2 * kv, 2);
+    return {all.Cols(0, q), all.Cols(q, kv), all.Cols(q + kv, kv)};
+  }
+
+  AttentionArgs AttentionInputs(int64_t window) {
+    const auto [q, k, v] = Joined();
+    return {q,
+            k,
+            v,
+            s_.head_dim,
+            window,
+            offsets_,
+            trial_.Indices(offsets_),
+            Queries(),
+            trial_.Dense(s_.heads, tokens_)};
+  }
+
+  // Takes two slices, and gives the state.
+  Matrix Softmax(const Ops& ops, const Matrix& weighted_rows) {
+    const Matrix state = trial_.Dense(tokens_, kSoftmaxColumns),
+                 targets = Spread(2 * s_.vocab_slice);
+    ops.SoftmaxSlice({Rows(s_.vocab_slice, 6), 0, targets, state, weighted_rows});
+    ops.SoftmaxSlice({Rows(s_.vocab_slice, 6), s_.vocab_slice, targets, state, weighted_rows});
+    return state;
+  }
+
+  Trial trial_;
+  const TwinShapes& s_;
+  const Ops& ops_;
+  const Ops& twins_;
+  std::vector<int32_t> offsets_;
+  int64_t tokens_ = 0;
+  std::vector<Segment> segments_;
+  int64_t flat_size_ = 0;
+};
+
+float ToleranceOf(std::string_view op, const TwinShapes& shapes) {
+  if (op == "SquaredNorms" || op == "AdamW" || op == "ProductNorms") return kF32Tolerance;
+  // A CPU with bf16 instructions rounds the activations that meet bf16 weights.
+  const DType coarsest = op == "Multiply" ? shapes.weight_dtype : shapes.activation_dtype;
+  return coarsest == DType::kBf16 ? kBf16Tolerance : kF32Tolerance;
+}
+
+}  // namespace
+
+std::vector<TwinMismatch> CompareWithTwins(Device& device, const Ops& fused, const Ops& twins,
+                                           const TwinShapes& shapes) {
+  std::vector<TwinMismatch> mismatches;
+  const auto compare = [&](const std::string& op, void (Exercise::*run)()) {
+    Exercise want(device, shapes, twins, twins);
+    (want.*run)();
+    try {
+      Exercise got(device, shapes, fused, twins);
+      (got.*run)();
+      if (auto detail = got.trial().Differences(want.trial(), ToleranceOf(op, shapes))) {
+        mismatches.push_back({op, *detail});
+      }
+    } catch (const std::exception& error) {
+      mismatches.push_back({op, std::string("failed: ") + error.what()});
+    }
+  };
+#define TRAIND_COMPARE(name, Args) \
+  if (fused.name) compare(#name, &Exercise::name);
+  TRAIND_FOR_EACH_OP(TRAIND_COMPARE)
+#undef TRAIND_COMPARE
+  return mismatches;
+}
+
+}  // namespace traind::engine

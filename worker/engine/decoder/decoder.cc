@@ -1,0 +1,190 @@
+#include "worker/engine/decoder/decoder.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "common/random.h"
+#include "common/status_macros.h"
+#include "worker/engine/decoder/block.h"
+
+namespace traind::engine {
+namespace {
+
+// The backward pass stops here: no gradient is needed below the lowest adapter.
+int LowestLayer(const Adapters& adapters) { return adapters.config().targets.front().layer; }
+
+// Covers all that differs between the ops of two training passes.
+uint64_t ReplayKey(const MicroBatch& batch, float grad_scale) {
+  uint64_t key = Mix(std::bit_cast<uint32_t>(grad_scale), batch.trained());
+  for (const int32_t offset : batch.offsets) key = Mix(key, offset);
+  return key;
+}
+
+}  // namespace
+
+Decoder::Decoder(const PlanRequest& request, const Plan& plan, Base& base, Device& device,
+                 const Ops& ops)
+    : model_(request.model),
+      base_(base),
+      layout_(base.layout()),
+      device_(device),
+      ops_(ops),
+      space_(request, base.layout(), plan, device) {}
+
+std::vector<int> Decoder::Schedule(const Adapters* trained) const {
+  std::vector<int> units;
+  const auto add_head = [&] {
+    for (int slice = 0; slice < layout_.slices(); ++slice) units.push_back(layout_.HeadUnit(slice));
+  };
+  for (int slice = 0; slice < layout_.slices(); ++slice)
+    units.push_back(layout_.EmbeddingUnit(slice));
+  for (int layer = 0; layer < model_.layers; ++layer) units.push_back(layout_.BlockUnit(layer));
+  units.push_back(layout_.FinalNormUnit());
+  add_head();
+  if (trained == nullptr) return units;
+  if (!trained->OfHead().parts.empty()) add_head();
+  units.push_back(layout_.FinalNormUnit());
+  for (int layer = model_.layers - 1; layer >= LowestLayer(*trained); --layer) {
+    units.push_back(layout_.BlockUnit(layer));
+  }
+  return units;
+}
+
+absl::StatusOr<VocabularySlice> Decoder::NextSlice(int unit, int slice) {
+  ASSIGN_OR_RETURN(char* data, base_.Next(unit));
+  const int64_t first_id = slice * layout_.slice_rows();
+  const int64_t rows = std::min(layout_.slice_rows(), model_.vocab_size - first_id);
+  return VocabularySlice{first_id, Matrix::Dense(data, layout_.dtype(), rows, model_.hidden_size)};
+}
+
+absl::StatusOr<Matrix> Decoder::NextFinalNorm() {
+  ASSIGN_OR_RETURN(char* data, base_.Next(layout_.FinalNormUnit()));
+  return Matrix::Dense(data, layout_.dtype(), 1, model_.hidden_size);
+}
+
+absl::Status Decoder::VisitHead(absl::FunctionRef<void(const VocabularySlice&)> visit) {
+  for (int index = 0; index < layout_.slices(); ++index) {
+    ASSIGN_OR_RETURN(const VocabularySlice slice, NextSlice(layout_.HeadUnit(index), index));
+    visit(slice);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Decoder::Forward(const Pass& pass) {
+  const MicroBatch& batch = pass.batch.host;
+  for (int index = 0; index < layout_.slices(); ++index) {
+    ASSIGN_OR_RETURN(const VocabularySlice slice, NextSlice(layout_.EmbeddingUnit(index), index));
+    ops_.Copy({slice.weight, space_(space_.streams.front(), batch.tokens()),
+               CopyArgs::Mode::kGather, pass.batch.ids, slice.first_id});
+  }
+  for (int layer = 0; layer < model_.layers; ++layer) {
+    ASSIGN_OR_RETURN(char* unit, base_.Next(layout_.BlockUnit(layer)));
+    Block(pass, layout_, layer, unit).Forward();
+  }
+  ASSIGN_OR_RETURN(const Matrix norm, NextFinalNorm());
+  ops_.RmsNorm({space_(space_.streams.back(), batch.trained()), norm, model_.norm_epsilon,
+                space_(space_.normed, batch.trained())});
+  return absl::OkStatus();
+}
+
+absl::Status Decoder::Backward(const Pass& pass, float grad_scale) {
+  const int64_t trained = pass.batch.host.trained();
+  const Head head(pass, grad_scale);
+  RETURN_IF_ERROR(VisitHead([&](const VocabularySlice& slice) { head.Visit(slice); }));
+  head.FinishLoss();
+  ops_.Multiply({.main = {space_(space_.losses, 1).Cols(0, trained), space_(space_.ones, trained)},
+                 .addend = pass.adapters->loss_sum(),
+                 .out = pass.adapters->loss_sum(),
+                 .label = kHeadProduct});
+  if (!pass.adapters->OfHead().parts.empty()) {
+    RETURN_IF_ERROR(VisitHead([&](const VocabularySlice& slice) { head.VisitAgain(slice); }));
+    head.FinishAdapterGradient();
+  }
+  ASSIGN_OR_RETURN(const Matrix norm, NextFinalNorm());
+  ops_.RmsNormBackward({space_(space_.streams.back(), trained),
+                        norm,
+                        model_.norm_epsilon,
+                        space_(space_.grad_normed, trained),
+                        {},
+                        space_(space_.grad_stream, trained)});
+  const int lowest = LowestLayer(*pass.adapters);
+  for (int layer = model_.layers - 1; layer >= lowest; --layer) {
+    ASSIGN_OR_RETURN(char* unit, base_.Next(layout_.BlockUnit(layer)));
+    Block(pass, layout_, layer, unit).Backward(layer == lowest);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Decoder::Train(const MicroBatch& batch, const Adapters& adapters, float grad_scale,
+                            bool may_replay) {
+  base_.Follow(Schedule(&adapters));
+  if (batch.tokens() == 0) return base_.FinishPass();
+  const DeviceBatch placed(batch, space_, device_);
+  const Pass pass{model_, ops_,      space_,
+                  placed, &adapters, static_cast<float>(adapters.config().dropout)};
+  absl::Status status;
+  const auto work = [&] {
+    base_.Follow(Schedule(&adapters));
+    status = Forward(pass);
+    if (status.ok()) status = Backward(pass, grad_scale);
+  };
+  // A collective inside a graph would have no time-out.
+  may_replay && !base_.sharded() ? device_.Replay(ReplayKey(batch, grad_scale), work) : work();
+  return status;
+}
+
+void Decoder::AppendRow(const Matrix& matrix, int64_t row, std::vector<float>& values) const {
+  std::vector<char> bytes(matrix.Top(1).bytes());
+  device_.Download(matrix.Rows(row, 1).data, bytes.data(), std::ssize(bytes));
+  values.resize(values.size() + matrix.cols);
+  ConvertElements(bytes.data(), matrix.dtype, &values.end()[-matrix.cols], DType::kF32,
+                  matrix.cols);
+}
+
+absl::StatusOr<std::vector<float>> Decoder::Losses(const MicroBatch& batch,
+                                                   const Adapters* adapters, float dropout) {
+  std::vector<float> losses;
+  base_.Follow(Schedule(nullptr));
+  if (batch.tokens() > 0) {
+    const DeviceBatch placed(batch, space_, device_);
+    const Pass pass{model_, ops_, space_, placed, adapters, dropout};
+    RETURN_IF_ERROR(Forward(pass));
+    const Head head(pass, std::nullopt);
+    RETURN_IF_ERROR(VisitHead([&](const VocabularySlice& slice) { head.Visit(slice); }));
+    head.FinishLoss();
+    AppendRow(space_(space_.losses, 1).Cols(0, batch.trained()), 0, losses);
+  }
+  RETURN_IF_ERROR(base_.FinishPass());
+  return losses;
+}
+
+absl::StatusOr<std::vector<float>> Decoder::Logits(const MicroBatch& batch,
+                                                   const Adapters* adapters, KeyValueCache& cache) {
+  base_.Follow(Schedule(nullptr));
+  const DeviceBatch placed(batch, space_, device_);
+  const Pass pass{model_, ops_, space_, placed, adapters, 0, &cache};
+  RETURN_IF_ERROR(Forward(pass));
+  cache.length += batch.tokens();
+  const Head head(pass, std::nullopt);
+  std::vector<float> logits;
+  RETURN_IF_ERROR(VisitHead(
+      [&](const VocabularySlice& slice) { AppendRow(head.Logits(slice, 0, 1), 0, logits); }));
+  return logits;
+}
+
+std::optional<int> Decoder::FirstNonFiniteBlock(const MicroBatch& batch) const {
+  std::vector<float> values;
+  for (int layer = 0; layer < model_.layers; ++layer) {
+    const int64_t rows = layer + 1 == model_.layers ? batch.trained() : batch.tokens();
+    for (int64_t row = 0; row < rows; ++row) {
+      values.clear();
+      AppendRow(space_(space_.streams[layer + 1], rows), row, values);
+      if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); }))
+        return layer;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace traind::engine

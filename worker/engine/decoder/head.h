@@ -1,0 +1,54 @@
+#ifndef TRAIND_WORKER_ENGINE_DECODER_HEAD_H_
+#define TRAIND_WORKER_ENGINE_DECODER_HEAD_H_
+
+#include <optional>
+
+#include "worker/engine/decoder/linear.h"
+
+namespace traind::engine {
+
+// A slice of the embedding or of the head.
+struct VocabularySlice {
+  int64_t first_id = 0;
+  Matrix weight;
+};
+
+// The head with its loss, over the trained tokens, a slice of the vocabulary at a time.
+//
+// The gradient of the head's input is the mean of its rows under the softmax, less the target's
+// row. That mean can be summed along with the softmax, so one visit to each slice gives both loss
+// and gradient. An adapter's gradient needs the finished softmax, and so a second visit.
+class Head {
+ public:
+  // The input is in the workspace's `normed`. With a `grad_scale`, the gradient of that times the
+  // sum of the losses ends in `grad_normed`.
+  Head(const Pass& pass, std::optional<float> grad_scale);
+
+  void Visit(const VocabularySlice& slice) const;
+  // Leaves each token's loss in the workspace's `losses`.
+  void FinishLoss() const;
+
+  // Only where the head has an adapter and there is a gradient.
+  void VisitAgain(const VocabularySlice& slice) const;
+  void FinishAdapterGradient() const;
+
+  // For some of the tokens, in the workspace's `logits`.
+  Matrix Logits(const VocabularySlice& slice, int64_t first, int64_t count) const;
+
+ private:
+  template <typename Body>
+  void ForEachChunk(const Body& body) const;
+  void AddWeightedRows(const VocabularySlice& slice, const Matrix& weights, int64_t first) const;
+
+  const Pass& pass_;
+  const Ops& ops_;
+  std::optional<float> grad_scale_;
+  int64_t tokens_;
+  LowRank low_rank_;
+  bool gradient_in_one_visit_;
+  Matrix input_, state_, weighted_rows_, grad_;
+};
+
+}  // namespace traind::engine
+
+#endif  // TRAIND_WORKER_ENGINE_DECODER_HEAD_H_

@@ -1,0 +1,63 @@
+#include "worker/engine/engine.h"
+
+#include "absl/strings/str_format.h"
+#include "common/status_macros.h"
+#include "worker/engine/cuda/cuda_backend.h"
+#include "worker/engine/device/catch_errors.h"
+#include "worker/engine/device/cpu_device.h"
+#include "worker/engine/export/merge.h"
+#include "worker/engine/generate/generate.h"
+#include "worker/engine/parallel/single_rank.h"
+#include "worker/engine/parallel/ucc_collectives.h"
+#include "worker/engine/train/session.h"
+#include "worker/model/checkpoint.h"
+
+namespace traind::engine {
+namespace {
+
+absl::StatusOr<std::unique_ptr<Device>> OpenDevice(DeviceKind kind, int cuda_device, int threads) {
+  if (kind == DeviceKind::kCuda) return OpenCudaDevice(cuda_device);
+  return OpenCpuDevice(threads);
+}
+
+absl::StatusOr<std::unique_ptr<Collectives>> Connect(const RankTask& task, Rendezvous& rendezvous) {
+  const auto size = static_cast<int>(task.request.budgets.size());
+  if (size == 1) return std::make_unique<SingleRank>();
+  return task.request.device == DeviceKind::kCuda ? ConnectNccl(task.rank, size, rendezvous)
+                                                  : ConnectUcc(task.rank, size, rendezvous);
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<GpuInfo>> ListGpus() { return CatchErrors(ListCudaDevices); }
+
+absl::StatusOr<RankSummary> RunRank(const RankTask& task, Rendezvous& rendezvous,
+                                    Observer& observer) {
+  return CatchErrors([&]() -> absl::StatusOr<RankSummary> {
+    std::unique_ptr<TensorSource> weights;
+    if (task.rank == 0) {
+      ASSIGN_OR_RETURN(weights, OpenCheckpoint(task.model_folder, task.request.model));
+    }
+    ASSIGN_OR_RETURN(const auto device,
+                     OpenDevice(task.request.device, task.cuda_device, task.threads));
+    ASSIGN_OR_RETURN(const auto ranks, Connect(task, rendezvous));
+    return RunRankOn(task, *device, *ranks, weights.get(), observer);
+  });
+}
+
+absl::Status Generate(const GenerateTask& task, const std::function<void(int32_t)>& on_token) {
+  return CatchErrors([&]() -> absl::Status {
+    ASSIGN_OR_RETURN(const auto device, OpenDevice(task.device, 0, task.threads));
+    return GenerateOn(task, *device, on_token);
+  });
+}
+
+absl::StatusOr<MergeReport> Merge(const MergeTask& task) {
+  ASSIGN_OR_RETURN(const MergeReport report, CatchErrors([&] { return WriteMerged(task); }));
+  if (report.update_lost < 0.99) return report;
+  return absl::DataLossError(absl::StrFormat(
+      "rounding to %s loses the whole update, which leaves the base model: merge with --dtype fp32",
+      NameOf(report.dtype)));
+}
+
+}  // namespace traind::engine

@@ -1,0 +1,99 @@
+#include "worker/engine/export/export.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/str_format.h"
+#include "common/status_macros.h"
+#include "worker/engine/checks/verdict.h"
+#include "worker/engine/export/merge.h"
+
+namespace traind::engine {
+namespace {
+
+// Shares of the update lost to rounding: worth a warning, and worth twice the bytes to avoid.
+constexpr double kNotableLoss = 0.1;
+constexpr double kRuinousLoss = 0.5;
+
+// Why the adapter in `folder` is not `values`; OK if it is.
+absl::Status Compare(const Path& folder, const PlanRequest& request,
+                     std::span<const float> values) {
+  ASSIGN_OR_RETURN(const LoraConfig lora, ReadAdapterConfig(folder, request.model));
+  if (lora.r != request.lora.r || lora.scale() != request.lora.scale() ||
+      lora.targets != request.lora.targets) {
+    return absl::DataLossError("its config has another rank, scale or targets");
+  }
+  std::vector<float> reopened(values.size());
+  RETURN_IF_ERROR(ReadAdapterValues(folder, request.model, lora, reopened));
+  for (const AdapterSlot& slot : LayOutAdapters(request.model, lora).slots) {
+    for (const auto& [offset, width] :
+         {std::pair{slot.a_offset, slot.in}, {slot.b_offset, slot.out}}) {
+      if (!std::ranges::equal(values.subspan(offset, width * lora.r),
+                              std::span(reopened).subspan(offset, width * lora.r))) {
+        return absl::DataLossError(absl::StrCat(PathOf(slot.id), " has other values"));
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ExportMerged(const RankTask& task, DType base_dtype, Observer& observer) {
+  const Verdict verdict{observer, kMergedExportCheck};
+  MergeTask merge{task.request.model,
+                  task.model_folder,
+                  task.output_folder / "adapter",
+                  task.output_folder / "merged",
+                  base_dtype,
+                  task.threads};
+  absl::StatusOr<MergeReport> report = WriteMerged(merge);
+  const double lost = report.ok() ? report->update_lost : 0;
+  if (lost > kRuinousLoss && base_dtype != DType::kF32) {
+    std::filesystem::remove_all(merge.output_folder);
+    merge.dtype = DType::kF32;
+    report = WriteMerged(merge);
+  }
+  if (!report.ok()) return verdict.Fail(std::string(report.status().message()));
+  const std::string figures =
+      absl::StrFormat("rounding to %s loses %.1f%% of the update", NameOf(base_dtype), 100 * lost);
+  if (lost <= kNotableLoss)
+    return verdict.Pass("merged/ reopens as the base plus the adapter; " + figures);
+  return verdict.Warn(figures + (report->dtype == base_dtype
+                                     ? "; `trainctl merge --dtype fp32` keeps it"
+                                     : ", so merged/ is in fp32"));
+}
+
+}  // namespace
+
+absl::Status CheckExport(const Path& folder, const PlanRequest& request,
+                         const TrainedAdapter& trained, Observer& observer) {
+  const Verdict verdict{observer, kExportCheck};
+  if (const absl::Status status = Compare(folder, request, trained.values); !status.ok()) {
+    return verdict.Fail(
+        absl::StrCat("the exported adapter is not the live one: ", status.message()));
+  }
+  if (!std::isfinite(trained.change)) {
+    return verdict.Fail(
+        "the trained model's output is not finite. Try a lower train.learning_rate");
+  }
+  if (trained.change > 0) {
+    return verdict.Pass(absl::StrFormat(
+        "adapter/ reopens as the live adapter, and moves the base's loss on a token by up to %.3g",
+        trained.change));
+  }
+  const std::string same = "the exported adapter gives exactly the base model's output";
+  return trained.was_updated
+             ? verdict.Fail(same + ", although it was trained. Try a higher train.learning_rate")
+             : verdict.Warn(same +
+                            ", since every step's learning rate was 0 (a warm-up starts at 0)");
+}
+
+absl::Status Export(const RankTask& task, DType base_dtype, const TrainedAdapter& trained,
+                    Observer& observer) {
+  const Path folder = task.output_folder / "adapter";
+  RETURN_IF_ERROR(
+      WriteAdapter(folder, task.request.model, task.request.lora, task.base_name, trained.values));
+  RETURN_IF_ERROR(CheckExport(folder, task.request, trained, observer));
+  return task.write_merged ? ExportMerged(task, base_dtype, observer) : absl::OkStatus();
+}
+
+}  // namespace traind::engine

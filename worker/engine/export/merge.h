@@ -1,0 +1,14 @@
+#ifndef TRAIND_WORKER_ENGINE_EXPORT_MERGE_H_
+#define TRAIND_WORKER_ENGINE_EXPORT_MERGE_H_
+
+#include "absl/status/statusor.h"
+#include "worker/engine/engine.h"
+
+namespace traind::engine {
+
+// Merge, whatever share of the update is lost. An adapter on a tied head unties it.
+absl::StatusOr<MergeReport> WriteMerged(const MergeTask& task);
+
+}  // namespace traind::engine
+
+#endif  // TRAIND_WORKER_ENGINE_EXPORT_MERGE_H_

@@ -1,0 +1,15 @@
+#ifndef TRAIND_WORKER_ENGINE_GENERATE_GENERATE_H_
+#define TRAIND_WORKER_ENGINE_GENERATE_GENERATE_H_
+
+#include "worker/engine/device/device.h"
+#include "worker/engine/engine.h"
+
+namespace traind::engine {
+
+// Generate, on a device of the caller's.
+absl::Status GenerateOn(const GenerateTask& task, Device& device,
+                        const std::function<void(int32_t)>& on_token);
+
+}  // namespace traind::engine
+
+#endif  // TRAIND_WORKER_ENGINE_GENERATE_GENERATE_H_

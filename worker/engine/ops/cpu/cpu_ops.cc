@@ -1,0 +1,30 @@
+#include "worker/engine/ops/cpu/cpu_ops.h"
+
+#include <hwy/targets.h>
+
+namespace traind::engine {
+namespace {
+
+// Better targets have lower bits.
+int64_t BestTarget() {
+  const int64_t usable = hwy::SupportedTargets() & HWY_TARGETS;
+  return usable & -usable;
+}
+
+}  // namespace
+
+std::string CpuVectorTarget() { return hwy::TargetName(BestTarget()); }
+
+bool CpuHasBf16Products() { return BestTarget() <= HWY_AVX3_ZEN4; }
+
+Ops CpuOps(ThreadPool& pool, bool bf16_products) {
+  Ops ops;
+  cpu::AddMultiply(pool, bf16_products, ops);
+  cpu::AddAttention(pool, ops);
+  cpu::AddRowOps(pool, ops);
+  cpu::AddLossOps(pool, ops);
+  cpu::AddOptimizerOps(pool, ops);
+  return ops;
+}
+
+}  // namespace traind::engine

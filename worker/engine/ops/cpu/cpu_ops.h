@@ -1,0 +1,32 @@
+#ifndef TRAIND_WORKER_ENGINE_OPS_CPU_CPU_OPS_H_
+#define TRAIND_WORKER_ENGINE_OPS_CPU_CPU_OPS_H_
+
+#include <string>
+
+#include "worker/engine/ops/cpu/thread_pool.h"
+#include "worker/engine/ops/ops.h"
+
+namespace traind::engine {
+
+// The best vector instructions that this CPU has, such as "AVX2".
+std::string CpuVectorTarget();
+// Whether it multiplies bf16 pairs in one instruction, at twice the fp32 rate.
+bool CpuHasBf16Products();
+
+// The fused ops for those instructions. `pool` must outlive them. With `bf16_products`, a product
+// with bf16 weights rounds its other factor to bf16 too; without, it widens the weights.
+Ops CpuOps(ThreadPool& pool, bool bf16_products);
+
+namespace cpu {
+
+// Each sets its own entries of the table.
+void AddMultiply(ThreadPool& pool, bool bf16_products, Ops& ops);
+void AddAttention(ThreadPool& pool, Ops& ops);
+void AddRowOps(ThreadPool& pool, Ops& ops);
+void AddLossOps(ThreadPool& pool, Ops& ops);
+void AddOptimizerOps(ThreadPool& pool, Ops& ops);
+
+}  // namespace cpu
+}  // namespace traind::engine
+
+#endif  // TRAIND_WORKER_ENGINE_OPS_CPU_CPU_OPS_H_

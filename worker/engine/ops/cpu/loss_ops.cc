@@ -1,0 +1,83 @@
+// The cross-entropy loss, a slice of the vocabulary at a time.
+
+#include <cmath>
+
+#include "worker/engine/ops/cpu/cpu_ops.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "worker/engine/ops/cpu/loss_ops.cc"
+#include <hwy/foreach_target.h>
+
+#include "worker/engine/ops/cpu/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace traind::engine::cpu::HWY_NAMESPACE {
+
+void SoftmaxSlice(ThreadPool& pool, const SoftmaxSliceArgs& args) {
+  const int64_t width = args.logits.cols;
+  ForEachRow(pool, args.logits, [&](int64_t row) HWY_ATTR {
+    float* logits = args.logits.row<float>(row);
+    float* state = args.state.row<float>(row);
+    if (args.first_id == 0) {
+      state[kMaxLogit] = kLowest;
+      state[kSumOfExps] = state[kTargetLogit] = 0;
+    }
+    const int64_t target = args.targets.row<int32_t>(0)[row] - args.first_id;
+    if (target >= 0 && target < width) state[kTargetLogit] = logits[target];
+    const float largest = LargestOf(logits, width, state[kMaxLogit]);
+    const float correction = std::exp(state[kMaxLogit] - largest);
+    state[kMaxLogit] = largest;
+    state[kSumOfExps] = state[kSumOfExps] * correction + Exponentiate(logits, width, largest);
+    if (args.weighted_rows.present() && args.first_id > 0 && correction != 1) {
+      Scale(args.weighted_rows.row<float>(row), args.weighted_rows.cols, correction);
+    }
+  });
+}
+
+void FinishLoss(ThreadPool& pool, const FinishLossArgs& args) {
+  for (int64_t row = 0; row < args.state.rows; ++row) {
+    const float* state = args.state.row<float>(row);
+    args.losses.row<float>(0)[row] =
+        state[kMaxLogit] - state[kTargetLogit] + std::log(state[kSumOfExps]);
+  }
+  if (!args.grad.present()) return;
+  ForEachRow(pool, args.grad, [&](int64_t row) HWY_ATTR {
+    const Floats normalise = Splat(1 / args.state.row<float>(row)[kSumOfExps]);
+    ForLanes(args.grad.cols, [&](auto at) HWY_ATTR {
+      const Floats grad = hn::MulSub(at.Load(args.weighted_rows.row<float>(row)), normalise,
+                                     at.Load(args.target_rows.row<float>(row)));
+      at.Store(hn::Mul(grad, Splat(args.grad_scale)), args.grad.row<float>(row));
+    });
+  });
+}
+
+void LogitGradient(ThreadPool& pool, const LogitGradientArgs& args) {
+  const int64_t width = args.logits.cols;
+  ForEachRow(pool, args.logits, [&](int64_t row) HWY_ATTR {
+    float* logits = args.logits.row<float>(row);
+    const float* state = args.state.row<float>(row);
+    Exponentiate(logits, width, state[kMaxLogit]);
+    Scale(logits, width, args.grad_scale / state[kSumOfExps]);
+    const int64_t target = args.targets.row<int32_t>(0)[row] - args.first_id;
+    if (target >= 0 && target < width) logits[target] -= args.grad_scale;
+  });
+}
+
+}  // namespace traind::engine::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace traind::engine::cpu {
+
+HWY_EXPORT(SoftmaxSlice);
+HWY_EXPORT(FinishLoss);
+HWY_EXPORT(LogitGradient);
+
+void AddLossOps(ThreadPool& pool, Ops& ops) {
+  ops.SoftmaxSlice = std::bind_front(HWY_DYNAMIC_POINTER(SoftmaxSlice), std::ref(pool));
+  ops.FinishLoss = std::bind_front(HWY_DYNAMIC_POINTER(FinishLoss), std::ref(pool));
+  ops.LogitGradient = std::bind_front(HWY_DYNAMIC_POINTER(LogitGradient), std::ref(pool));
+}
+
+}  // namespace traind::engine::cpu
+#endif

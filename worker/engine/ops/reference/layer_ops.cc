@@ -1,0 +1,170 @@
+// The twins of the ops within a block, but for attention.
+
+#include <ATen/Parallel.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
+
+#include "worker/engine/ops/dropout_mask.h"
+#include "worker/engine/ops/reference/reference_ops.h"
+#include "worker/engine/ops/reference/views.h"
+
+namespace traind::engine {
+namespace reference {
+namespace {
+
+// Adds left · right to `sum`.
+void AddProduct(Views view, const Matrix& left, const Matrix& right, const at::Tensor& sum) {
+  InChunks(left.cols, std::max(left.rows, right.cols), [&](int64_t first, int64_t count) {
+    sum.addmm_(view.Float(left.Cols(first, count)), view.Float(right.Rows(first, count)));
+  });
+}
+
+void Multiply(Views view, const MultiplyArgs& args) {
+  InChunks(args.out.rows, args.out.cols, [&](int64_t first, int64_t count) {
+    const at::Tensor out = view(args.out.Rows(first, count));
+    const at::Tensor sum = out.new_zeros(out.sizes(), at::kFloat);
+    AddProduct(view, args.main.left.Rows(first, count), args.main.right, sum);
+    for (const auto& [factors, first_col] : args.low_rank) {
+      AddProduct(view, factors.left.Rows(first, count), factors.right,
+                 sum.narrow(1, first_col, factors.right.cols));
+    }
+    sum.mul_(args.scale);
+    if (args.bias.present()) sum.add_(view(args.bias));
+    if (args.addend.present()) sum.add_(view(args.addend.Rows(first, count)));
+    out.copy_(sum);
+  });
+}
+
+// [rows, groups, width]
+at::Tensor Groups(Views view, const Matrix& matrix, int64_t width) {
+  return view.Float(matrix).unflatten(1, {-1, width});
+}
+
+at::Tensor InverseRms(const at::Tensor& x, float epsilon) {
+  return x.square().mean(-1, true).add(epsilon).rsqrt();
+}
+
+void RmsNorm(Views view, const NormArgs& args) {
+  InChunks(args.x.rows, args.x.cols, [&](int64_t first, int64_t count) {
+    const at::Tensor x = Groups(view, args.x.Rows(first, count), args.weight.cols);
+    view(args.out.Rows(first, count))
+        .copy_(x.mul(InverseRms(x, args.epsilon)).mul(view.Float(args.weight)).flatten(1));
+  });
+}
+
+void RmsNormBackward(Views view, const NormBackwardArgs& args) {
+  InChunks(args.x.rows, args.x.cols, [&](int64_t first, int64_t count) {
+    const at::Tensor x = Groups(view, args.x.Rows(first, count), args.weight.cols);
+    const at::Tensor scale = InverseRms(x, args.epsilon);
+    const at::Tensor unit = x.mul(scale);
+    const at::Tensor grad = Groups(view, args.grad_out.Rows(first, count), args.weight.cols)
+                                .mul(view.Float(args.weight));
+    const at::Tensor out = grad.sub(unit.mul(grad.mul(unit).mean(-1, true))).mul(scale).flatten(1);
+    if (args.addend.present()) out.add_(view(args.addend.Rows(first, count)));
+    view(args.grad_x.Rows(first, count)).copy_(out);
+  });
+}
+
+void Rope(Views view, const RopeArgs& args) {
+  InChunks(args.x.rows, args.x.cols, [&](int64_t first, int64_t count) {
+    const at::Tensor positions = view.Indices(args.positions.Cols(first, count));
+    const auto angles = view(args.table).index_select(0, positions).unsqueeze(1).chunk(2, -1);
+    const at::Tensor& cosine = angles[0];
+    const at::Tensor sine = args.inverse ? angles[1].neg() : angles[1];
+    const auto x = Groups(view, args.x.Rows(first, count), args.table.cols).chunk(2, -1);
+    const at::Tensor rotated =
+        at::cat({x[0].mul(cosine).sub(x[1].mul(sine)), x[1].mul(cosine).add(x[0].mul(sine))}, -1);
+    view(args.x.Rows(first, count)).copy_(rotated.flatten(1));
+  });
+}
+
+void Gate(Views view, const GateArgs& args) {
+  InChunks(args.out.rows, args.gate_up.cols, [&](int64_t first, int64_t count) {
+    const auto halves = view.Float(args.gate_up.Rows(first, count)).chunk(2, 1);
+    view(args.out.Rows(first, count)).copy_(halves[0].sigmoid().mul(halves[0]).mul(halves[1]));
+  });
+}
+
+void GateBackward(Views view, const GateBackwardArgs& args) {
+  InChunks(args.gate_up.rows, args.gate_up.cols, [&](int64_t first, int64_t count) {
+    const auto halves = view.Float(args.gate_up.Rows(first, count)).chunk(2, 1);
+    const at::Tensor grad = view.Float(args.grad_out.Rows(first, count));
+    const at::Tensor sigmoid = halves[0].sigmoid();
+    const at::Tensor silu = sigmoid.mul(halves[0]);
+    const at::Tensor slope = sigmoid.add(silu.mul(sigmoid.neg().add(1)));
+    const at::Tensor grads = at::cat({grad.mul(halves[1]).mul(slope), grad.mul(silu)}, 1);
+    view(args.grad_out.Rows(first, count)).copy_(silu.mul(halves[1]));
+    view(args.gate_up.Rows(first, count)).copy_(grads);
+  });
+}
+
+// Scramble, on 32-bit values held in 64 bits.
+at::Tensor ScrambleAll(at::Tensor bits) {
+  const auto fold = [&](int shift) { return bits.bitwise_xor(bits.bitwise_right_shift(shift)); };
+  bits = bits.bitwise_and(0xffffffffL);
+  bits = fold(16).mul(0x85ebca6bL).bitwise_and(0xffffffffL);
+  bits = fold(13).mul(0xc2b2ae35L).bitwise_and(0xffffffffL);
+  return fold(16);
+}
+
+void Dropout(Views view, const DropoutArgs& args) {
+  InChunks(args.x.rows, 2 * args.x.cols, [&](int64_t first, int64_t count) {
+    const at::Tensor keys = view.Indices(args.token_keys.Cols(first, count)).unsqueeze(1);
+    const at::Tensor columns =
+        at::arange(args.x.cols, keys.options()).add(int64_t{args.module_key});
+    const at::Tensor dropped = ScrambleAll(keys.bitwise_xor(ScrambleAll(columns)))
+                                   .lt(int64_t{DropoutThreshold(args.probability)});
+    const at::Tensor out =
+        view.Float(args.x.Rows(first, count)).masked_fill(dropped, 0).div(1 - args.probability);
+    if (args.addend.present()) out.add_(view(args.addend.Rows(first, count)));
+    view(args.out.Rows(first, count)).copy_(out);
+  });
+}
+
+void Copy(Views view, const CopyArgs& args) {
+  const at::Tensor from = view(args.from);
+  const at::Tensor to = view(args.to);
+  if (args.mode == CopyArgs::Mode::kAll) {
+    to.copy_(from);
+    return;
+  }
+  if (args.mode == CopyArgs::Mode::kScatter) to.zero_();
+  InChunks(args.indices.cols, args.to.cols, [&](int64_t first, int64_t count) {
+    const at::Tensor indices = view.Indices(args.indices.Cols(first, count)).sub(args.first_index);
+    if (args.mode == CopyArgs::Mode::kScatter) {
+      to.index_copy_(0, indices, from.narrow(0, first, count).to(to.dtype()));
+      return;
+    }
+    const at::Tensor inside = indices.clamp(0, args.from.rows - 1);
+    const at::Tensor rows = to.narrow(0, first, count);
+    rows.copy_(
+        from.index_select(0, inside).to(to.dtype()).where(inside.eq(indices).unsqueeze(1), rows));
+  });
+}
+
+}  // namespace
+
+void AddLayerOps(Views view, Ops& ops) {
+  ops.Multiply = std::bind_front(Multiply, view);
+  ops.RmsNorm = std::bind_front(RmsNorm, view);
+  ops.RmsNormBackward = std::bind_front(RmsNormBackward, view);
+  ops.Rope = std::bind_front(Rope, view);
+  ops.Gate = std::bind_front(Gate, view);
+  ops.GateBackward = std::bind_front(GateBackward, view);
+  ops.Dropout = std::bind_front(Dropout, view);
+  ops.Copy = std::bind_front(Copy, view);
+}
+
+}  // namespace reference
+
+Ops ReferenceOps(DeviceKind device, int threads) {
+  at::set_num_threads(threads);
+  const reference::Views view(device);
+  Ops ops;
+  reference::AddLayerOps(view, ops);
+  reference::AddAttention(view, ops);
+  reference::AddTrainingOps(view, ops);
+  return ops;
+}
+
+}  // namespace traind::engine

@@ -1,0 +1,215 @@
+#include "worker/engine/parallel/ucc_collectives.h"
+
+#include <ucc/api/ucc.h>
+
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+#include <future>
+#include <thread>
+
+#include "common/file.h"
+#include "common/status_macros.h"
+#include "worker/engine/device/profiler.h"
+
+namespace traind::engine {
+namespace {
+
+absl::Status Checked(ucc_status_t status, std::string_view doing) {
+  if (status >= UCC_OK) return absl::OkStatus();
+  return absl::AbortedError(absl::StrCat("UCC could not ", doing, ": ", ucc_status_string(status)));
+}
+
+// Equal for processes that can share memory and a loopback interface.
+std::string HostIdentity() {
+  std::string identity;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> identity;
+  for (const char* space : {"/proc/self/ns/net", "/proc/self/ns/ipc", "/proc/self/ns/pid"}) {
+    std::error_code ignored;
+    identity += std::filesystem::read_symlink(space, ignored).native();
+  }
+  return identity;
+}
+
+// Defaults, which the operator's own UCX_* and UCC_* settings override.
+void ChooseTransports(bool one_host) {
+  ::setenv("UCC_CLS", "basic", 0);
+  ::setenv("UCC_TLS", "ucp", 0);
+  ::setenv("UCX_MODULES", "^cuda", 0);
+  ::setenv("UCX_WARN_UNUSED_ENV_VARS", "n", 0);
+  // Ranks on one host then open no network port.
+  if (one_host) ::setenv("UCX_TLS", "sm,self", 0);
+}
+
+ucc_coll_buffer_info_t Bytes(const void* data, int64_t size) {
+  return {const_cast<void*>(data), static_cast<ucc_count_t>(size), UCC_DT_UINT8,
+          UCC_MEMORY_TYPE_HOST};
+}
+
+// Its context lasts as long as the process: destroying one waits for every other rank, which after
+// a failure would be for ever.
+class UccCollectives : public Collectives {
+ public:
+  UccCollectives(int rank, int size, Rendezvous& rendezvous)
+      : rank_(rank), size_(size), rendezvous_(rendezvous) {}
+
+  absl::Status Connect() {
+    ASSIGN_OR_RETURN(const std::vector<std::string> hosts, rendezvous_.Exchange(HostIdentity()));
+    ChooseTransports(std::ranges::count(hosts, hosts.front()) == size_);
+    const absl::Status status = CreateTeam();
+    RETURN_IF_ERROR(rendezvous_status_);
+    return status.ok() ? status : absl::UnavailableError(status.message());
+  }
+
+  int rank() const override { return rank_; }
+  int size() const override { return size_; }
+  std::string transport() const override { return "ucc"; }
+
+  absl::Status Broadcast(void* data, int64_t bytes) override {
+    return Run({.coll_type = UCC_COLL_TYPE_BCAST, .src = {.info = Bytes(data, bytes)}});
+  }
+
+  absl::Status Scatter(const void* whole, std::span<const Extent> parts, void* part) override {
+    return Run({.coll_type = UCC_COLL_TYPE_SCATTERV,
+                .src = {.info_v = Parts(whole, parts)},
+                .dst = {.info = Bytes(part, parts[rank_].size)}});
+  }
+
+  // UCC's all-reduce may add in a different order on each rank, so one rank adds for all.
+  absl::Status Sum(float* values, int64_t count) override {
+    constexpr int64_t kPiece = 1 << 18;
+    for (int64_t done = 0; done < count; done += kPiece) {
+      ucc_coll_buffer_info_t floats = Bytes(values + done, std::min(kPiece, count - done));
+      floats.datatype = UCC_DT_FLOAT32;
+      RETURN_IF_ERROR(Run({.coll_type = UCC_COLL_TYPE_REDUCE,
+                           .src = {.info = floats},
+                           .dst = {.info = floats},
+                           .op = UCC_OP_SUM,
+                           .flags = rank_ == 0 ? uint64_t{UCC_COLL_ARGS_FLAG_IN_PLACE} : 0}));
+    }
+    return Broadcast(values, count * 4);
+  }
+
+  absl::Status StartGather(const void* part, std::span<const Extent> parts, void* whole) override {
+    return Start({.coll_type = UCC_COLL_TYPE_ALLGATHERV,
+                  .src = {.info = Bytes(part, parts[rank_].size)},
+                  .dst = {.info_v = Parts(whole, parts)}});
+  }
+  absl::Status FinishGather() override { return Finish(); }
+
+  absl::Status Leave() override {
+    auto all_done =
+        std::async(std::launch::async, [&] { return rendezvous_.Exchange("").status(); });
+    // A slower rank may still need an answer from this one.
+    while (all_done.wait_for(std::chrono::milliseconds(1)) != std::future_status::ready) {
+      ucc_context_progress(context_);
+    }
+    return all_done.get();
+  }
+
+ private:
+  absl::Status CreateTeam() {
+    ucc_lib_config_h lib_config;
+    RETURN_IF_ERROR(
+        Checked(ucc_lib_config_read(nullptr, nullptr, &lib_config), "read its settings"));
+    const ucc_lib_params_t lib_params{UCC_LIB_PARAM_FIELD_THREAD_MODE, UCC_THREAD_SINGLE};
+    ucc_lib_h lib;
+    RETURN_IF_ERROR(Checked(ucc_init(&lib_params, lib_config, &lib), "start"));
+    ucc_lib_config_release(lib_config);
+
+    const ucc_oob_coll_t exchange{
+        Exchange, [](void*) { return UCC_OK; }, [](void*) { return UCC_OK; },
+        this,     static_cast<uint32_t>(size_), static_cast<uint32_t>(rank_)};
+    ucc_context_config_h config;
+    RETURN_IF_ERROR(Checked(ucc_context_config_read(lib, nullptr, &config), "read its settings"));
+    const ucc_context_params_t params{.mask = UCC_CONTEXT_PARAM_FIELD_OOB, .oob = exchange};
+    RETURN_IF_ERROR(
+        Checked(ucc_context_create(lib, &params, config, &context_), "open a transport"));
+    ucc_context_config_release(config);
+
+    const ucc_team_params_t team{
+        .mask = UCC_TEAM_PARAM_FIELD_OOB | UCC_TEAM_PARAM_FIELD_EP | UCC_TEAM_PARAM_FIELD_EP_RANGE,
+        .ep = static_cast<uint64_t>(rank_),
+        .ep_range = UCC_COLLECTIVE_EP_RANGE_CONTIG,
+        .oob = exchange};
+    RETURN_IF_ERROR(Checked(ucc_team_create_post(&context_, 1, &team, &team_), "form a team"));
+    return Checked(Await([&] { return ucc_team_create_test(team_); }), "reach the other ranks");
+  }
+
+  static ucc_status_t Exchange(void* mine, void* all, size_t size, void* self, void** request) {
+    auto& collectives = *static_cast<UccCollectives*>(*request = self);
+    const auto parts =
+        collectives.rendezvous_.Exchange(std::string(static_cast<char*>(mine), size));
+    collectives.rendezvous_status_.Update(parts.status());
+    if (!parts.ok()) return UCC_ERR_NO_MESSAGE;
+    for (size_t offset = 0; const std::string& part : *parts) {
+      if (part.size() != size) return UCC_ERR_INVALID_PARAM;
+      offset += part.copy(static_cast<char*>(all) + offset, size);
+    }
+    return UCC_OK;
+  }
+
+  ucc_coll_buffer_info_v_t Parts(const void* whole, std::span<const Extent> parts) {
+    sizes_.clear();
+    offsets_.clear();
+    for (const Extent& part : parts) {
+      sizes_.push_back(part.size);
+      offsets_.push_back(part.offset);
+    }
+    return {const_cast<void*>(whole), sizes_.data(), offsets_.data(), UCC_DT_UINT8,
+            UCC_MEMORY_TYPE_HOST};
+  }
+
+  // UCC moves data only while it is polled. Ranks may share cores, so a long wait backs off.
+  template <typename Test>
+  ucc_status_t Await(const Test& test) {
+    const Stopwatch waited;
+    ucc_status_t status;
+    while ((status = test()) > UCC_OK) {
+      ucc_context_progress(context_);
+      if (waited.seconds() > 0.02) {
+        std::this_thread::sleep_for(std::chrono::microseconds(50));
+      } else {
+        std::this_thread::yield();
+      }
+    }
+    return status;
+  }
+
+  absl::Status Start(ucc_coll_args_t args) {
+    args.mask = UCC_COLL_ARGS_FIELD_FLAGS;
+    args.flags |= UCC_COLL_ARGS_FLAG_COUNT_64BIT | UCC_COLL_ARGS_FLAG_DISPLACEMENTS_64BIT;
+    RETURN_IF_ERROR(Checked(ucc_collective_init(&args, &request_, team_), "prepare a transfer"));
+    return Checked(ucc_collective_post(request_), "start a transfer");
+  }
+
+  absl::Status Finish() {
+    RETURN_IF_ERROR(
+        Checked(Await([&] { return ucc_collective_test(request_); }), "finish a transfer"));
+    return Checked(ucc_collective_finalize(request_), "finish a transfer");
+  }
+
+  absl::Status Run(const ucc_coll_args_t& args) {
+    RETURN_IF_ERROR(Start(args));
+    return Finish();
+  }
+
+  int rank_, size_;
+  Rendezvous& rendezvous_;
+  absl::Status rendezvous_status_;
+  ucc_context_h context_ = nullptr;
+  ucc_team_h team_ = nullptr;
+  ucc_coll_req_h request_ = nullptr;
+  std::vector<uint64_t> sizes_, offsets_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Collectives>> ConnectUcc(int rank, int size,
+                                                        Rendezvous& rendezvous) {
+  auto collectives = std::make_unique<UccCollectives>(rank, size, rendezvous);
+  RETURN_IF_ERROR(collectives->Connect());
+  return collectives;
+}
+
+}  // namespace traind::engine

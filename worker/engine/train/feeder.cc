@@ -1,0 +1,37 @@
+#include "worker/engine/train/feeder.h"
+
+#include "common/random.h"
+#include "common/status_macros.h"
+#include "worker/plan/footprint.h"
+#include "worker/plan/packing.h"
+
+namespace traind::engine {
+
+absl::StatusOr<Share> ShareRows(const Gang& gang, const TokenFile& file,
+                                std::span<const int64_t> rows, uint64_t dropout_key) {
+  const ModelConfig& model = gang.request.model;
+  Share share;
+  std::vector<RowCost> costs;
+  for (const int64_t row : rows) {
+    const int64_t length = file.length(row);
+    if (length > gang.request.data.longest_row) {
+      return absl::InternalError("a row is longer than the plan allows for");
+    }
+    costs.push_back(
+        {length, static_cast<double>(length) * BlockFlopsPerToken(model, length) +
+                     static_cast<double>(file.trained(row)) * HeadFlopsPerToken(model)});
+    share.tokens += length;
+    share.trained += file.trained(row);
+  }
+  const auto dealt = PackRows(costs, gang.ranks.size(), gang.plan.micro_batch_tokens);
+  for (const MicroBatchRows& members : dealt[gang.ranks.rank()]) {
+    MicroBatch& batch = share.batches.emplace_back();
+    for (const int64_t member : members) {
+      ASSIGN_OR_RETURN(const Example example, file.Read(rows[member]));
+      batch.Add(example, Mix(dropout_key, rows[member]));
+    }
+  }
+  return share;
+}
+
+}  // namespace traind::engine

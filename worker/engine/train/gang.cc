@@ -1,0 +1,79 @@
+#include "worker/engine/train/gang.h"
+
+#include <malloc.h>
+
+#include "common/status_macros.h"
+#include "worker/engine/checks/choose_ops.h"
+#include "worker/engine/checks/verdict.h"
+#include "worker/engine/device/cpu_device.h"
+#include "worker/engine/parallel/host_messages.h"
+
+namespace traind::engine {
+namespace {
+
+// What loading may add to a rank's peak on the host, beyond a shard that lives there.
+constexpr int64_t kLoadAllowance = 300'000'000;
+
+absl::Status ChooseOpsAndPlan(Gang& gang, int threads, Observer& observer) {
+  ASSIGN_OR_RETURN(gang.plan, MakePlan(gang.request));
+  ASSIGN_OR_RETURN(ChosenOps chosen,
+                   ChooseOps(gang.request, gang.plan, threads, gang.device, gang.ranks, observer));
+  // The twins' temporaries would otherwise stay resident, outside the plan.
+  ::malloc_trim(0);
+  if (!chosen.fallbacks.empty()) {
+    gang.request.reference_ops = true;
+    ASSIGN_OR_RETURN(gang.plan, MakePlan(gang.request));
+  }
+  gang.ops = gang.profiler.Instrument(std::move(chosen.ops));
+  gang.summary.fallbacks = std::move(chosen.fallbacks);
+  gang.summary.planned_bytes = gang.plan.ranks[gang.ranks.rank()].total();
+  return absl::OkStatus();
+}
+
+absl::Status Load(Gang& gang, TensorSource* weights, Observer& observer) {
+  const Verdict verdict{observer, kWeightsCheck};
+  auto norms = LoadBase(
+      gang.request.model, weights, *gang.base, gang.device, gang.ranks,
+      [&](int64_t done, int64_t total) { observer.OnProgress(Phase::kLoad, done, total); });
+  if (absl::IsDataLoss(norms.status())) return verdict.Fail(std::string(norms.status().message()));
+  ASSIGN_OR_RETURN(gang.base_norms, std::move(norms));
+  gang.summary.checkpoint_bytes_read = weights == nullptr ? 0 : weights->bytes_read();
+  return verdict.Pass(absl::StrCat("all ", gang.base_norms.size(),
+                                   " tensors are accounted for, and match their checksums"));
+}
+
+absl::Status CheckLoadMemory(Gang& gang, Observer& observer) {
+  RankSummary& summary = gang.summary;
+  summary.base_bytes = gang.base->resident_bytes();
+  summary.load_peak_host_bytes = PeakHostBytes();
+  const int64_t rise = summary.load_peak_host_bytes - summary.start_host_bytes;
+  const int64_t on_host = gang.device.kind() == DeviceKind::kCpu ? summary.base_bytes : 0;
+  const std::string figures =
+      absl::StrCat("loading raised rank ", gang.ranks.rank(), "'s peak on the host by ",
+                   FormatBytes(rise), ", for ", FormatBytes(summary.base_bytes), " of the base");
+  const Verdict verdict{observer, kLoadMemoryCheck};
+  if (rise <= on_host + kLoadAllowance) return verdict.Pass(figures);
+  return verdict.Fail(figures + ": it held more than its shard");
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Gang>> Gang::Start(const RankTask& task, Device& device,
+                                                  Collectives& ranks, TensorSource* weights,
+                                                  Observer& observer) {
+  observer.OnProgress(Phase::kAllocate, 0, 0);
+  auto gang = std::make_unique<Gang>(device, ranks, Profiler(device, task.rank, task.profile),
+                                     task.request);
+  gang->summary.device = device.Describe();
+  gang->summary.transport = ranks.transport();
+  RETURN_IF_ERROR(ChooseOpsAndPlan(*gang, task.threads, observer));
+  ASSIGN_OR_RETURN(gang->summary.transport_bytes_per_second, MeasureTransport(device, ranks));
+
+  gang->summary.start_host_bytes = PeakHostBytes();
+  gang->base = std::make_unique<Base>(gang->request, gang->plan, device, ranks, gang->profiler);
+  RETURN_IF_ERROR(Load(*gang, weights, observer));
+  RETURN_IF_ERROR(CheckLoadMemory(*gang, observer));
+  return gang;
+}
+
+}  // namespace traind::engine

@@ -1,0 +1,38 @@
+#ifndef TRAIND_WORKER_ENGINE_TRAIN_RUN_CHECKS_H_
+#define TRAIND_WORKER_ENGINE_TRAIN_RUN_CHECKS_H_
+
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "worker/engine/decoder/decoder.h"
+#include "worker/engine/train/gang.h"
+
+// The checks on a run's adapters and loss. Every rank makes the same calls.
+namespace traind::engine {
+
+// The model's losses on the first few tokens of the data: a fingerprint of what it computes.
+class Probe {
+ public:
+  // Takes the base's fingerprint.
+  static absl::StatusOr<Probe> OfBase(Decoder& decoder, const TokenFile& rows);
+
+  // The most that `adapters` change any of the base's losses.
+  absl::StatusOr<float> ChangeBy(Decoder& decoder, const Adapters& adapters) const;
+
+ private:
+  MicroBatch batch_;
+  std::vector<float> base_losses_;
+};
+
+absl::Status CheckFreshAdapters(const Gang& gang, float change, Observer& observer);
+
+// `when` is such as "before step 1".
+absl::Status CheckAdaptersEqual(Gang& gang, const Adapters& adapters, std::string_view when,
+                                Observer& observer);
+
+// A model that knows nothing has a loss of ln(vocabulary).
+absl::Status CheckFirstLoss(const RankTask& task, double loss, Observer& observer);
+
+}  // namespace traind::engine
+
+#endif  // TRAIND_WORKER_ENGINE_TRAIN_RUN_CHECKS_H_

@@ -1,0 +1,20 @@
+#ifndef TRAIND_WORKER_ENGINE_TRAIN_SESSION_H_
+#define TRAIND_WORKER_ENGINE_TRAIN_SESSION_H_
+
+#include "absl/status/statusor.h"
+#include "worker/engine/device/device.h"
+#include "worker/engine/parallel/collectives.h"
+#include "worker/engine/reports.h"
+#include "worker/engine/task.h"
+#include "worker/model/tensor_source.h"
+
+namespace traind::engine {
+
+// RunRank, on a device, a communicator and weights of the caller's. Rank 0 alone has `weights`.
+// Nothing is exported where the task has no output folder.
+absl::StatusOr<RankSummary> RunRankOn(const RankTask& task, Device& device, Collectives& ranks,
+                                      TensorSource* weights, Observer& observer);
+
+}  // namespace traind::engine
+
+#endif  // TRAIND_WORKER_ENGINE_TRAIN_SESSION_H_

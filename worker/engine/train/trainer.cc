@@ -1,0 +1,148 @@
+#include "worker/engine/train/trainer.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <numeric>
+
+#include "common/random.h"
+#include "common/status_macros.h"
+#include "worker/engine/device/cpu_device.h"
+#include "worker/engine/parallel/host_messages.h"
+
+namespace traind::engine {
+namespace {
+
+constexpr int64_t kEvalRowsAtOnce = 256;
+
+double Sum(const std::vector<float>& values) {
+  return std::accumulate(values.begin(), values.end(), 0.0);
+}
+
+bool NotFinite(float value) { return !std::isfinite(value); }
+
+}  // namespace
+
+Trainer::Trainer(Gang& gang, Decoder& decoder, const Adapters& adapters, const TokenFile& rows,
+                 const TrainOptions& options)
+    : gang_(gang),
+      decoder_(decoder),
+      adapters_(adapters),
+      rows_(rows),
+      options_(options),
+      order_(rows.size(), options.batches),
+      optimizer_(adapters, options, gang.device, gang.ops) {
+  for (const ModuleId id : adapters.config().targets) {
+    const bool is_embedding = id.module == Module::kHead && gang.request.model.tied;
+    base_norms_.push_back(
+        gang.base_norms.at(is_embedding ? kEmbeddingName : PathOf(id) + ".weight"));
+  }
+}
+
+absl::StatusOr<StepReport> Trainer::Step(int64_t step) {
+  const Stopwatch watch;
+  gang_.profiler.BeginStep();
+  const uint64_t dropout_key = Mix(Mix(options_.batches.seed, kDropoutStream), step);
+  ASSIGN_OR_RETURN(const Share share,
+                   ShareRows(gang_, rows_, order_.ExamplesOf(step), dropout_key));
+  // The mean is over the whole step's tokens, however they are divided.
+  const auto trained = static_cast<double>(std::max<int64_t>(1, share.trained));
+  const bool may_replay = !gang_.profiler.enabled() && !gang_.request.reference_ops;
+  for (const MicroBatch& batch : share.batches) {
+    RETURN_IF_ERROR(decoder_.Train(batch, adapters_, static_cast<float>(1 / trained), may_replay));
+  }
+  RETURN_IF_ERROR(gang_.profiler.Wait("Waiting: sum of gradients", [&] {
+    return gang_.ranks.Sum(adapters_.grads().row<float>(0), adapters_.grads().cols + 1);
+  }));
+  const UpdateMeasures measures = optimizer_.Update(step);
+
+  StepReport report{.step = step,
+                    .epoch = static_cast<double>(step) / static_cast<double>(steps_per_epoch()),
+                    .loss = measures.loss_sum / trained,
+                    .grad_norm = std::sqrt(Sum(measures.grad_squares)),
+                    .learning_rate = LearningRateAt(options_, step),
+                    .tokens = share.tokens,
+                    .deltas = Deltas(measures),
+                    .wait_seconds = gang_.profiler.EndStep(),
+                    .peak_host_bytes = PeakHostBytes(),
+                    .peak_device_bytes = gang_.device.PeakBytes()};
+  if (!std::isfinite(report.loss + report.grad_norm + Sum(measures.delta_squares) +
+                     Sum(measures.product_squares))) {
+    ASSIGN_OR_RETURN(const std::string place, FindNonFinite(share, measures));
+    return absl::OutOfRangeError(absl::StrCat("at step ", step, ", ", place,
+                                              " is not finite. Try a lower train.learning_rate"));
+  }
+  report.step_seconds = watch.seconds();
+  return report;
+}
+
+std::vector<ModuleDelta> Trainer::Deltas(const UpdateMeasures& measures) const {
+  std::vector<ModuleDelta> deltas;
+  for (size_t i = 0; const ModuleId id : adapters_.config().targets) {
+    const float norm = std::abs(adapters_.config().scale()) *
+                       std::sqrt(std::max(0.f, measures.product_squares[i]));
+    deltas.push_back({id, std::sqrt(measures.delta_squares[2 * i]),
+                      std::sqrt(measures.delta_squares[2 * i + 1]), norm,
+                      base_norms_[i] > 0 ? static_cast<float>(norm / base_norms_[i]) : 0});
+    ++i;
+  }
+  return deltas;
+}
+
+// One bad value soon spreads to every gradient, so its origin is looked for in the order of the
+// step: forward from the first block, then backward from the last, then in the update.
+absl::StatusOr<std::string> Trainer::FindNonFinite(const Share& share,
+                                                   const UpdateMeasures& measures) {
+  const std::vector<ModuleId>& targets = adapters_.config().targets;
+  const auto name = [&](std::string_view what, size_t target) {
+    return absl::StrCat(what, " layer ", targets[target].layer, " (", PathOf(targets[target]), ")");
+  };
+  if (NotFinite(measures.loss_sum)) {
+    int first = gang_.request.model.layers;
+    for (const MicroBatch& batch : share.batches) {
+      const auto dropout = static_cast<float>(adapters_.config().dropout);
+      RETURN_IF_ERROR(decoder_.Losses(batch, &adapters_, dropout).status());
+      first = std::min(first, decoder_.FirstNonFiniteBlock(batch).value_or(first));
+    }
+    ASSIGN_OR_RETURN(const auto firsts, CollectFromAll(gang_.device, gang_.ranks, first));
+    first = static_cast<int>(std::ranges::min(firsts));
+    if (first == gang_.request.model.layers) return "the loss, from the last layer (lm_head) on,";
+    return absl::StrCat("the loss, from the output of layer ", first, " on,");
+  }
+  for (size_t i = measures.grad_squares.size(); i-- > 0;) {
+    if (NotFinite(measures.grad_squares[i])) return name("the gradient of", i / 2);
+  }
+  for (size_t i = 0; i < targets.size(); ++i) {
+    if (NotFinite(measures.delta_squares[2 * i] + measures.delta_squares[2 * i + 1] +
+                  measures.product_squares[i])) {
+      return name("the updated adapter of", i);
+    }
+  }
+  return "the gradient's norm";
+}
+
+absl::StatusOr<double> Trainer::Evaluate(const TokenFile& file) {
+  double sum = 0;
+  int64_t trained = 0;
+  for (int64_t first = 0; first < file.size(); first += kEvalRowsAtOnce) {
+    std::vector<int64_t> rows(std::min(kEvalRowsAtOnce, file.size() - first));
+    std::iota(rows.begin(), rows.end(), first);
+    ASSIGN_OR_RETURN(const Share share, ShareRows(gang_, file, rows, 0));
+    trained += share.trained;
+    for (const MicroBatch& batch : share.batches) {
+      ASSIGN_OR_RETURN(const std::vector<float> losses, decoder_.Losses(batch, &adapters_));
+      sum += Sum(losses);
+    }
+  }
+  ASSIGN_OR_RETURN(const auto sums,
+                   CollectFromAll(gang_.device, gang_.ranks, std::bit_cast<uint64_t>(sum)));
+  sum = 0;
+  for (const uint64_t bits : sums) sum += std::bit_cast<double>(bits);
+  if (!std::isfinite(sum)) {
+    return absl::OutOfRangeError(
+        "the evaluation loss is not finite. Try a lower train.learning_rate");
+  }
+  return sum / static_cast<double>(trained);
+}
+
+}  // namespace traind::engine

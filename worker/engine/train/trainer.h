@@ -1,0 +1,45 @@
+#ifndef TRAIND_WORKER_ENGINE_TRAIN_TRAINER_H_
+#define TRAIND_WORKER_ENGINE_TRAIN_TRAINER_H_
+
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "worker/data/batch_order.h"
+#include "worker/engine/decoder/decoder.h"
+#include "worker/engine/train/feeder.h"
+#include "worker/engine/train/optimizer.h"
+
+namespace traind::engine {
+
+// Takes optimizer steps. Every rank makes the same calls.
+class Trainer {
+ public:
+  // Everything passed must outlive the trainer.
+  Trainer(Gang& gang, Decoder& decoder, const Adapters& adapters, const TokenFile& rows,
+          const TrainOptions& options);
+
+  int64_t steps_per_epoch() const { return order_.steps_per_epoch(); }
+
+  // A loss, gradient or update that is not finite is kOutOfRange, naming the step and first layer.
+  absl::StatusOr<StepReport> Step(int64_t step);
+  // The mean loss over all the trained tokens of `file`, without dropout.
+  absl::StatusOr<double> Evaluate(const TokenFile& file);
+
+ private:
+  std::vector<ModuleDelta> Deltas(const UpdateMeasures& measures) const;
+  absl::StatusOr<std::string> FindNonFinite(const Share& share, const UpdateMeasures& measures);
+
+  Gang& gang_;
+  Decoder& decoder_;
+  const Adapters& adapters_;
+  const TokenFile& rows_;
+  const TrainOptions& options_;
+  BatchOrder order_;
+  Optimizer optimizer_;
+  // Of the base weight under each adapter.
+  std::vector<double> base_norms_;
+};
+
+}  // namespace traind::engine
+
+#endif  // TRAIND_WORKER_ENGINE_TRAIN_TRAINER_H_

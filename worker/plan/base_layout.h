@@ -1,0 +1,86 @@
+#ifndef TRAIND_WORKER_PLAN_BASE_LAYOUT_H_
+#define TRAIND_WORKER_PLAN_BASE_LAYOUT_H_
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/bytes.h"
+#include "worker/model/tensors.h"
+#include "worker/plan/plan.h"
+
+namespace traind {
+
+// A block's matrix products. Layers that share an input are joined into one.
+enum Projection { kQkv, kAttentionOut, kGateUp, kMlpOut, kProjections };
+
+std::span<const Module> ModulesOf(Projection projection);
+// The modules' weights, one above the other.
+LinearShape JoinedShape(const ModelConfig& model, Projection projection);
+
+// Elements of a checkpoint's tensor, and the byte at which they lie in a unit.
+struct PlacedTensor {
+  std::string name;
+  int64_t first_element = 0;
+  int64_t elements = 0;
+  int64_t offset = 0;
+};
+
+// The unit of sharding and gathering: a block, a slice of the vocabulary or the final norm, as
+// one flat buffer.
+struct Unit {
+  std::vector<PlacedTensor> tensors;
+  int64_t bytes = 0;
+};
+
+// Where things lie in every block's unit. What the family lacks is kAbsent.
+struct BlockOffsets {
+  static constexpr int64_t kAbsent = -1;
+
+  std::array<int64_t, kProjections> weights{}, biases{};
+  int64_t attention_norm = 0, mlp_norm = 0, query_norm = kAbsent, key_norm = kAbsent;
+};
+
+// The frozen base as a list of units, from shapes alone.
+class BaseLayout {
+ public:
+  BaseLayout(const ModelConfig& model, DType dtype, DeviceKind device);
+
+  DType dtype() const { return dtype_; }
+  const std::vector<Unit>& units() const { return units_; }
+  const BlockOffsets& block_offsets() const { return block_offsets_; }
+  int slices() const { return slices_; }
+  // Of every slice but the last, which may be shorter.
+  int64_t slice_rows() const { return slice_rows_; }
+
+  int EmbeddingUnit(int slice) const { return slice; }
+  int BlockUnit(int layer) const { return slices_ + layer; }
+  int FinalNormUnit() const { return slices_ + layers_; }
+  int HeadUnit(int slice) const { return tied_ ? slice : FinalNormUnit() + 1 + slice; }
+
+ private:
+  void AddVocabulary(const ModelConfig& model, const std::string& name);
+  void AddBlock(const ModelConfig& model, int layer);
+  int64_t Place(std::vector<PlacedTensor> joined);
+
+  DType dtype_;
+  int layers_;
+  bool tied_;
+  int slices_ = 0;
+  int64_t slice_rows_ = 0;
+  BlockOffsets block_offsets_;
+  std::vector<Unit> units_;
+};
+
+// Units start at multiples of this in a rank's memory.
+inline constexpr int64_t kUnitAlignment = 256;
+
+// Each rank's part of a unit, end to end and in proportion to `shares`. The parts are rounded up,
+// so that equal shares give equal sizes, and the last may end past `bytes`.
+std::vector<Extent> SplitUnit(int64_t bytes, std::span<const int64_t> shares);
+
+}  // namespace traind
+
+#endif  // TRAIND_WORKER_PLAN_BASE_LAYOUT_H_
