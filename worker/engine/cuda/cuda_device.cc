@@ -1,0 +1,107 @@
+#include <algorithm>
+#include <exception>
+#include <optional>
+
+#include "absl/strings/str_cat.h"
+#include "worker/engine/cuda/attention.h"
+#include "worker/engine/cuda/cublas.h"
+#include "worker/engine/cuda/cuda_backend.h"
+#include "worker/engine/cuda/graph_cache.h"
+#include "worker/engine/cuda/kernel_ops.h"
+#include "worker/engine/cuda/runtime.h"
+#include "worker/engine/cuda/staging_ring.h"
+#include "worker/engine/cuda/torch_runtime.h"
+
+namespace traind::engine {
+namespace {
+
+// CUDA reports the whole card's use. What exceeds this as the device opens is put down to others.
+constexpr int64_t kLargestContextBytes = 640 << 20;
+
+int64_t CardBytesInUse() {
+  size_t free = 0;
+  size_t total = 0;
+  CheckCuda(cudaMemGetInfo(&free, &total), "measure the GPU's memory");
+  return static_cast<int64_t>(total - free);
+}
+
+class CudaDevice final : public Device {
+ public:
+  explicit CudaDevice(int index)
+      : index_(index),
+        stream_(StartTorchOn(index)),
+        others_bytes_(std::max<int64_t>(0, CardBytesInUse() - kLargestContextBytes)),
+        staging_(stream_),
+        ops_(KernelOps(stream_, CublasRunner(stream_))) {
+    CheckCuda(cudaGetDeviceProperties(&properties_, index), "describe the GPU");
+    AddAttention({.index = index, .major = properties_.major}, ops_);
+  }
+
+  DeviceKind kind() const override { return DeviceKind::kCuda; }
+
+  std::string Describe() const override {
+    return absl::StrCat(properties_.name, " (GPU ", index_, ", compute capability ",
+                        properties_.major, ".", properties_.minor, ")");
+  }
+
+  Ops FusedOps() override { return ops_; }
+
+  Buffer Allocate(int64_t bytes) override {
+    // New buffers may stand in for ones whose addresses the graphs hold.
+    graphs_.reset();
+    ReleaseTorchCache();
+    Buffer buffer = AllocateOnGpu(bytes);
+    CheckCuda(cudaMemsetAsync(buffer.get(), 0, bytes, stream_), "zero a buffer");
+    NoteMemory();
+    return buffer;
+  }
+
+  void Upload(const void* from, void* to, int64_t bytes) override {
+    staging_.Upload(from, to, bytes);
+  }
+
+  void Download(const void* from, void* to, int64_t bytes) override {
+    CheckCuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, stream_),
+              "copy from the GPU");
+    Synchronize();
+  }
+
+  void Synchronize() override {
+    CheckCuda(cudaStreamSynchronize(stream_), "finish its queued work");
+  }
+
+  void Replay(uint64_t key, const std::function<void()>& work) override {
+    if (!graphs_) graphs_.emplace(stream_);
+    graphs_->Replay(key, work);
+  }
+
+  int64_t PeakBytes() override {
+    NoteMemory();
+    return peak_bytes_;
+  }
+
+ private:
+  void NoteMemory() { peak_bytes_ = std::max(peak_bytes_, CardBytesInUse() - others_bytes_); }
+
+  int index_;
+  cudaStream_t stream_;
+  int64_t others_bytes_;
+  int64_t peak_bytes_ = 0;
+  cudaDeviceProp properties_{};
+  StagingRing staging_;
+  Ops ops_;
+  std::optional<GraphCache> graphs_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(int index) {
+  try {
+    return std::make_unique<CudaDevice>(index);
+  } catch (const std::exception& error) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("GPU ", index, " cannot be opened: ", error.what()));
+  }
+}
+
+}  // namespace traind::engine

@@ -1,0 +1,16 @@
+#ifndef TRAIND_WORKER_ENGINE_CUDA_KERNEL_OPS_H_
+#define TRAIND_WORKER_ENGINE_CUDA_KERNEL_OPS_H_
+
+#include <cuda_runtime_api.h>
+
+#include "worker/engine/cuda/gemm_plan.h"
+#include "worker/engine/ops/ops.h"
+
+namespace traind::engine {
+
+// Every op but attention, queued on `stream`.
+Ops KernelOps(cudaStream_t stream, const GemmRunner& run_gemm);
+
+}  // namespace traind::engine
+
+#endif  // TRAIND_WORKER_ENGINE_CUDA_KERNEL_OPS_H_

@@ -1,0 +1,45 @@
+#ifndef TRAIND_WORKER_ENGINE_CUDA_KERNELS_TABLE_H_
+#define TRAIND_WORKER_ENGINE_CUDA_KERNELS_TABLE_H_
+
+#include "worker/engine/cuda/kernels/bias.h"
+#include "worker/engine/cuda/kernels/copy.h"
+#include "worker/engine/cuda/kernels/dropout.h"
+#include "worker/engine/cuda/kernels/gate.h"
+#include "worker/engine/cuda/kernels/loss.h"
+#include "worker/engine/cuda/kernels/norm.h"
+#include "worker/engine/cuda/kernels/optimizer.h"
+#include "worker/engine/cuda/kernels/product_norms.h"
+#include "worker/engine/cuda/kernels/rope.h"
+#include "worker/engine/ops/ops.h"
+
+namespace traind::engine::kernels {
+
+// Every op but attention, which is left empty.
+template <typename Queue>
+Ops MakeOps(const Queue& queue, const GemmRunner& run_gemm) {
+  const auto run = [queue](const auto& args) { Run(queue, args); };
+  Ops ops;
+  ops.Multiply = [queue, run_gemm](const MultiplyArgs& args) {
+    const GemmPlan plan = PlanGemms(args);
+    for (const Gemm& gemm : plan.gemms) run_gemm(gemm);
+    if (plan.bias_pass) Run(queue, *plan.bias_pass);
+  };
+  ops.RmsNorm = run;
+  ops.RmsNormBackward = run;
+  ops.Rope = run;
+  ops.Gate = run;
+  ops.GateBackward = run;
+  ops.Dropout = run;
+  ops.Copy = run;
+  ops.SoftmaxSlice = run;
+  ops.FinishLoss = run;
+  ops.LogitGradient = run;
+  ops.SquaredNorms = run;
+  ops.AdamW = run;
+  ops.ProductNorms = run;
+  return ops;
+}
+
+}  // namespace traind::engine::kernels
+
+#endif  // TRAIND_WORKER_ENGINE_CUDA_KERNELS_TABLE_H_

@@ -1,0 +1,27 @@
+#ifndef TRAIND_WORKER_ENGINE_CUDA_RUNTIME_H_
+#define TRAIND_WORKER_ENGINE_CUDA_RUNTIME_H_
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+#include <memory>
+
+#include "worker/engine/device/device.h"
+
+// CUDA's runtime, with owners for its handles. Failures are thrown.
+namespace traind::engine {
+
+// `action` completes "CUDA could not ...".
+void CheckCuda(cudaError_t error, const char* action);
+
+// On the calling thread's GPU, and not zeroed.
+Buffer AllocateOnGpu(int64_t bytes);
+
+using Event = std::shared_ptr<CUevent_st>;
+
+// For ordering only: it keeps no time.
+Event CreateEvent();
+
+}  // namespace traind::engine
+
+#endif  // TRAIND_WORKER_ENGINE_CUDA_RUNTIME_H_
