@@ -1,0 +1,15 @@
+# What any program needs to talk to a coordinator, and to read job.yaml.
+traind_library(traind_client PUBLIC traind_rpc traind_spec absl::time)
+traind_library(traind_job_file FOLDER job_file
+  PUBLIC traind_spec PRIVATE yaml-cpp::yaml-cpp utf8_range::utf8_validity)
+
+# The parts of trainctl.
+traind_library(trainctl_private_cluster FOLDER private_cluster PUBLIC traind_client)
+traind_library(trainctl_terminal FOLDER terminal PUBLIC absl::strings absl::str_format)
+traind_library(trainctl_views FOLDER views
+  PUBLIC trainctl_terminal common traind_proto absl::time nlohmann_json::nlohmann_json)
+traind_library(trainctl_verbs FOLDER trainctl OPTIMIZE -O0
+  PUBLIC traind_job_file trainctl_private_cluster trainctl_views PRIVATE CLI11::CLI11)
+set_source_files_properties(trainctl/arguments.cc
+  PROPERTIES COMPILE_DEFINITIONS "TRAIND_VERSION=\"${PROJECT_VERSION}\"")
+traind_program(trainctl SOURCES trainctl/main.cc PRIVATE trainctl_verbs)

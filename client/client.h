@@ -1,0 +1,67 @@
+#ifndef TRAIND_CLIENT_CLIENT_H_
+#define TRAIND_CLIENT_CLIENT_H_
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/rpc/blob_client.h"
+#include "traind/v1/job_service.pb.h"
+
+namespace traind::client {
+
+// Called about ten times a second, on the caller's thread, while a call waits. An error ends the
+// call with that error. It is where a program redraws its screen and notices Ctrl-C.
+using Pulse = std::function<absl::Status()>;
+
+template <typename T>
+using Sink = std::function<void(const T&)>;
+
+// A connection to a coordinator; job_service.proto documents each call. kUnavailable means that the
+// coordinator could not be reached. Calls that are safe to repeat outlast a break of up to half a
+// minute, and streams go on from their cursor.
+class Client {
+ public:
+  // `address` is "HOST:PORT" or "unix:PATH". Gives up within seconds.
+  static absl::StatusOr<Client> Connect(const std::string& address, Pulse pulse = {});
+
+  absl::StatusOr<v1::Job> Submit(const v1::SubmitJobRequest& request) const;
+  absl::StatusOr<v1::ValidateJobResponse> Validate(const v1::ValidateJobRequest& request) const;
+  absl::Status Preview(const v1::PreviewJobRequest& request,
+                       const Sink<v1::PreviewJobResponse>& sink) const;
+
+  absl::StatusOr<v1::Job> Get(const std::string& job_id) const;
+  // Newest first.
+  absl::StatusOr<std::vector<v1::Job>> List(int64_t limit) const;
+  absl::StatusOr<v1::Job> Cancel(const std::string& job_id) const;
+  absl::Status Watch(v1::WatchJobRequest request, const Sink<v1::Event>& sink) const;
+  // The job, once it has ended.
+  absl::StatusOr<v1::Job> Wait(const std::string& job_id, const Sink<v1::Event>& sink = {}) const;
+  absl::Status ReadLogs(v1::ReadLogsRequest request, const Sink<v1::LogLine>& sink) const;
+  absl::StatusOr<std::vector<v1::FileRef>> ListArtifacts(const std::string& job_id) const;
+  absl::StatusOr<std::vector<v1::Worker>> ListWorkers() const;
+
+  absl::StatusOr<v1::FileRef> Upload(const Path& path, const std::string& name,
+                                     const TransferProgress& progress = {}) const;
+  absl::Status Download(const v1::FileRef& file, const Path& path,
+                        const TransferProgress& progress = {}) const;
+
+ private:
+  Client(const std::string& address, Pulse pulse);
+
+  absl::Status Persist(const std::function<absl::Status()>& attempt) const;
+  template <typename Response, typename Method, typename Request>
+  absl::StatusOr<Response> Ask(Method method, const Request& request) const;
+  TransferProgress WithPulse(const TransferProgress& progress) const;
+
+  std::string address_;
+  Pulse pulse_;
+  std::shared_ptr<grpc::Channel> channel_;
+  BlobClient blobs_;
+};
+
+}  // namespace traind::client
+
+#endif  // TRAIND_CLIENT_CLIENT_H_

@@ -1,0 +1,162 @@
+#include "client/job_file/field_reader.h"
+
+#include <utf8_validity.h>
+#include <yaml-cpp/yaml.h>
+
+#include <cmath>
+#include <optional>
+#include <set>
+#include <utility>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "client/job_file/key_advice.h"
+
+namespace traind::client {
+namespace {
+
+// No job needs more; without a bound, YAML's aliases could blow a small file up.
+constexpr size_t kMaxEntries = 1000;
+constexpr size_t kMaxValueBytes = 4096;
+
+std::string Describe(const YAML::Node& node) {
+  if (node.IsScalar()) return Quote(node.Scalar());
+  if (node.IsNull()) return "nothing";
+  if (node.size() == 0) return "an empty list";
+  return node.IsSequence() ? "a list" : "a section of keys";
+}
+
+bool IsText(const YAML::Node& node) {
+  return node.IsScalar() && node.Scalar().size() <= kMaxValueBytes &&
+         utf8_range::IsStructurallyValid(node.Scalar());
+}
+
+std::optional<double> ParseNumber(const YAML::Node& node) {
+  double value = 0;
+  if (absl::SimpleAtod(absl::StrReplaceAll(node.Scalar(), {{"_", ""}}), &value)) return value;
+  return std::nullopt;
+}
+
+// Takes 1_000 and 1e3 too.
+std::optional<int64_t> ParseInteger(const YAML::Node& node) {
+  if (int64_t value = 0; absl::SimpleAtoi(node.Scalar(), &value)) return value;
+  const std::optional<double> value = ParseNumber(node);
+  if (!value || !(std::abs(*value) < 0x1p53) || std::trunc(*value) != *value) return std::nullopt;
+  return static_cast<int64_t>(*value);
+}
+
+}  // namespace
+
+void FieldReader::ReadSection(const YAML::Node& node, const std::string& section,
+                              Message& message) {
+  std::map<std::string, std::string> seen;
+  size_t entries = 0;
+  for (const auto& entry : node) {
+    const std::string name = entry.first.Scalar().substr(0, kMaxValueBytes);
+    const std::string key = section.empty() ? name : absl::StrCat(section, ".", name);
+    const std::string place = place_of_(entry.first);
+    const Field* field = message.GetDescriptor()->FindFieldByName(name);
+    if (field == nullptr) {
+      findings_.AddAt(place,
+                      absl::StrCat("unknown key ", Quote(key), "; ", AdviseOnKey(section, name)));
+    } else if (const auto [first, fresh] = seen.emplace(name, place); !fresh) {
+      findings_.AddAt(place, absl::StrCat(key, " is a duplicate of the key at ", first->second,
+                                          "; keep one of them"));
+    } else {
+      findings_.Locate(key, place);
+      ReadField(entry.second, key, *field, message);
+    }
+    if (++entries == kMaxEntries) return;
+  }
+}
+
+void FieldReader::ReadField(const YAML::Node& node, const std::string& key, const Field& field,
+                            Message& to) {
+  if (node.IsNull()) return to.GetReflection()->ClearField(&to, &field);
+  if (field.is_map()) return ReadMap(node, key, field, to);
+  if (field.is_repeated()) return ReadList(node, key, field, to);
+  if (field.message_type() == nullptr) return ReadScalar(node, key, field, to);
+  if (node.IsMap()) return ReadSection(node, key, *to.GetReflection()->MutableMessage(&to, &field));
+  Refuse(node, key,
+         absl::StrCat("a section, with keys such as `", field.message_type()->field(0)->name(),
+                      ": VALUE` indented under it"));
+}
+
+void FieldReader::ReadList(const YAML::Node& node, const std::string& key, const Field& field,
+                           Message& to) {
+  std::vector<std::string> names;
+  if (IsText(node)) {
+    names = absl::StrSplit(node.Scalar(), absl::ByAnyChar(", "), absl::SkipEmpty());
+  } else if (node.IsSequence() && node.size() <= kMaxEntries) {
+    for (const YAML::Node& item : node) {
+      if (!IsText(item)) return Refuse(item, key, "a list of names");
+      names.push_back(item.Scalar());
+    }
+  }
+  if (names.empty()) {
+    return Refuse(node, key, absl::StrCat("a name or a list of 1 to ", kMaxEntries, " names"));
+  }
+  to.GetReflection()->ClearField(&to, &field);
+  for (const std::string& name : names) to.GetReflection()->AddString(&to, &field, name);
+}
+
+void FieldReader::ReadMap(const YAML::Node& node, const std::string& key, const Field& field,
+                          Message& to) {
+  if (!node.IsMap() || node.size() > kMaxEntries) {
+    return Refuse(node, key, "a short mapping, such as {prompt: question}");
+  }
+  std::set<std::string> seen;
+  for (const auto& entry : node) {
+    for (const YAML::Node& part : {entry.first, entry.second}) {
+      if (!IsText(part)) return Refuse(part, key, "a mapping of names to names");
+    }
+    if (!seen.insert(entry.first.Scalar()).second) {
+      return findings_.AddAt(place_of_(entry.first),
+                             absl::StrCat(key, " has a duplicate key ", Quote(entry.first.Scalar()),
+                                          "; keep one of them"));
+    }
+    // Of two entries with one key, the later wins.
+    Message& pair = *to.GetReflection()->AddMessage(&to, &field);
+    pair.GetReflection()->SetString(&pair, field.message_type()->map_key(), entry.first.Scalar());
+    pair.GetReflection()->SetString(&pair, field.message_type()->map_value(),
+                                    entry.second.Scalar());
+  }
+}
+
+void FieldReader::ReadScalar(const YAML::Node& node, const std::string& key, const Field& field,
+                             Message& to) {
+  const google::protobuf::Reflection& reflection = *to.GetReflection();
+  switch (field.cpp_type()) {
+    case Field::CPPTYPE_BOOL:
+      if (bool value = false; YAML::convert<bool>::decode(node, value)) {
+        return reflection.SetBool(&to, &field, value);
+      }
+      return Refuse(node, key, "true or false");
+    case Field::CPPTYPE_DOUBLE:
+      if (const auto value = ParseNumber(node)) return reflection.SetDouble(&to, &field, *value);
+      return Refuse(node, key, "a number, such as 0.5 or 2e-4");
+    case Field::CPPTYPE_INT64:
+      if (const auto value = ParseInteger(node)) return reflection.SetInt64(&to, &field, *value);
+      return Refuse(node, key, "a whole number of at most 18 digits");
+    case Field::CPPTYPE_INT32:
+      if (const auto value = ParseInteger(node); value && std::in_range<int32_t>(*value)) {
+        return reflection.SetInt32(&to, &field, static_cast<int32_t>(*value));
+      }
+      return Refuse(node, key, "a whole number of at most 9 digits");
+    default:
+      if (IsText(node)) return reflection.SetString(&to, &field, node.Scalar());
+      return Refuse(node, key,
+                    node.IsScalar()
+                        ? absl::StrCat("UTF-8 text of at most ", kMaxValueBytes, " bytes")
+                        : "a single value");
+  }
+}
+
+void FieldReader::Refuse(const YAML::Node& node, const std::string& key,
+                         std::string_view expected) {
+  findings_.Add(key, absl::StrCat("must be ", expected, ", not ", Describe(node)));
+}
+
+}  // namespace traind::client

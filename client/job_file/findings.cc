@@ -1,0 +1,41 @@
+#include "client/job_file/findings.h"
+
+#include <algorithm>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_join.h"
+#include "common/status_macros.h"
+
+namespace traind::client {
+namespace {
+
+constexpr ptrdiff_t kFaultsShown = 20;
+constexpr size_t kQuotedBytes = 80;
+
+}  // namespace
+
+void Findings::AddAt(const std::string& place, const std::string& message) {
+  faults_.push_back(absl::StrCat(place, ": ", message));
+}
+
+void Findings::Add(const std::string& key, const std::string& message) {
+  if (std::ranges::count(faulty_keys_, key) > 0) return;
+  faulty_keys_.push_back(key);
+  const auto place = places_.find(key);
+  AddAt(place == places_.end() ? file_ : place->second, absl::StrCat(key, " ", message));
+}
+
+absl::Status Findings::status() const {
+  if (faults_.empty()) return absl::OkStatus();
+  const ptrdiff_t shown = std::min(std::ssize(faults_), kFaultsShown);
+  const ptrdiff_t more = std::ssize(faults_) - shown;
+  return BadInput(absl::StrJoin(faults_.begin(), faults_.begin() + shown, "\n"),
+                  more > 0 ? absl::StrCat("\nand ", more, " more") : "");
+}
+
+std::string Quote(std::string_view text) {
+  return absl::StrCat("\"", absl::Utf8SafeCHexEscape(text.substr(0, kQuotedBytes)),
+                      text.size() > kQuotedBytes ? "...\"" : "\"");
+}
+
+}  // namespace traind::client

@@ -1,0 +1,37 @@
+#ifndef TRAIND_CLIENT_JOB_FILE_FINDINGS_H_
+#define TRAIND_CLIENT_JOB_FILE_FINDINGS_H_
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+
+namespace traind::client {
+
+// Where each key of a job was set, and what is wrong with the job.
+class Findings {
+ public:
+  explicit Findings(std::string file) : file_(std::move(file)) {}
+
+  // `place` is such as "job.yaml:12" or "--set lora.r".
+  void Locate(const std::string& key, const std::string& place) { places_[key] = place; }
+  void AddAt(const std::string& place, const std::string& message);
+  // `message` reads on from the key. Only a key's first fault is kept.
+  void Add(const std::string& key, const std::string& message);
+
+  absl::Status status() const;
+
+ private:
+  std::string file_;
+  std::map<std::string, std::string> places_;
+  std::vector<std::string> faulty_keys_;
+  std::vector<std::string> faults_;
+};
+
+// A user's text within a message: quoted, escaped and cut short.
+std::string Quote(std::string_view text);
+
+}  // namespace traind::client
+
+#endif  // TRAIND_CLIENT_JOB_FILE_FINDINGS_H_

@@ -1,0 +1,116 @@
+#include "client/job_file/key_advice.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "traind/v1/job_spec.pb.h"
+
+namespace traind::client {
+namespace {
+
+struct PeerKeys {
+  // As transformers, PEFT, TRL, Axolotl, LLaMA-Factory and torchtune have them.
+  std::string_view names;
+  std::string_view advice;
+};
+
+constexpr PeerKeys kPeerKeys[] = {
+    {"gradient_accumulation_steps gradient_accumulation per_device_train_batch_size "
+     "micro_batch_size batch_size train_batch_size batch_size_training",
+     "write train.global_batch_size: the examples in one optimizer step, which is the batch per "
+     "device × accumulation steps × devices; micro-batches are planned for you"},
+    {"lora_alpha", "write lora.alpha"},
+    {"lora_r lora_rank rank", "write lora.r (the number of devices is resources.ranks)"},
+    {"lora_dropout", "write lora.dropout"},
+    {"lora_target_modules lora_target lora_attn_modules", "write lora.target_modules"},
+    {"lora_target_linear", "write lora.target_modules: all-linear, which is the default"},
+    {"lora_model_dir adapter_name_or_path", "write lora.init_from"},
+    {"peft_config lora_config", "write lora"},
+    {"num_train_epochs num_epochs n_epochs", "write train.epochs"},
+    {"steps num_steps total_steps", "write train.max_steps"},
+    {"lr", "write train.learning_rate"},
+    {"lr_scheduler_type lr_scheduler scheduler", "write train.schedule"},
+    {"warmup_ratio num_warmup_steps warmup", "write train.warmup_steps, as a number of steps"},
+    {"clip_grad_norm gradient_clipping max_norm", "write train.max_grad_norm"},
+    {"eval_steps eval_strategy evaluation_strategy", "write train.eval_every, in steps"},
+    {"base_model model_name model_name_or_path model_id", "write model.source"},
+    {"bf16 fp16 torch_dtype mixed_precision", "write model.dtype: auto, bf16 or fp32"},
+    {"load_in_4bit load_in_8bit quantization_bit", "quantized bases are not supported yet"},
+    {"dataset datasets dataset_name train_file train_dataset", "write data.train: a JSONL file"},
+    {"eval_dataset validation_file test_datasets val_set_size", "write data.eval: a JSONL file"},
+    {"max_seq_length max_seq_len sequence_len seq_len cutoff_len", "write data.max_length"},
+    {"chat_template", "write data.template"},
+    {"dataset_text_field", "write data.fields: {text: NAME}"},
+    {"output_dir", "write output.dir"},
+    {"run_name", "write name"},
+    {"nproc_per_node num_processes world_size num_gpus", "write resources.ranks"},
+    {"fsdp fsdp_config deepspeed sharding_strategy", "write resources.sharding"},
+    {"gradient_checkpointing enable_activation_checkpointing per_device_eval_batch_size",
+     "remove it: memory is planned for you, within resources.memory_limit"},
+    {"packing sample_packing", "remove it: rows are always packed, and never see each other"},
+    {"optim optimizer", "remove it: the optimizer is AdamW"},
+    {"flash_attention attn_implementation", "remove it: fused kernels are the default"},
+    {"logging_steps", "remove it: every step is recorded"},
+    {"task_type", "remove it: every job trains a causal language model"},
+    {"train_on_inputs assistant_only_loss completion_only_loss",
+     "remove it: only answers are trained; write rows of `text` to train on everything"},
+    {"checkpoint_every save_steps save_strategy",
+     "remove it: checkpoints are not supported yet, and the adapter is saved at the end"},
+};
+
+size_t EditDistance(std::string_view from, std::string_view to) {
+  std::vector<size_t> row(to.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (char letter : from) {
+    size_t diagonal = row[0]++;
+    for (size_t i = 1; i < row.size(); ++i) {
+      const size_t cost = std::min({row[i] + 1, row[i - 1] + 1, diagonal + (letter != to[i - 1])});
+      diagonal = std::exchange(row[i], cost);
+    }
+  }
+  return row.back();
+}
+
+std::string_view NameOf(std::string_view key) { return key.substr(key.rfind('.') + 1); }
+
+std::string_view SectionOf(std::string_view key) {
+  return key.find('.') == key.npos ? "" : key.substr(0, key.find('.'));
+}
+
+}  // namespace
+
+std::vector<std::string> AllKeys() {
+  std::vector<std::string> keys;
+  const auto* spec = v1::JobSpec::descriptor();
+  for (int i = 0; i < spec->field_count(); ++i) {
+    const auto* field = spec->field(i);
+    keys.emplace_back(field->name());
+    const auto* section = field->message_type();
+    for (int j = 0; section != nullptr && j < section->field_count(); ++j) {
+      keys.push_back(absl::StrCat(field->name(), ".", section->field(j)->name()));
+    }
+  }
+  return keys;
+}
+
+std::string AdviseOnKey(std::string_view section, std::string_view name) {
+  const std::string wanted = absl::AsciiStrToLower(NameOf(name).substr(0, 64));
+  // Another section's key must be clearly nearer than any of this one's.
+  const std::string nearest = std::ranges::min(AllKeys(), {}, [&](const std::string& key) {
+    return 2 * EditDistance(wanted, NameOf(key)) + (SectionOf(key) == section ? 0 : 3);
+  });
+  const bool ours = SectionOf(nearest) == section;
+  const bool slip = ours && wanted.size() > 3 && EditDistance(wanted, NameOf(nearest)) <= 1;
+  for (const PeerKeys& peer : kPeerKeys) {
+    const std::vector<std::string_view> names = absl::StrSplit(peer.names, ' ');
+    if (!slip && std::ranges::count(names, wanted) > 0) return std::string(peer.advice);
+  }
+  if (ours || SectionOf(nearest).empty()) return absl::StrCat("the nearest valid key is ", nearest);
+  return absl::StrCat("the nearest valid key is ", nearest, ", written as `", NameOf(nearest),
+                      ":` indented under `", SectionOf(nearest), ":`");
+}
+
+}  // namespace traind::client

@@ -1,0 +1,18 @@
+#ifndef TRAIND_CLIENT_JOB_FILE_KEY_ADVICE_H_
+#define TRAIND_CLIENT_JOB_FILE_KEY_ADVICE_H_
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace traind::client {
+
+// Every key of job.yaml, sections included, such as "train" and "train.seed".
+std::vector<std::string> AllKeys();
+
+// What to write in place of an unknown `name`, found in `section` (empty for the top).
+std::string AdviseOnKey(std::string_view section, std::string_view name);
+
+}  // namespace traind::client
+
+#endif  // TRAIND_CLIENT_JOB_FILE_KEY_ADVICE_H_

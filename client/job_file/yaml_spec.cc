@@ -1,0 +1,103 @@
+#include "client/job_file/yaml_spec.h"
+
+#include <yaml-cpp/depthguard.h>
+#include <yaml-cpp/eventhandler.h>
+#include <yaml-cpp/yaml.h>
+
+#include <optional>
+#include <sstream>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "client/job_file/field_reader.h"
+
+namespace traind::client {
+namespace {
+
+using YAML::anchor_t;
+using YAML::Mark;
+
+// Notes where a document's first value is.
+struct FirstValue : YAML::EventHandler {
+  void OnScalar(const Mark& at, const std::string&, anchor_t, const std::string&) override {
+    if (!mark) mark = at;
+  }
+  void OnDocumentStart(const Mark&) override {}
+  void OnDocumentEnd() override {}
+  void OnNull(const Mark&, anchor_t) override {}
+  void OnAlias(const Mark&, anchor_t) override {}
+  void OnSequenceStart(const Mark&, const std::string&, anchor_t,
+                       YAML::EmitterStyle::value) override {}
+  void OnSequenceEnd() override {}
+  void OnMapStart(const Mark&, const std::string&, anchor_t, YAML::EmitterStyle::value) override {}
+  void OnMapEnd() override {}
+
+  std::optional<Mark> mark;
+};
+
+// YAML::Load ignores later documents, and YAML::LoadAll never returns from some broken files.
+YAML::Node LoadOnlyDocument(const std::string& text) {
+  std::istringstream stream(text);
+  YAML::Parser parser(stream);
+  FirstValue first, later;
+  parser.HandleNextDocument(first);
+  for (int documents = 0; documents < 100 && parser.HandleNextDocument(later);) ++documents;
+  if (later.mark) throw YAML::ParserException(*later.mark, "a second document starts here");
+  return YAML::Load(text);
+}
+
+YAML::Node OverrideValue(const std::string& text) {
+  if (text.empty() || text == "null") return YAML::Node(YAML::NodeType::Null);
+  return text.find_first_of("[{\"'") == 0 ? YAML::Load(text) : YAML::Node(text);
+}
+
+YAML::Node Nest(std::string_view key, const YAML::Node& value, int levels) {
+  const size_t dot = levels > 1 ? key.find('.') : key.npos;
+  YAML::Node section(YAML::NodeType::Map);
+  section[std::string(key.substr(0, dot))] =
+      dot == key.npos ? value : Nest(key.substr(dot + 1), value, levels - 1);
+  return section;
+}
+
+}  // namespace
+
+void MergeYaml(const std::string& text, const std::string& file, v1::JobSpec& spec,
+               Findings& findings) {
+  const auto place = [&](const Mark& mark) {
+    return absl::StrCat(file, ":", std::max(mark.line, 0) + 1);
+  };
+  try {
+    const YAML::Node top = LoadOnlyDocument(text);
+    if (top.IsMap()) {
+      FieldReader([&](const YAML::Node& node) { return place(node.Mark()); }, findings)
+          .ReadSection(top, "", spec);
+    } else if (!top.IsNull()) {
+      findings.AddAt(place(top.Mark()), "a job is YAML with sections such as `model:` and `data:`");
+    }
+  } catch (const YAML::DeepRecursion& error) {
+    findings.AddAt(place(error.mark), "this is nested too deeply to be a job");
+  } catch (const YAML::Exception& error) {
+    findings.AddAt(place(error.mark),
+                   absl::StrCat("invalid YAML: ", error.msg,
+                                "; write one `key: value` a line, indent with spaces, and quote a "
+                                "value that holds a colon or a bracket"));
+  }
+}
+
+void MergeOverride(const std::string& assignment, v1::JobSpec& spec, Findings& findings) {
+  const std::string place = absl::StrCat("--set ", Quote(assignment));
+  const size_t equals = assignment.find('=');
+  if (equals == assignment.npos) {
+    return findings.AddAt(place, "write KEY=VALUE, such as train.max_steps=10");
+  }
+  try {
+    // The deepest key is a field's name, as in data.fields.prompt.
+    const YAML::Node top =
+        Nest(assignment.substr(0, equals), OverrideValue(assignment.substr(equals + 1)), 3);
+    FieldReader([&](const YAML::Node&) { return place; }, findings).ReadSection(top, "", spec);
+  } catch (const YAML::Exception& error) {
+    findings.AddAt(place, absl::StrCat("the value is invalid YAML: ", error.msg));
+  }
+}
+
+}  // namespace traind::client

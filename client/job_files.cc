@@ -1,0 +1,60 @@
+#include "client/job_files.h"
+
+#include "client/paths.h"
+#include "common/spec/job_spec.h"
+#include "common/status_macros.h"
+
+namespace traind::client {
+namespace {
+
+// Reports one file's progress as part of several files'.
+TransferProgress PartOf(const TransferProgress& whole, int64_t before, int64_t total) {
+  if (!whole) return {};
+  return [&whole, before, total](int64_t done, int64_t) { return whole(before + done, total); };
+}
+
+}  // namespace
+
+absl::StatusOr<v1::JobInputs> UploadInputs(const Client& client, const v1::JobSpec& spec,
+                                           const TransferProgress& progress) {
+  v1::JobInputs inputs;
+  std::vector<std::pair<Path, v1::FileRef*>> files = {
+      {spec.data().train(), inputs.mutable_train()}};
+  if (spec.data().has_eval()) files.emplace_back(spec.data().eval(), inputs.mutable_eval());
+  if (HasTemplateFile(spec)) {
+    files.emplace_back(spec.data().template_(), inputs.mutable_chat_template());
+  }
+  if (spec.lora().has_init_from()) {
+    const Path adapter = spec.lora().init_from();
+    files.emplace_back(adapter / "adapter_config.json", inputs.mutable_adapter_config());
+    files.emplace_back(adapter / "adapter_model.safetensors", inputs.mutable_adapter_weights());
+  }
+
+  int64_t total = 0;
+  for (const auto& [path, ref] : files) {
+    ASSIGN_OR_RETURN(const File file, File::OpenToRead(path));
+    ASSIGN_OR_RETURN(const int64_t size, file.Size());
+    total += size;
+  }
+  int64_t done = 0;
+  for (const auto& [path, ref] : files) {
+    ASSIGN_OR_RETURN(*ref, client.Upload(path, ShownPath(path), PartOf(progress, done, total)));
+    done += ref->size();
+  }
+  return inputs;
+}
+
+absl::StatusOr<Installation> FetchResults(const Client& client, const std::string& job_id,
+                                          const OutputFolder& folder,
+                                          const TransferProgress& progress) {
+  ASSIGN_OR_RETURN(const std::vector<v1::FileRef> files, client.ListArtifacts(job_id));
+  int64_t total = 0;
+  for (const v1::FileRef& file : files) total += file.size();
+  int64_t done = 0;
+  return folder.Install(files, [&](const v1::FileRef& file, const Path& path) {
+    const int64_t before = std::exchange(done, done + file.size());
+    return client.Download(file, path, PartOf(progress, before, total));
+  });
+}
+
+}  // namespace traind::client

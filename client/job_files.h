@@ -1,0 +1,23 @@
+#ifndef TRAIND_CLIENT_JOB_FILES_H_
+#define TRAIND_CLIENT_JOB_FILES_H_
+
+#include <string>
+#include <vector>
+
+#include "client/client.h"
+#include "client/output_folder.h"
+
+namespace traind::client {
+
+// Uploads the files that `spec` names by their absolute paths. `progress` counts all together.
+absl::StatusOr<v1::JobInputs> UploadInputs(const Client& client, const v1::JobSpec& spec,
+                                           const TransferProgress& progress = {});
+
+// Downloads the artifacts of a job that has ended, and only then installs them.
+absl::StatusOr<Installation> FetchResults(const Client& client, const std::string& job_id,
+                                          const OutputFolder& folder,
+                                          const TransferProgress& progress = {});
+
+}  // namespace traind::client
+
+#endif  // TRAIND_CLIENT_JOB_FILES_H_

@@ -1,0 +1,31 @@
+#ifndef TRAIND_CLIENT_PRIVATE_CLUSTER_CLUSTER_FOLDERS_H_
+#define TRAIND_CLIENT_PRIVATE_CLUSTER_CLUSTER_FOLDERS_H_
+
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/file.h"
+#include "traind/v1/job.pb.h"
+
+// Each command that brings its own cluster has a folder under the user's state folder, so commands
+// never share a coordinator, a worker or an environment. The folder lasts if a job was submitted.
+namespace traind::client {
+
+struct PrivateJob {
+  Path folder;
+  // As last recorded, which is final only if it has ended.
+  v1::Job job;
+};
+
+// Closed to other users. Also removes the jobless folders that killed commands have left.
+absl::StatusOr<Path> CreateClusterFolder();
+
+absl::Status RecordJob(const Path& folder, const v1::Job& job);
+bool HasJobRecord(const Path& folder);
+
+// Newest first.
+absl::StatusOr<std::vector<PrivateJob>> RecordedJobs();
+
+}  // namespace traind::client
+
+#endif  // TRAIND_CLIENT_PRIVATE_CLUSTER_CLUSTER_FOLDERS_H_

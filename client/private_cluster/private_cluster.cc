@@ -1,0 +1,152 @@
+#include "client/private_cluster/private_cluster.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "absl/time/clock.h"
+#include "client/job_state.h"
+#include "common/status_macros.h"
+
+namespace traind::client {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Generous, since LibTorch may come from a cold network disk.
+constexpr absl::Duration kStartPatience = absl::Minutes(5);
+
+absl::Status Await(std::string_view what, const std::function<absl::StatusOr<bool>()>& ready) {
+  for (const absl::Time start = absl::Now(); absl::Now() - start < kStartPatience;) {
+    ASSIGN_OR_RETURN(const bool done, ready());
+    if (done) return absl::OkStatus();
+    absl::SleepFor(absl::Milliseconds(3));
+  }
+  return absl::DeadlineExceededError(absl::StrCat("the private ", what, " did not start in time"));
+}
+
+absl::StatusOr<v1::Worker> AwaitWorker(const Client& client, int slots) {
+  v1::Worker found;
+  RETURN_IF_ERROR(Await("worker", [&]() -> absl::StatusOr<bool> {
+    ASSIGN_OR_RETURN(const std::vector<v1::Worker> workers, client.ListWorkers());
+    for (const v1::Worker& worker : workers) {
+      if (worker.slots() >= slots) found = worker;
+    }
+    return found.slots() >= slots;
+  }));
+  return found;
+}
+
+int Cores() {
+  cpu_set_t allowed;
+  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<PrivateCluster>> PrivateCluster::InFolder(const Path& folder) {
+  std::unique_ptr<PrivateCluster> cluster(new PrivateCluster(folder));
+  ASSIGN_OR_RETURN(cluster->lock_, FolderLock::Open(folder));
+  cluster->folder_descriptor_ = open(folder.c_str(), O_PATH | O_CLOEXEC);
+  if (cluster->folder_descriptor_ >= 0) return cluster;
+  return absl::ErrnoToStatus(errno, absl::StrCat("cannot open ", folder.native()));
+}
+
+absl::StatusOr<std::unique_ptr<PrivateCluster>> PrivateCluster::Create(
+    const v1::ResourceSpec& resources) {
+  ASSIGN_OR_RETURN(const Path folder, CreateClusterFolder());
+  ASSIGN_OR_RETURN(std::unique_ptr<PrivateCluster> cluster, InFolder(folder));
+  if (!cluster->lock_->TryLock()) {
+    return absl::ErrnoToStatus(errno, absl::StrCat("cannot lock ", folder.native()));
+  }
+  RETURN_IF_ERROR(cluster->StartCoordinator());
+  const std::string device = resources.has_device() ? resources.device() : "auto";
+  RETURN_IF_ERROR(cluster->StartWorker(device, resources.ranks()));
+  return cluster;
+}
+
+absl::StatusOr<std::unique_ptr<PrivateCluster>> PrivateCluster::Open(const PrivateJob& job) {
+  ASSIGN_OR_RETURN(std::unique_ptr<PrivateCluster> cluster, InFolder(job.folder));
+  cluster->job_id_ = job.job.id();
+  RETURN_IF_ERROR(cluster->Supervise());
+  return cluster;
+}
+
+PrivateCluster::~PrivateCluster() {
+  worker_.reset();
+  const bool ours = coordinator_ != nullptr;
+  coordinator_.reset();
+  std::error_code ignored;
+  if (!HasJobRecord(folder_)) {
+    fs::remove_all(folder_, ignored);
+  } else if (ours) {
+    fs::remove_all(folder_ / "work", ignored);
+  }
+  if (folder_descriptor_ >= 0) close(folder_descriptor_);
+}
+
+// A socket's path may have only 107 bytes, and this one is short wherever the folder is.
+std::string PrivateCluster::address() const {
+  return absl::StrCat("unix:/proc/", getpid(), "/fd/", folder_descriptor_, "/socket");
+}
+
+absl::Status PrivateCluster::Supervise() {
+  if (worker_) RETURN_IF_ERROR(worker_->CheckRunning());
+  if (coordinator_) return coordinator_->CheckRunning();
+  if (!lock_->TryLock()) return absl::OkStatus();
+  RETURN_IF_ERROR(StartCoordinator());
+  return EndOrphanedJob();
+}
+
+absl::Status PrivateCluster::StartCoordinator() {
+  const Path address_file = folder_ / "address.json";
+  std::error_code ignored;
+  fs::remove(address_file, ignored);
+  ASSIGN_OR_RETURN(coordinator_, Child::Start("traind",
+                                              {"--listen", address(), "--state-dir",
+                                               folder_ / "state", "--address-file", address_file},
+                                              folder_ / "traind.log", lock_->descriptor()));
+  return Await("coordinator", [&]() -> absl::StatusOr<bool> {
+    RETURN_IF_ERROR(coordinator_->CheckRunning());
+    return fs::exists(address_file, ignored);
+  });
+}
+
+absl::Status PrivateCluster::StartWorker(const std::string& device, int ranks) {
+  std::vector<std::string> arguments = {"--server",     address(), "--device",   device,
+                                        "--model-root", "/",       "--work-dir", folder_ / "work"};
+  if (device == "cpu") {
+    arguments.insert(arguments.end(), {"--slots", absl::StrCat(std::max(Cores(), ranks))});
+  }
+  worker_.reset();
+  ASSIGN_OR_RETURN(worker_, Child::Start("traind-worker", arguments, folder_ / "worker.log", -1));
+  return absl::OkStatus();
+}
+
+absl::Status PrivateCluster::FitToWorker(const Client& client, v1::ResourceSpec& resources) {
+  ASSIGN_OR_RETURN(const v1::Worker worker, AwaitWorker(client, 1));
+  const bool gpus = worker.device() == v1::DEVICE_KIND_CUDA;
+  if (gpus && !resources.has_ranks()) resources.set_ranks(worker.slots());
+  if (resources.ranks() <= worker.slots()) return absl::OkStatus();
+  if (gpus) {
+    return BadInput("resources.ranks is ", resources.ranks(), ", but the GPUs here number ",
+                    worker.slots(), "; lower it, or name a larger cluster with --server");
+  }
+  // Only now is it known that `auto` means the CPU, whose cores can be shared.
+  RETURN_IF_ERROR(StartWorker("cpu", resources.ranks()));
+  return AwaitWorker(client, resources.ranks()).status();
+}
+
+// The command that owned the job has gone, and with it the only worker that could run it.
+absl::Status PrivateCluster::EndOrphanedJob() {
+  ASSIGN_OR_RETURN(const Client client, Client::Connect(address()));
+  ASSIGN_OR_RETURN(v1::Job job, client.Get(job_id_));
+  if (!HasEnded(job)) {
+    ASSIGN_OR_RETURN(job, client.Cancel(job_id_));
+  }
+  return RecordJob(folder_, job);
+}
+
+}  // namespace traind::client

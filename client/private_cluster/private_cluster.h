@@ -1,0 +1,50 @@
+#ifndef TRAIND_CLIENT_PRIVATE_CLUSTER_PRIVATE_CLUSTER_H_
+#define TRAIND_CLIENT_PRIVATE_CLUSTER_PRIVATE_CLUSTER_H_
+
+#include <memory>
+#include <string>
+
+#include "client/client.h"
+#include "client/folder_lock.h"
+#include "client/private_cluster/child.h"
+#include "client/private_cluster/cluster_folders.h"
+
+namespace traind::client {
+
+// A coordinator, and perhaps a worker, that live no longer than this object or its thread. Whoever
+// holds the folder's lock runs its coordinator; other commands join it, and take over if it ends.
+class PrivateCluster {
+ public:
+  // A new cluster whose worker suits `resources`.
+  static absl::StatusOr<std::unique_ptr<PrivateCluster>> Create(const v1::ResourceSpec& resources);
+  // The cluster of an earlier command, which may still be running.
+  static absl::StatusOr<std::unique_ptr<PrivateCluster>> Open(const PrivateJob& job);
+  ~PrivateCluster();
+
+  const Path& folder() const { return folder_; }
+  std::string address() const;
+
+  // To be called from the client's pulse. Fails if one of our processes has died.
+  absl::Status Supervise();
+  // Waits for a new cluster's worker. On GPUs, unset ranks become the number of them.
+  absl::Status FitToWorker(const Client& client, v1::ResourceSpec& resources);
+
+ private:
+  explicit PrivateCluster(Path folder) : folder_(std::move(folder)) {}
+  static absl::StatusOr<std::unique_ptr<PrivateCluster>> InFolder(const Path& folder);
+
+  absl::Status StartCoordinator();
+  absl::Status StartWorker(const std::string& device, int ranks);
+  absl::Status EndOrphanedJob();
+
+  const Path folder_;
+  int folder_descriptor_ = -1;
+  std::string job_id_;
+  std::unique_ptr<FolderLock> lock_;
+  std::unique_ptr<Child> coordinator_;
+  std::unique_ptr<Child> worker_;
+};
+
+}  // namespace traind::client
+
+#endif  // TRAIND_CLIENT_PRIVATE_CLUSTER_PRIVATE_CLUSTER_H_

@@ -1,0 +1,168 @@
+#include "client/trainctl/arguments.h"
+
+#include <CLI/CLI.hpp>
+
+#include "absl/strings/numbers.h"
+#include "client/trainctl/verbs.h"
+#include "common/status_macros.h"
+
+namespace traind::trainctl {
+namespace {
+
+constexpr char kFooter[] = R"(Examples:
+  trainctl validate job.yaml --devices 8x80GiB
+  trainctl submit job.yaml --set train.max_steps=10
+  trainctl generate --model OWNER/NAME --adapter out/adapter --prompt Hello
+
+Exit codes: 0 success, 1 the job or call failed, 2 bad usage or input,
+3 the coordinator could not be reached.)";
+
+CLI::Validator AtLeast(int64_t least) {
+  return {[least](const std::string& text) {
+            int64_t value = 0;
+            if (absl::SimpleAtoi(text, &value) && value >= least) return std::string();
+            return absl::StrCat("must be a whole number of at least ", least, ", not ", text);
+          },
+          ""};
+}
+
+class Grammar {
+ public:
+  Grammar(CLI::App& app, Arguments& arguments) : app_(app), to_(arguments) {
+    AddGlobalFlags(app_);
+    AddJobFileVerbs();
+    AddJobVerbs();
+    AddClusterVerbs();
+    AddModelVerbs();
+  }
+
+ private:
+  using Run = absl::Status (*)(const Arguments&);
+
+  // Each verb has them too, so that they work after it and its help shows them.
+  void AddGlobalFlags(CLI::App& app) {
+    app.add_option("--server", to_.server,
+                   "The coordinator; default: $TRAIND_SERVER, or else a private cluster")
+        ->type_name("HOST:PORT");
+    app.add_flag("--json", to_.json, "Print results as JSON");
+  }
+
+  CLI::App& Verb(const char* name, Run run, const char* help) {
+    CLI::App& verb = *app_.add_subcommand(name, help)->group("VERBS");
+    verb.parse_complete_callback([this, run] { to_.verb = run; });
+    AddGlobalFlags(verb);
+    return verb;
+  }
+
+  CLI::App& JobFileVerb(const char* name, Run run, const char* help) {
+    CLI::App& verb = Verb(name, run, help);
+    verb.add_option("FILE", to_.job_file, "The job's YAML file")->required()->type_name("");
+    verb.add_option("--set", to_.overrides, "Change a key of the job, as in train.max_steps=10")
+        ->type_name("KEY=VALUE")
+        ->allow_extra_args(false);
+    return verb;
+  }
+
+  CLI::App& JobVerb(const char* name, Run run, const char* help) {
+    CLI::App& verb = Verb(name, run, help);
+    verb.add_option("JOB", to_.job_id, "The job's id")->required()->type_name("");
+    return verb;
+  }
+
+  void AddJobFileVerbs() {
+    CLI::App& submit = JobFileVerb("submit", Submit, "Run a job, follow it and fetch its results");
+    submit.add_flag("--detach", to_.detach, "Print the job's id and return; needs a server");
+    submit.add_flag("--overwrite", to_.overwrite, "Replace the results in output.dir");
+    submit.add_flag("--profile", to_.profile, "Time every op, and write trace.json");
+    JobFileVerb("validate", Validate, "Check a job without training, and print its memory plan")
+        .add_option("--devices", to_.devices, "Plan for these GPUs: 8x80GiB, or 1x80GiB,2x40GiB")
+        ->type_name("LIST");
+    JobFileVerb("preview", Preview, "Show rows as the model sees them, trained tokens marked")
+        .add_option("--rows", to_.rows, "How many, or 0 for all; default: 5, or all with --json")
+        ->check(AtLeast(0));
+  }
+
+  void AddJobVerbs() {
+    JobVerb("get", Get, "Describe a job");
+    JobVerb("watch", Watch, "Follow a job to its end");
+    JobVerb("wait", Wait, "Wait quietly for a job to end");
+    JobVerb("logs", Logs, "Print a job's log")
+        .add_flag("-f,--follow", to_.follow, "Go on until the job ends");
+    CLI::App& deltas = JobVerb("deltas", Deltas, "Draw how far each layer's adapters have moved");
+    deltas.add_option("--step", to_.step, "Default: the latest, or all with --json")
+        ->check(AtLeast(1));
+    deltas.add_option("--measure", to_.measure, "What to draw; default: adapter_ratio")
+        ->check(CLI::IsMember({"adapter_ratio", "adapter_norm", "a_delta", "b_delta"}));
+    JobVerb("cancel", Cancel, "Stop a job, and wait until it has stopped");
+    CLI::App& fetch = JobVerb("fetch", Fetch, "Download a job's results");
+    fetch.add_option("--out", to_.out, "The folder for them")->required()->type_name("DIR");
+    fetch.add_flag("--overwrite", to_.overwrite, "Replace the results in that folder");
+  }
+
+  void AddClusterVerbs() {
+    Verb("list", List, "List jobs, newest first")
+        .add_option("--limit", to_.limit, "How many at most; default: 100")
+        ->check(AtLeast(1));
+    Verb("workers", Workers, "List the workers and what they have free");
+  }
+
+  CLI::Option* PassOn(CLI::App& verb, const std::string& flag, const char* type, const char* help) {
+    const auto pass = [this, flag](const std::string& value) {
+      to_.rank_command.insert(to_.rank_command.end(), {flag, value});
+    };
+    return verb.add_option_function<std::string>(flag, pass, help)->type_name(type);
+  }
+
+  CLI::App& ModelVerb(const char* name, Run run, const char* help) {
+    CLI::App& verb = Verb(name, run, help);
+    PassOn(verb, "--model", "MODEL", "The base: a hub id or a folder")->required();
+    PassOn(verb, "--revision", "NAME", "A hub model's branch, tag or commit");
+    return verb;
+  }
+
+  void AddModelVerbs() {
+    CLI::App& generate = ModelVerb("generate", Generate, "Answer a prompt, on this machine");
+    PassOn(generate, "--adapter", "DIR", "A PEFT adapter to apply");
+    PassOn(generate, "--prompt", "TEXT", "The user's turn")->required();
+    PassOn(generate, "--max-new-tokens", "INT", "The longest answer")->check(AtLeast(1));
+    PassOn(generate, "--device", "", "Default: auto")
+        ->check(CLI::IsMember({"auto", "cpu", "cuda"}));
+
+    CLI::App& merge = ModelVerb("merge", Merge, "Add an adapter into its base, on this machine");
+    PassOn(merge, "--adapter", "DIR", "A PEFT adapter")->required();
+    PassOn(merge, "--out", "DIR", "The folder for the merged model")->required();
+    PassOn(merge, "--dtype", "", "Default: auto, which is the base's")
+        ->check(CLI::IsMember({"auto", "bf16", "fp32"}));
+    merge.add_flag("--overwrite", to_.overwrite, "Replace the model in that folder");
+  }
+
+  CLI::App& app_;
+  Arguments& to_;
+};
+
+}  // namespace
+
+absl::StatusOr<Arguments> ParseArguments(int argc, char** argv) {
+  Arguments arguments;
+  arguments.server = absl::NullSafeStringView(getenv("TRAIND_SERVER"));
+  CLI::App app("Fine-tunes language models with LoRA.", "trainctl");
+  app.set_version_flag("--version", "trainctl " TRAIND_VERSION);
+  app.require_subcommand(0, 1);
+  const Grammar grammar(app, arguments);
+  app.footer(kFooter);
+  app.get_formatter()->enable_footer_formatting(false);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return Arguments();
+  } catch (const CLI::ParseError& error) {
+    const auto verbs = app.get_subcommands();
+    return BadInput(error.what(), "; see trainctl ",
+                    verbs.empty() ? "" : verbs.front()->get_name() + " ", "--help");
+  }
+  if (arguments.verb == nullptr) return BadInput("a verb is needed\n\n", app.help());
+  return arguments;
+}
+
+}  // namespace traind::trainctl

@@ -1,0 +1,43 @@
+#ifndef TRAIND_CLIENT_TRAINCTL_ARGUMENTS_H_
+#define TRAIND_CLIENT_TRAINCTL_ARGUMENTS_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace traind::trainctl {
+
+// The command line. Each verb reads the fields for its own flags.
+struct Arguments {
+  absl::Status (*verb)(const Arguments&) = nullptr;
+  // Empty for a private cluster.
+  std::string server;
+  bool json = false;
+
+  std::string job_file;
+  std::vector<std::string> overrides;
+  std::string job_id;
+  std::string out;
+  bool detach = false;
+  bool overwrite = false;
+  bool profile = false;
+  bool follow = false;
+  std::optional<std::string> devices;
+  std::optional<int64_t> rows;
+  std::optional<int64_t> step;
+  std::string measure = "adapter_ratio";
+  int64_t limit = 100;
+
+  // The command line of traind-rank, for the verbs that it carries out.
+  std::vector<std::string> rank_command;
+};
+
+// Where the user asked for help or the version, that has been printed and `verb` is null.
+absl::StatusOr<Arguments> ParseArguments(int argc, char** argv);
+
+}  // namespace traind::trainctl
+
+#endif  // TRAIND_CLIENT_TRAINCTL_ARGUMENTS_H_

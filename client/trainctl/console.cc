@@ -1,0 +1,67 @@
+#include "client/trainctl/console.h"
+
+#include <atomic>
+#include <csignal>
+
+#include "absl/strings/str_cat.h"
+#include "client/terminal/text.h"
+
+namespace traind::trainctl {
+namespace {
+
+std::atomic<bool> interrupted = false;
+std::atomic<bool> pipe_broke = false;
+
+void Handle(int signal, void (*handler)(int), int flags) {
+  struct sigaction action = {};
+  action.sa_handler = handler;
+  action.sa_flags = SA_RESTART | flags;
+  sigaction(signal, &action, nullptr);
+}
+
+absl::Status CheckResultStream() {
+  if (std::ferror(stdout) == 0) return absl::OkStatus();
+  return absl::DataLossError("cannot write to standard output");
+}
+
+int ExitCode(const absl::Status& status) {
+  if (status.ok()) return 0;
+  if (absl::IsInvalidArgument(status) || absl::IsNotFound(status)) return 2;
+  return absl::IsUnavailable(status) ? 3 : 1;
+}
+
+}  // namespace
+
+void Note(std::string_view text) { terminal::Write(stderr, terminal::Printable(text) + "\n"); }
+
+void CatchInterrupts() {
+  // Under nohup, a lost terminal must stay harmless.
+  struct sigaction hangup = {};
+  sigaction(SIGHUP, nullptr, &hangup);
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
+    if (signal == SIGHUP && hangup.sa_handler == SIG_IGN) continue;
+    Handle(signal, [](int) { interrupted = true; }, SA_RESETHAND);
+  }
+  Handle(SIGPIPE, [](int) { pipe_broke = true; }, 0);
+}
+
+bool Interrupted() { return interrupted; }
+void ClearInterrupt() { interrupted = false; }
+
+absl::Status CheckConsole() {
+  return interrupted ? absl::CancelledError("interrupted") : CheckResultStream();
+}
+
+int Conclude(absl::Status status) {
+  // A reader such as `head` that has had enough needs no message.
+  if (pipe_broke && !CheckResultStream().ok()) return 1;
+  status.Update(CheckResultStream());
+  if (!status.ok()) {
+    const std::string label = terminal::Screen::Of(stderr).Paint(terminal::Style::kRed, "error:");
+    terminal::Write(stderr,
+                    absl::StrCat(label, " ", terminal::PrintableLines(status.message()), "\n"));
+  }
+  return ExitCode(status);
+}
+
+}  // namespace traind::trainctl

@@ -1,0 +1,73 @@
+#include "client/job_file/job_file.h"
+#include "client/trainctl/console.h"
+#include "client/trainctl/devices.h"
+#include "client/trainctl/progress.h"
+#include "client/trainctl/verbs.h"
+#include "client/views/json.h"
+#include "client/views/plan_report.h"
+#include "client/views/preview.h"
+#include "common/status_macros.h"
+
+namespace traind::trainctl {
+namespace {
+
+constexpr int64_t kPreviewRows = 5;
+
+// Fills the request's spec and inputs. Work that needs no device starts no GPU.
+template <typename Request>
+Session::Result Prepare(const Arguments& arguments, bool needs_devices, Request& request) {
+  ASSIGN_OR_RETURN(const client::JobFile file,
+                   client::ReadJobFile(arguments.job_file, arguments.overrides));
+  v1::JobSpec& spec = *request.mutable_spec() = file.spec;
+  v1::ResourceSpec any_cpu;
+  any_cpu.set_device("cpu");
+  ASSIGN_OR_RETURN(
+      std::unique_ptr<Session> session,
+      Session::ForNewWork(arguments, needs_devices ? *spec.mutable_resources() : any_cpu));
+  ASSIGN_OR_RETURN(*request.mutable_inputs(), UploadWithMeter(*session, spec));
+  return session;
+}
+
+void NotePreviewEnd(const v1::PreviewJobResponse& last, int64_t rows_shown) {
+  const v1::DataReport& data = last.preparation().train();
+  for (const std::string& warning : last.warnings()) Note("warning: " + warning);
+  Note(absl::StrCat("Read as ", data.reading(), "."));
+  Note(absl::StrCat("Showed ", rows_shown, " of ", views::DataCounts(data),
+                    rows_shown < data.rows() ? "; --rows shows more." : "."));
+}
+
+}  // namespace
+
+absl::Status Validate(const Arguments& arguments) {
+  v1::ValidateJobRequest request;
+  if (arguments.devices) {
+    ASSIGN_OR_RETURN(const std::vector<int64_t> devices, ParseDevices(*arguments.devices));
+    request.mutable_gpu_bytes()->Assign(devices.begin(), devices.end());
+  }
+  ASSIGN_OR_RETURN(const auto session, Prepare(arguments, !arguments.devices, request));
+  ASSIGN_OR_RETURN(const v1::ValidateJobResponse validation, session->client().Validate(request));
+  PrintResult(arguments.json ? views::JsonObject(validation).Line()
+                             : views::PlanReport(validation, ResultScreen()));
+  return absl::OkStatus();
+}
+
+absl::Status Preview(const Arguments& arguments) {
+  v1::PreviewJobRequest request;
+  request.set_max_rows(arguments.rows.value_or(arguments.json ? 0 : kPreviewRows));
+  request.set_decode(!arguments.json);
+  ASSIGN_OR_RETURN(const auto session, Prepare(arguments, /*needs_devices=*/false, request));
+  const terminal::Screen screen = ResultScreen();
+  int64_t rows = 0;
+  return session->client().Preview(request, [&](const v1::PreviewJobResponse& response) {
+    std::string text;
+    for (const v1::PreviewRow& row : response.rows()) {
+      if (++rows == 1 && !arguments.json) text += views::PreviewLegend(screen);
+      text += arguments.json ? views::PreviewJsonLine(row) : views::PreviewText(row, rows, screen);
+    }
+    const bool last = response.has_preparation();
+    PrintResult(last && !arguments.json ? text + "\n" : text);
+    if (last) NotePreviewEnd(response, rows);
+  });
+}
+
+}  // namespace traind::trainctl

@@ -1,0 +1,10 @@
+#include "client/trainctl/arguments.h"
+#include "client/trainctl/console.h"
+
+int main(int argc, char** argv) {
+  namespace trainctl = traind::trainctl;
+  const absl::StatusOr<trainctl::Arguments> arguments = trainctl::ParseArguments(argc, argv);
+  if (!arguments.ok() || arguments->verb == nullptr) return trainctl::Conclude(arguments.status());
+  trainctl::CatchInterrupts();
+  return trainctl::Conclude(arguments->verb(*arguments));
+}

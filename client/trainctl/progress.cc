@@ -1,0 +1,65 @@
+#include "client/trainctl/progress.h"
+
+#include "absl/time/clock.h"
+#include "client/job_files.h"
+#include "client/views/job_progress.h"
+
+namespace traind::trainctl {
+namespace {
+
+using terminal::Screen;
+
+constexpr absl::Duration kFrameInterval = absl::Milliseconds(200);
+constexpr absl::Duration kLineInterval = absl::Seconds(5);
+
+}  // namespace
+
+absl::StatusOr<v1::Job> Follow(Session& session, const v1::Job& job, std::FILE* stream) {
+  views::JobProgress progress(job);
+  terminal::LiveRegion region(stream);
+  Screen screen = Screen::Of(stream);
+  absl::Time drawn = absl::InfinitePast();
+  if (screen.interactive) {
+    session.OnPulse([&] {
+      if (absl::Now() - drawn < kFrameInterval) return;
+      drawn = absl::Now();
+      screen = Screen::Of(stream);
+      region.Draw(progress.LiveView(drawn, screen));
+    });
+  }
+  absl::StatusOr<v1::Job> ended = session.client().Wait(job.id(), [&](const v1::Event& event) {
+    const std::string lines = progress.Apply(event, screen);
+    if (!lines.empty()) region.Draw({}, lines);
+  });
+  session.OnPulse({});
+  region.Draw({}, screen.interactive ? progress.LossCurve(screen) : "");
+  return ended;
+}
+
+TransferMeter::TransferMeter(std::string what)
+    : what_(std::move(what)), start_(absl::Now()), shown_(start_) {}
+
+TransferProgress TransferMeter::progress() {
+  return [this](int64_t done, int64_t total) {
+    Show(done, total);
+    return absl::OkStatus();
+  };
+}
+
+void TransferMeter::Show(int64_t done, int64_t total) {
+  const Screen screen = Screen::Of(stderr);
+  if (absl::Now() - shown_ < (screen.interactive ? kFrameInterval : kLineInterval)) return;
+  shown_ = absl::Now();
+  std::optional<double> seconds_left;
+  if (done > 0) seconds_left = absl::ToDoubleSeconds(shown_ - start_) * (total - done) / done;
+  const std::string line = views::TransferLine(what_, done, total, seconds_left, screen);
+  if (screen.interactive) return region_.Draw({line});
+  terminal::Write(stderr, line + "\n");
+}
+
+absl::StatusOr<v1::JobInputs> UploadWithMeter(const Session& session, const v1::JobSpec& spec) {
+  TransferMeter meter("uploading the inputs");
+  return client::UploadInputs(session.client(), spec, meter.progress());
+}
+
+}  // namespace traind::trainctl

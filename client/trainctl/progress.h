@@ -1,0 +1,37 @@
+#ifndef TRAIND_CLIENT_TRAINCTL_PROGRESS_H_
+#define TRAIND_CLIENT_TRAINCTL_PROGRESS_H_
+
+#include <cstdio>
+#include <string>
+
+#include "absl/time/time.h"
+#include "client/terminal/live_region.h"
+#include "client/trainctl/session.h"
+
+namespace traind::trainctl {
+
+// Shows a job's progress on `stream`, live on a terminal and as lines elsewhere, until it ends.
+absl::StatusOr<v1::Job> Follow(Session& session, const v1::Job& job, std::FILE* stream);
+
+// Shows a transfer on standard error, once it has lasted long enough to be worth it.
+class TransferMeter {
+ public:
+  explicit TransferMeter(std::string what);
+  ~TransferMeter() { region_.Draw({}); }
+
+  TransferProgress progress();
+
+ private:
+  void Show(int64_t done, int64_t total);
+
+  const std::string what_;
+  const absl::Time start_;
+  absl::Time shown_;
+  terminal::LiveRegion region_{stderr};
+};
+
+absl::StatusOr<v1::JobInputs> UploadWithMeter(const Session& session, const v1::JobSpec& spec);
+
+}  // namespace traind::trainctl
+
+#endif  // TRAIND_CLIENT_TRAINCTL_PROGRESS_H_

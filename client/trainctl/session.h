@@ -1,0 +1,45 @@
+#ifndef TRAIND_CLIENT_TRAINCTL_SESSION_H_
+#define TRAIND_CLIENT_TRAINCTL_SESSION_H_
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "client/client.h"
+#include "client/private_cluster/private_cluster.h"
+#include "client/trainctl/arguments.h"
+
+namespace traind::trainctl {
+
+// A command's connection: to the server that it names, or else to a private cluster.
+class Session {
+ public:
+  using Result = absl::StatusOr<std::unique_ptr<Session>>;
+
+  // A private cluster is new, has its worker ready, and may settle `resources.ranks`.
+  static Result ForNewWork(const Arguments& arguments, v1::ResourceSpec& resources);
+  // A private cluster is the one that has `arguments.job_id`.
+  static Result ForJob(const Arguments& arguments);
+  static Result ForServer(const std::string& address);
+  static Result ForPrivateJob(const client::PrivateJob& job);
+
+  const client::Client& client() const { return *client_; }
+  bool is_private() const { return cluster_ != nullptr; }
+  // Lets later commands find a private cluster's job. A server needs no such help.
+  absl::Status Remember(const v1::Job& job) const;
+  // `redraw` is called while calls wait, until it is replaced. It may be empty.
+  void OnPulse(std::function<void()> redraw) { redraw_ = std::move(redraw); }
+
+ private:
+  static Result Connect(const std::string& address,
+                        std::unique_ptr<client::PrivateCluster> cluster);
+  absl::Status Pulse();
+
+  std::unique_ptr<client::PrivateCluster> cluster_;
+  std::optional<client::Client> client_;
+  std::function<void()> redraw_;
+};
+
+}  // namespace traind::trainctl
+
+#endif  // TRAIND_CLIENT_TRAINCTL_SESSION_H_

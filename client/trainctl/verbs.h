@@ -1,0 +1,35 @@
+#ifndef TRAIND_CLIENT_TRAINCTL_VERBS_H_
+#define TRAIND_CLIENT_TRAINCTL_VERBS_H_
+
+#include "absl/status/status.h"
+#include "client/trainctl/arguments.h"
+
+namespace traind::trainctl {
+
+// submit.cc
+absl::Status Submit(const Arguments& arguments);
+absl::Status Fetch(const Arguments& arguments);
+
+// dry_run.cc
+absl::Status Validate(const Arguments& arguments);
+absl::Status Preview(const Arguments& arguments);
+
+// job_verbs.cc
+absl::Status Get(const Arguments& arguments);
+absl::Status Watch(const Arguments& arguments);
+absl::Status Wait(const Arguments& arguments);
+absl::Status Logs(const Arguments& arguments);
+absl::Status Deltas(const Arguments& arguments);
+absl::Status Cancel(const Arguments& arguments);
+
+// cluster_verbs.cc
+absl::Status List(const Arguments& arguments);
+absl::Status Workers(const Arguments& arguments);
+
+// model_verbs.cc
+absl::Status Generate(const Arguments& arguments);
+absl::Status Merge(const Arguments& arguments);
+
+}  // namespace traind::trainctl
+
+#endif  // TRAIND_CLIENT_TRAINCTL_VERBS_H_

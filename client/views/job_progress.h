@@ -1,0 +1,55 @@
+#ifndef TRAIND_CLIENT_VIEWS_JOB_PROGRESS_H_
+#define TRAIND_CLIENT_VIEWS_JOB_PROGRESS_H_
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/views/wording.h"
+
+namespace traind::views {
+
+// Follows a job's events from the first, and shows how far it has come.
+class JobProgress {
+ public:
+  explicit JobProgress(const v1::Job& job);
+
+  // Returns the lines that the event deserves. On a terminal these are only what must outlast the
+  // live view.
+  std::string Apply(const v1::Event& event, const Screen& screen);
+  std::vector<std::string> LiveView(absl::Time now, const Screen& screen) const;
+  // The part of the live view that is worth keeping; empty before the first step.
+  std::string LossCurve(const Screen& screen) const;
+
+ private:
+  std::string ApplyState(const v1::StateChange& change);
+  std::string ApplyProgress(const v1::Progress& progress, absl::Time time);
+  std::string ApplyStep(const v1::Step& step);
+
+  std::optional<double> SecondsLeft() const;
+  std::string Activity(const Screen& screen) const;
+  std::string LossLine(const Screen& screen) const;
+  std::string SpeedLine() const;
+  void AddMemory(const Screen& screen, std::vector<std::string>& lines) const;
+
+  v1::Job job_;
+  v1::Plan plan_;
+  // When the phase's first and latest progress came, and what was done at the first.
+  absl::Time phase_start_, phase_latest_;
+  int64_t phase_start_done_ = 0;
+  absl::Time progress_line_time_;
+  std::vector<double> losses_;
+  std::optional<double> eval_loss_;
+  std::deque<v1::Step> recent_steps_;
+  std::map<int, int64_t> peak_bytes_;
+};
+
+// Such as "uploading  ███░░░  12 MiB of 24 MiB  3s left". In a pipe it has no bar.
+std::string TransferLine(std::string_view what, int64_t done, int64_t total,
+                         std::optional<double> seconds_left, const Screen& screen);
+
+}  // namespace traind::views
+
+#endif  // TRAIND_CLIENT_VIEWS_JOB_PROGRESS_H_

@@ -1,0 +1,112 @@
+#include "client/views/wording.h"
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "client/views/json.h"
+
+namespace traind::views {
+
+absl::Time TimeOf(const google::protobuf::Timestamp& time) {
+  return absl::FromUnixSeconds(time.seconds()) + absl::Nanoseconds(time.nanos());
+}
+
+std::string Elapsed(const v1::Job& job, absl::Time now) {
+  const absl::Time end = job.has_end_time() ? TimeOf(job.end_time()) : now;
+  return FormatSeconds(std::max(0.0, absl::ToDoubleSeconds(end - TimeOf(job.create_time()))));
+}
+
+std::string StateName(v1::JobState state, const Screen& screen) {
+  const Style style = state == v1::JOB_STATE_SUCCEEDED   ? Style::kGreen
+                      : state == v1::JOB_STATE_FAILED    ? Style::kRed
+                      : state == v1::JOB_STATE_CANCELLED ? Style::kYellow
+                                                         : Style::kCyan;
+  return screen.Paint(style, WithoutEnumPrefix("JobState", v1::JobState_Name(state)));
+}
+
+std::string PhaseName(v1::Phase phase) {
+  switch (phase) {
+    case v1::PHASE_DOWNLOAD:
+      return "downloading the model";
+    case v1::PHASE_TOKENIZE:
+      return "tokenizing the data";
+    case v1::PHASE_START:
+      return "starting the ranks";
+    case v1::PHASE_ALLOCATE:
+      return "allocating memory";
+    case v1::PHASE_LOAD:
+      return "loading the weights";
+    case v1::PHASE_CHECK:
+      return "running the checks";
+    case v1::PHASE_TRAIN:
+      return "training";
+    case v1::PHASE_EXPORT:
+      return "exporting";
+    case v1::PHASE_UPLOAD:
+      return "storing the results";
+    default:
+      return "preparing";
+  }
+}
+
+std::string Layout(const v1::Plan& plan) {
+  return absl::StrCat(Plural(plan.ranks_size(), "rank"),
+                      plan.device() == v1::DEVICE_KIND_CUDA ? " on GPU, " : " on CPU, ",
+                      Printable(plan.sharding()), ", ", Printable(plan.base_dtype()), " base, ",
+                      Printable(plan.activation_dtype()), " activations");
+}
+
+std::string DataCounts(const v1::DataReport& data) {
+  std::string text =
+      absl::StrFormat("%s, %s (%.0f%% trained), longest %s", Plural(data.rows(), "row"),
+                      Plural(data.tokens(), "token"),
+                      100.0 * data.trained_tokens() / std::max<int64_t>(data.tokens(), 1),
+                      FormatCount(data.longest_row()));
+  if (data.dropped_rows() > 0) absl::StrAppend(&text, ", ", data.dropped_rows(), " dropped");
+  if (data.truncated_rows() > 0) absl::StrAppend(&text, ", ", data.truncated_rows(), " truncated");
+  return text;
+}
+
+std::string StepLine(const v1::Step& step, int64_t total_steps) {
+  const double rate = step.step_seconds() > 0 ? step.tokens() / step.step_seconds() : 0;
+  return absl::StrFormat(
+      "step %d/%d  loss %.4f%s  grad norm %.3g  lr %.2e  %s tokens/s", step.step(), total_steps,
+      step.loss(),
+      step.has_eval_loss() ? absl::StrFormat("  eval loss %.4f", step.eval_loss()) : "",
+      step.grad_norm(), step.learning_rate(), FormatCount(static_cast<int64_t>(rate)));
+}
+
+std::string CheckLine(const v1::Check& check, const Screen& screen) {
+  const std::string outcome =
+      check.outcome() == v1::CHECK_OUTCOME_PASSED   ? screen.Paint(Style::kGreen, "passed")
+      : check.outcome() == v1::CHECK_OUTCOME_WARNED ? screen.Paint(Style::kYellow, "WARNED")
+                                                    : screen.Paint(Style::kRed, "FAILED");
+  return absl::StrCat(outcome, " ", Printable(check.name()), check.detail().empty() ? "" : ": ",
+                      Printable(check.detail()));
+}
+
+std::string WarningLine(std::string_view warning, const Screen& screen) {
+  return absl::StrCat(screen.Paint(Style::kYellow, "warning:"), " ", Printable(warning), "\n");
+}
+
+void AddPreparation(const v1::JobSpec& spec, const v1::Preparation& preparation, Facts& facts) {
+  const std::string source = Printable(spec.model().source());
+  if (preparation.total_steps() == 0) {
+    facts.Add("model", source);
+    return;
+  }
+  facts.Add("model", absl::StrCat(source, "\n", Printable(preparation.model_type()), ", ",
+                                  Plural(preparation.model_layers(), "layer"), ", ",
+                                  Plural(preparation.model_parameters(), "parameter")));
+  facts.Add("adapter", absl::StrCat("r ", spec.lora().r(), ", alpha ", spec.lora().alpha(), ", ",
+                                    Printable(absl::StrJoin(spec.lora().target_modules(), " ")),
+                                    ", ", Plural(preparation.adapter_parameters(), "parameter")));
+  facts.Add("train", DataCounts(preparation.train()));
+  if (preparation.has_eval()) facts.Add("eval", DataCounts(preparation.eval()));
+  facts.Add("read as", Printable(preparation.train().reading()));
+  facts.Add("steps", absl::StrCat(FormatCount(preparation.total_steps()), " of ",
+                                  Plural(spec.train().global_batch_size(), "row"), ", ",
+                                  FormatCount(preparation.steps_per_epoch()), " to an epoch"));
+}
+
+}  // namespace traind::views
