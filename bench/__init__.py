@@ -1,0 +1,1 @@
+"""Speed and memory on a CPU, beside PEFT. Run with `./dev bench`."""

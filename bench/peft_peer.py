@@ -1,0 +1,166 @@
+"""Trains LoRA with transformers and PEFT, and prints what it measured as one line of JSON.
+
+It imports nothing of ours, so that it can be copied to another machine and run there.
+"""
+
+import argparse
+import json
+import os
+import random
+import re
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import LoraConfig, get_peft_model
+from torch import distributed
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoConfig, AutoModelForCausalLM
+
+Row = dict[str, list[int]]
+UNTRAINED = -100
+DTYPES = {"bf16": torch.bfloat16, "fp32": torch.float32}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    model = parser.add_mutually_exclusive_group(required=True)
+    model.add_argument("--model", help="a model's folder")
+    model.add_argument("--config", help="a config.json, for a model with random weights")
+    data = parser.add_mutually_exclusive_group(required=True)
+    data.add_argument("--rows", type=Path, help="JSONL of input_ids and labels, taken in order")
+    data.add_argument("--length", type=int, help="the length of random rows, all of it trained")
+    parser.add_argument("--batch", type=int, required=True, help="rows a step, over all ranks")
+    parser.add_argument("--steps", type=int, required=True)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--dtype", choices=DTYPES, default="fp32")
+    parser.add_argument("--lora-rank", type=int, default=16)
+    parser.add_argument("--learning-rate", type=float, default=2e-4)
+    parser.add_argument("--compile", action="store_true", help="use torch.compile")
+    parser.add_argument("--row-at-a-time", action="store_true", help="accumulate, and pad nothing")
+    parser.add_argument("--recompute", action="store_true", help="use gradient checkpointing")
+    parser.add_argument("--ranks", type=int, default=1, help="above 1, shard with FSDP2 over gloo")
+    parser.add_argument("--rank", type=int, default=0)
+    parser.add_argument("--rendezvous", help="a file that the ranks share")
+    return parser.parse_args()
+
+
+def build_model(args: argparse.Namespace) -> Any:
+    if args.model:
+        base = AutoModelForCausalLM.from_pretrained(args.model, dtype=DTYPES[args.dtype])
+    else:
+        with torch.device(args.device):
+            config = AutoConfig.from_pretrained(args.config)
+            base = AutoModelForCausalLM.from_config(config, dtype=DTYPES[args.dtype])
+    base.config.use_cache = False
+    if args.recompute:
+        base.gradient_checkpointing_enable({"use_reentrant": False})
+    lora = LoraConfig(
+        r=args.lora_rank,
+        lora_alpha=2 * args.lora_rank,
+        target_modules="all-linear",
+        task_type="CAUSAL_LM",
+    )
+    model = get_peft_model(base.to(args.device), lora).train()
+    if args.ranks > 1:
+        shard(model, args)
+    if args.compile:
+        # All blocks share one graph, which compiles far sooner than the whole model's.
+        for block in base.model.layers:
+            block.compile()
+        base.loss_function = torch.compile(base.loss_function)
+    return model
+
+
+def shard(model: Any, args: argparse.Namespace) -> None:
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    distributed.init_process_group(
+        "gloo", init_method=f"file://{args.rendezvous}", rank=args.rank, world_size=args.ranks
+    )
+    mesh = init_device_mesh(args.device, (args.ranks,))
+    for block in model.get_base_model().model.layers:
+        fully_shard(block, mesh=mesh)
+    fully_shard(model, mesh=mesh)
+
+
+def load_rows(args: argparse.Namespace, vocabulary: int) -> list[Row]:
+    if args.rows:
+        return [json.loads(line) for line in args.rows.read_text().splitlines()]
+    generator = random.Random(0)
+    rows = [
+        generator.choices(range(vocabulary), k=args.length) for _ in range(args.steps * args.batch)
+    ]
+    return [{"input_ids": ids, "labels": ids} for ids in rows]
+
+
+def collate(rows: list[Row], device: str) -> dict[str, Any]:
+    def padded(values: list[list[int]], filler: int) -> Any:
+        tensors = [torch.tensor(value) for value in values]
+        return pad_sequence(tensors, batch_first=True, padding_value=filler).to(device)
+
+    inputs = {
+        "input_ids": padded([row["input_ids"] for row in rows], 0),
+        "labels": padded([row["labels"] for row in rows], UNTRAINED),
+    }
+    lengths = [len(row["input_ids"]) for row in rows]
+    if len(set(lengths)) > 1:
+        inputs["attention_mask"] = padded([[1] * length for length in lengths], 0)
+    return inputs
+
+
+def take_step(model: Any, optimizer: Any, batch: list[Row], args: argparse.Namespace) -> float:
+    """Returns the mean loss over the trained tokens of all ranks."""
+    trained = sum(label != UNTRAINED for row in batch for label in row["labels"][1:])
+    own = batch[args.rank :: args.ranks]
+    total = torch.zeros((), device=args.device)
+    for rows in [[row] for row in own] if args.row_at_a_time else [own]:
+        loss = model(**collate(rows, args.device), num_items_in_batch=trained).loss
+        # FSDP averages the ranks' gradients, and their losses are parts of one sum.
+        (loss * args.ranks).backward()
+        total += loss.detach()
+    torch.nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], 1.0)
+    optimizer.step()
+    optimizer.zero_grad()
+    if args.ranks > 1:
+        distributed.all_reduce(total)
+    # Reading the loss also waits for a GPU to finish the step.
+    return float(total)
+
+
+def peak_host_bytes() -> int:
+    """getrusage would also count the process that started this one."""
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def main() -> None:
+    args = parse_arguments()
+    torch.manual_seed(0)
+    model = build_model(args)
+    rows = load_rows(args, model.config.vocab_size)
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.AdamW(parameters, lr=args.learning_rate, weight_decay=0, fused=True)
+    steps = []
+    for step in range(args.steps):
+        batch = rows[step * args.batch : (step + 1) * args.batch]
+        began = time.perf_counter()
+        loss = take_step(model, optimizer, batch, args)
+        seconds = time.perf_counter() - began
+        tokens = sum(len(row["input_ids"]) for row in batch)
+        steps.append({"time": time.time(), "step_seconds": seconds, "tokens": tokens, "loss": loss})
+    if args.ranks > 1:
+        distributed.destroy_process_group()
+    on_gpu = args.device == "cuda"
+    report = {
+        "steps": steps,
+        "peak_host_bytes": peak_host_bytes(),
+        "peak_device_bytes": torch.cuda.max_memory_reserved() if on_gpu else 0,
+    }
+    print(json.dumps(report))
+
+
+if __name__ == "__main__":
+    main()

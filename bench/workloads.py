@@ -1,0 +1,125 @@
+"""The rows and models that the trainers are given."""
+
+import itertools
+import json
+import os
+import random
+import subprocess
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[1]
+TRAINCTL = ROOT / "build" / "bin" / "trainctl"
+
+Row = dict[str, list[int]]
+
+
+class Unavailable(Exception):
+    """A case lacks something that it needs."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One pass over rows of token ids, in order."""
+
+    model: Path
+    rows: list[Row]
+    batch: int
+
+    @property
+    def steps(self) -> int:
+        return len(self.rows) // self.batch
+
+
+def write_rows(path: Path, rows: Iterable[Any]) -> Path:
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def private_environment(folder: Path) -> dict[str, str]:
+    """Has trainctl start a cluster of its own, with its state in `folder`."""
+    env = {key: value for key, value in os.environ.items() if key != "TRAIND_SERVER"}
+    return env | {"XDG_STATE_HOME": str(folder)}
+
+
+def find_model(source: str) -> Path:
+    if Path(source).is_dir():
+        return Path(source).resolve()
+    from huggingface_hub import snapshot_download
+
+    patterns = ["*.json", "*.jinja", "model*.safetensors"]
+    return Path(snapshot_download(source, allow_patterns=patterns, ignore_patterns=["*/*"]))
+
+
+def tokenize(model: Path, rows: Iterable[Any], **data: Any) -> list[Row]:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        train = write_rows(folder / "rows.jsonl", rows)
+        job = {"model": {"source": str(model)}, "data": {"train": str(train), **data}}
+        (folder / "job.yaml").write_text(json.dumps(job))
+        command = [str(TRAINCTL), "preview", str(folder / "job.yaml"), "--json"]
+        done = subprocess.run(
+            command, env=private_environment(folder), capture_output=True, text=True
+        )
+    if done.returncode != 0:
+        raise RuntimeError(f"trainctl preview failed:\n{done.stderr}")
+    return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+def gsm8k(model: Path, steps: int) -> Workload:
+    batch = 8
+    path = Path(os.environ.get("TRAIND_SAMPLES", "")) / "datasets" / "gsm8k_train.jsonl"
+    if "TRAIND_SAMPLES" not in os.environ or not path.exists():
+        raise Unavailable("it needs $TRAIND_SAMPLES/datasets/gsm8k_train.jsonl")
+    with path.open() as lines:
+        problems = [json.loads(line) for line in itertools.islice(lines, steps * batch)]
+    fields = {"prompt": "question", "completion": "answer"}
+    return Workload(model, tokenize(model, problems, fields=fields), batch)
+
+
+def full_rows(model: Path, steps: int, batch: int, length: int) -> Workload:
+    """Rows of equal length with every token trained, cut from the project's own headers."""
+    texts = [{"text": path.read_text()} for path in sorted(ROOT.glob("worker/model/*.h"))]
+    rows = tokenize(model, texts, max_length=8192, overlong="truncate")
+    stream = itertools.cycle([token for row in rows for token in row["input_ids"]])
+    pieces = [list(itertools.islice(stream, length)) for _ in range(steps * batch)]
+    return Workload(model, [{"input_ids": ids, "labels": ids} for ids in pieces], batch)
+
+
+SMALL_CONFIG = {
+    "vocab_size": 4096,
+    "hidden_size": 256,
+    "intermediate_size": 768,
+    "num_hidden_layers": 4,
+    "num_attention_heads": 4,
+    "max_position_embeddings": 8192,
+}
+
+
+def save_small_model(folder: Path) -> Path:
+    import torch
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    torch.manual_seed(0)
+    LlamaForCausalLM(LlamaConfig(**SMALL_CONFIG)).save_pretrained(folder)
+    return folder
+
+
+def small_model_flops(length: int) -> float:
+    """The least arithmetic that training on one row takes, leaving out the adapters."""
+    hidden, layers = SMALL_CONFIG["hidden_size"], SMALL_CONFIG["num_hidden_layers"]
+    block = hidden * (4 * hidden + 3 * SMALL_CONFIG["intermediate_size"])
+    weights = layers * block + hidden * SMALL_CONFIG["vocab_size"]
+    # A frozen weight is in one product forwards and one backwards. Attention has two and five,
+    # each over the half of the pairs that is causal.
+    return 2 * 2 * weights * length + 7 * layers * hidden * length**2
+
+
+def random_rows(model: Path, steps: int, batch: int, length: int) -> Workload:
+    generator = random.Random(0)
+    vocabulary = range(SMALL_CONFIG["vocab_size"])
+    pieces = [generator.choices(vocabulary, k=length) for _ in range(steps * batch)]
+    return Workload(model, [{"input_ids": ids, "labels": ids} for ids in pieces], batch)
