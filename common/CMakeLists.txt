@@ -3,3 +3,6 @@ traind_library(common
   PRIVATE OpenSSL::Crypto)
 traind_library(traind_spec FOLDER spec PUBLIC common traind_proto)
 traind_library(traind_rpc FOLDER rpc PUBLIC common traind_proto)
+traind_library(traind_daemon FOLDER daemon
+  PUBLIC common absl::synchronization absl::time
+  PRIVATE nlohmann_json::nlohmann_json prometheus-cpp::pull spdlog::spdlog)

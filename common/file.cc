@@ -1,6 +1,7 @@
 #include "common/file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -79,6 +80,12 @@ absl::Status File::Append(const void* data, int64_t size) {
 }
 
 absl::Status File::Sync() { return ::fsync(descriptor_) == 0 ? absl::OkStatus() : Failure("sync"); }
+
+absl::StatusOr<bool> File::TryLock() {
+  if (::flock(descriptor_, LOCK_EX | LOCK_NB) == 0) return true;
+  if (errno == EWOULDBLOCK) return false;
+  return Failure("lock");
+}
 
 absl::Status File::PublishAs(const Path& path) {
   RETURN_IF_ERROR(Sync());

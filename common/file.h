@@ -33,6 +33,8 @@ class File {
   absl::Status Append(const void* data, int64_t size);
   absl::Status Append(std::string_view bytes) { return Append(bytes.data(), std::ssize(bytes)); }
   absl::Status Sync();
+  // Takes a lock between processes, until the file is closed. False if another holds it.
+  absl::StatusOr<bool> TryLock();
   // Syncs the file, renames it to `path` and syncs the folder: after a crash, `path` is either
   // whole or as it was.
   absl::Status PublishAs(const Path& path);

@@ -1,0 +1,32 @@
+#ifndef TRAIND_COMMON_DAEMON_DAEMON_H_
+#define TRAIND_COMMON_DAEMON_DAEMON_H_
+
+#include <string>
+
+#include "absl/status/status.h"
+#include "common/file.h"
+
+namespace traind {
+
+// Call before any thread starts, so that SIGTERM and SIGINT reach only AwaitStopSignal.
+void BlockStopSignals();
+void AwaitStopSignal();
+
+std::string RandomHex(int digits);
+
+// Whether `address` is HOST:PORT or, where that is allowed, unix:PATH.
+absl::Status CheckAddress(const std::string& address, bool allow_unix);
+// Puts the port that was bound into a HOST:PORT, whose own may be 0.
+std::string WithPort(const std::string& address, int port);
+
+// Publishes {"listen": …, "metrics": …}, with null for an empty address. An empty `path` is
+// skipped.
+absl::Status WriteAddressFile(const Path& path, const std::string& listen,
+                              const std::string& metrics);
+
+// Logs an error, and gives the exit code for it.
+int ExitCodeOf(const absl::Status& status);
+
+}  // namespace traind
+
+#endif  // TRAIND_COMMON_DAEMON_DAEMON_H_

@@ -1,0 +1,60 @@
+#include "common/daemon/metrics_endpoint.h"
+
+#include <prometheus/counter.h>
+#include <prometheus/exposer.h>
+#include <prometheus/gauge.h>
+#include <prometheus/registry.h>
+
+#include "common/daemon/daemon.h"
+#include "common/status_macros.h"
+
+namespace traind {
+namespace {
+
+class Source : public prometheus::Collectable {
+ public:
+  explicit Source(std::function<void(Scrape&)> measure) : measure_(std::move(measure)) {}
+
+  std::vector<prometheus::MetricFamily> Collect() const override {
+    prometheus::Registry registry;
+    Scrape scrape(registry);
+    measure_(scrape);
+    return registry.Collect();
+  }
+
+ private:
+  const std::function<void(Scrape&)> measure_;
+};
+
+}  // namespace
+
+void Scrape::Gauge(const std::string& name, const std::string& help, double value,
+                   const Labels& labels) {
+  prometheus::BuildGauge().Name(name).Help(help).Register(registry_).Add(labels).Set(value);
+}
+
+void Scrape::Counter(const std::string& name, const std::string& help, double value,
+                     const Labels& labels) {
+  prometheus::BuildCounter().Name(name).Help(help).Register(registry_).Add(labels).Increment(value);
+}
+
+absl::StatusOr<std::unique_ptr<MetricsEndpoint>> MetricsEndpoint::Start(
+    const std::string& address, std::function<void(Scrape&)> measure) {
+  std::unique_ptr<MetricsEndpoint> endpoint(new MetricsEndpoint);
+  if (address.empty()) return endpoint;
+  RETURN_IF_ERROR(At("--metrics-listen", CheckAddress(address, /*allow_unix=*/false)));
+  try {
+    endpoint->exposer_ = std::make_unique<prometheus::Exposer>(address);
+  } catch (const std::exception&) {
+    return absl::UnavailableError(absl::StrCat(
+        "cannot serve metrics on ", address, ": it is in use, or not an address of this machine"));
+  }
+  endpoint->source_ = std::make_shared<Source>(std::move(measure));
+  endpoint->exposer_->RegisterCollectable(endpoint->source_);
+  endpoint->address_ = WithPort(address, endpoint->exposer_->GetListeningPorts().front());
+  return endpoint;
+}
+
+MetricsEndpoint::~MetricsEndpoint() = default;
+
+}  // namespace traind

@@ -1,0 +1,72 @@
+#ifndef TRAIND_SERVER_CLUSTER_GANG_H_
+#define TRAIND_SERVER_CLUSTER_GANG_H_
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/synchronization/mutex.h"
+#include "server/cluster/rendezvous.h"
+#include "traind/v1/worker_service.pb.h"
+#include "worker/task/first_error.h"
+
+namespace traind::server {
+
+// Tasks on one or more workers that end together: one error stops them all. Thread-safe.
+class Gang {
+ public:
+  // A worker that has not confirmed a stop by then is no longer waited for.
+  static constexpr absl::Duration kStopDeadline = absl::Seconds(30);
+
+  struct Member {
+    std::string incarnation;
+    v1::Task task;
+    int64_t planned_bytes = 0;
+  };
+  using Updates = google::protobuf::RepeatedPtrField<v1::TaskUpdate>;
+  // Gets each batch of updates once, in order, and before the task can end. After an error, the
+  // worker sends the batch again.
+  using Sink = std::function<absl::Status(const Updates&)>;
+
+  // Gives each task its id.
+  Gang(std::vector<Member> members, Sink sink);
+
+  const std::vector<Member>& members() const { return members_; }
+  bool IsActive(size_t member) const;
+  bool stopping() const;
+  // All the tasks' ends as one, with the cause as its error; nothing while any is active.
+  std::optional<v1::TaskEnd> result() const;
+  Rendezvous& rendezvous() { return rendezvous_; }
+
+  absl::Status Report(size_t member, const v1::ReportRequest& request, absl::Time now);
+  // Ends a task whose worker will never report again.
+  void Lose(size_t member, const v1::JobError& error, absl::Time now);
+  void Stop(absl::Time now);
+  // Acts on the deadlines that have passed.
+  void Tick(absl::Time now);
+
+ private:
+  struct Inbox {
+    absl::Mutex mutex;
+    int64_t last_batch ABSL_GUARDED_BY(mutex) = 0;
+  };
+
+  void End(size_t member, v1::TaskEnd end, absl::Time now);
+
+  const std::vector<Member> members_;
+  const Sink sink_;
+  std::vector<Inbox> inboxes_;
+  Rendezvous rendezvous_;
+
+  mutable absl::Mutex mutex_;
+  std::vector<bool> active_ ABSL_GUARDED_BY(mutex_);
+  std::optional<absl::Time> stop_time_ ABSL_GUARDED_BY(mutex_);
+  FirstError cause_ ABSL_GUARDED_BY(mutex_);
+  v1::TaskEnd ends_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace traind::server
+
+#endif  // TRAIND_SERVER_CLUSTER_GANG_H_

@@ -1,0 +1,65 @@
+#ifndef TRAIND_SERVER_JOBS_ACTIVE_JOB_H_
+#define TRAIND_SERVER_JOBS_ACTIVE_JOB_H_
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "server/cluster/cluster.h"
+#include "server/jobs/journal.h"
+#include "server/scheduler/scheduler.h"
+
+namespace traind::server {
+
+// How a job ends, known before its outputs are written.
+struct Ending {
+  v1::Event event;
+  // What its last gang produced.
+  v1::TaskEnd result;
+
+  static Ending Failure(const v1::JobError& error);
+};
+
+// A job that has not ended: its record, and the gang that works on it, if any. Each change is
+// stored before it takes effect, so a call that fails can simply be made again. Not thread-safe.
+class ActiveJob {
+ public:
+  ActiveJob(JobRecord record, Journal& journal, Cluster& cluster);
+
+  const v1::Job& job() const { return record_.job; }
+  // Set once nothing runs for the job, and nothing more will.
+  const Ending* ending() const { return ending_ && gang_ == nullptr ? &*ending_ : nullptr; }
+  // Set while the job needs a decision from the scheduler.
+  std::optional<WaitingJob> waiting() const;
+
+  // Takes up a job that an earlier coordinator left.
+  absl::Status Recover(JobStore& store);
+  // A gang that it launches reports to `sink`, which should pass the updates to Hear.
+  absl::Status Apply(const Decision& decision, Gang::Sink sink);
+  absl::Status Hear(const Gang::Updates& updates);
+  // Moves on if the gang has ended.
+  absl::Status Collect();
+  // Does nothing to a job whose ending is already known.
+  void Cancel();
+  absl::Status End(const Ending& ending, std::vector<v1::FileRef> artifacts);
+
+ private:
+  absl::Status Record(std::vector<v1::Event> events);
+  absl::Status KeepPrepared(const v1::PreparedJob& prepared);
+  void UsePrepared(v1::PreparedJob prepared);
+  absl::Status Run(const Placement& placement, Gang::Sink sink);
+
+  JobRecord record_;
+  Journal& journal_;
+  Cluster& cluster_;
+  Cluster::ModelQuestion model_question_;
+  std::string model_holder_;
+  v1::PreparedJob prepared_;
+  std::optional<PlanRequest> plan_request_;
+  std::shared_ptr<Gang> gang_;
+  std::optional<Ending> ending_;
+};
+
+}  // namespace traind::server
+
+#endif  // TRAIND_SERVER_JOBS_ACTIVE_JOB_H_

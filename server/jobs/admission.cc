@@ -1,0 +1,58 @@
+#include "server/jobs/admission.h"
+
+#include "absl/strings/str_join.h"
+#include "common/bytes.h"
+#include "common/spec/job_spec.h"
+#include "common/status_macros.h"
+
+namespace traind::server {
+namespace {
+
+// A spec is copied into every task and listing.
+constexpr int64_t kMaxSpecBytes = 64 * kKiB;
+
+struct Input {
+  const char* field;
+  const char* key;
+  bool named;
+  const v1::FileRef& file;
+  int64_t max_bytes = INT64_MAX;
+};
+
+absl::Status CheckInput(const Input& input, const BlobStore& blobs) {
+  const bool given = !input.file.sha256().empty();
+  if (given != input.named) {
+    return BadInput(input.field, " must be given exactly where ", input.key, " names a file");
+  }
+  if (!given) return absl::OkStatus();
+  if (input.file.size() > input.max_bytes) {
+    return BadInput(input.key, ": ", input.file.name(), " is larger than the limit of ",
+                    FormatBytes(input.max_bytes));
+  }
+  return At(input.field, blobs.Require(input.file));
+}
+
+}  // namespace
+
+absl::Status Admit(const v1::JobSpec& spec, const v1::JobInputs& inputs, const BlobStore& blobs) {
+  if (spec.ByteSizeLong() + inputs.ByteSizeLong() > kMaxSpecBytes) {
+    return BadInput("the job's settings are larger than the limit of ", FormatBytes(kMaxSpecBytes));
+  }
+  if (const std::vector<SpecProblem> problems = CheckSpec(spec); !problems.empty()) {
+    return BadInput(absl::StrJoin(problems, "\n", [](std::string* out, const SpecProblem& problem) {
+      absl::StrAppend(out, problem.field, " ", problem.message);
+    }));
+  }
+  const bool continues = spec.lora().has_init_from();
+  const Input expected[] = {
+      {"inputs.train", "data.train", true, inputs.train()},
+      {"inputs.eval", "data.eval", spec.data().has_eval(), inputs.eval()},
+      {"inputs.chat_template", "data.template", HasTemplateFile(spec), inputs.chat_template(),
+       kMiB},
+      {"inputs.adapter_config", "lora.init_from", continues, inputs.adapter_config(), kMiB},
+      {"inputs.adapter_weights", "lora.init_from", continues, inputs.adapter_weights()}};
+  for (const Input& input : expected) RETURN_IF_ERROR(CheckInput(input, blobs));
+  return absl::OkStatus();
+}
+
+}  // namespace traind::server

@@ -1,0 +1,15 @@
+#ifndef TRAIND_SERVER_JOBS_ADMISSION_H_
+#define TRAIND_SERVER_JOBS_ADMISSION_H_
+
+#include "absl/status/status.h"
+#include "server/store/blob_store.h"
+#include "traind/v1/job.pb.h"
+
+namespace traind::server {
+
+// Whether a spec is valid, and comes with exactly the files that it names, all uploaded.
+absl::Status Admit(const v1::JobSpec& spec, const v1::JobInputs& inputs, const BlobStore& blobs);
+
+}  // namespace traind::server
+
+#endif  // TRAIND_SERVER_JOBS_ADMISSION_H_

@@ -1,0 +1,207 @@
+#include "server/jobs/coordinator.h"
+
+#include "absl/time/clock.h"
+#include "common/daemon/daemon.h"
+#include "common/daemon/log.h"
+#include "common/rpc/timestamp.h"
+#include "common/spec/job_spec.h"
+#include "common/status_macros.h"
+#include "server/jobs/admission.h"
+#include "server/jobs/events.h"
+#include "server/jobs/job_state.h"
+#include "server/outputs/outputs.h"
+#include "worker/task/job_error.h"
+
+namespace traind::server {
+namespace {
+
+constexpr absl::Duration kTick = absl::Milliseconds(250);
+// Free memory drifts with no signal.
+constexpr absl::Duration kRescheduleAfter = absl::Seconds(2);
+constexpr absl::Duration kTimeToRejoin = absl::Seconds(3);
+
+// Does `work` at every tick, and as soon as `signal` is raised.
+std::jthread Repeat(Signal& signal, std::function<void()> work) {
+  return std::jthread([&signal, work = std::move(work)](const std::stop_token& stop) {
+    const std::stop_callback wake(stop, [&] { signal.Raise(); });
+    for (int64_t seen = signal.count(); !stop.stop_requested(); seen = signal.count()) {
+      work();
+      signal.AwaitPast(seen, kTick);
+    }
+  });
+}
+
+// What failed has changed nothing, and is tried again at the next tick.
+void WarnOnError(const v1::Job& job, const absl::Status& status) {
+  if (!status.ok()) LogWarning("job ", job.id(), ": ", status.message());
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(JobStore& store, BlobStore& blobs,
+                                                                Journal& journal,
+                                                                Cluster& cluster) {
+  std::unique_ptr<Coordinator> owner(new Coordinator(store, blobs, journal, cluster));
+  Coordinator* self = owner.get();
+  RETURN_IF_ERROR(self->Recover());
+  self->PublishEndings();
+  self->driver_ = Repeat(cluster.changed(), [self] { self->Advance(); });
+  self->publisher_ = Repeat(self->job_ending_, [self] { self->PublishEndings(); });
+  return owner;
+}
+
+Coordinator::~Coordinator() {
+  driver_ = {};
+  publisher_ = {};
+  {
+    absl::MutexLock lock(mutex_);
+    for (ActiveJob& job : jobs_) WarnOnError(job.job(), job.Collect());
+  }
+  PublishEndings();
+}
+
+absl::Status Coordinator::Recover() {
+  ASSIGN_OR_RETURN(const std::vector<std::string> ids, store_.ListUnended());
+  absl::MutexLock lock(mutex_);
+  for (const std::string& id : ids) {
+    ASSIGN_OR_RETURN(JobRecord record, journal_.Load(id));
+    ActiveJob& job = Add(std::move(record));
+    RETURN_IF_ERROR(job.Recover(store_));
+    if (job.waiting()) schedule_from_ = absl::Now() + kTimeToRejoin;
+  }
+  return absl::OkStatus();
+}
+
+ActiveJob& Coordinator::Add(JobRecord record) {
+  const auto added = jobs_.emplace(jobs_.end(), std::move(record), journal_, cluster_);
+  by_id_[added->job().id()] = added;
+  return *added;
+}
+
+ActiveJob* Coordinator::Find(const std::string& id) {
+  const auto entry = by_id_.find(id);
+  return entry == by_id_.end() ? nullptr : &*entry->second;
+}
+
+absl::StatusOr<v1::Job> Coordinator::Submit(const v1::SubmitJobRequest& request) {
+  RETURN_IF_ERROR(Admit(request.spec(), request.inputs(), blobs_));
+  JobRecord record;
+  *record.job.mutable_spec() = WithDefaults(request.spec());
+  *record.job.mutable_inputs() = request.inputs();
+  record.job.set_profile(request.profile());
+  *record.job.mutable_create_time() = ToTimestamp(absl::Now());
+
+  absl::MutexLock lock(mutex_);
+  do {
+    record.job.set_id(RandomHex(10));
+  } while (store_.GetState(record.job.id()).ok());
+  RETURN_IF_ERROR(journal_.Record(record, {.events = {StateEvent(v1::JOB_STATE_QUEUED)}}));
+  cluster_.changed().Raise();
+  return Add(std::move(record)).job();
+}
+
+absl::StatusOr<v1::Job> Coordinator::Get(const std::string& id) {
+  {
+    absl::MutexLock lock(mutex_);
+    if (const ActiveJob* active = Find(id)) return active->job();
+  }
+  ASSIGN_OR_RETURN(JobRecord record, store_.Get(id));
+  return std::move(record.job);
+}
+
+absl::StatusOr<JobPage> Coordinator::List(int64_t start, int64_t count) {
+  ASSIGN_OR_RETURN(JobPage page, store_.List(start, count));
+  absl::MutexLock lock(mutex_);
+  for (v1::Job& job : page.jobs) {
+    if (const ActiveJob* active = Find(job.id())) job = active->job();
+  }
+  return page;
+}
+
+std::vector<v1::Job> Coordinator::ListRunning() {
+  std::vector<v1::Job> running;
+  absl::MutexLock lock(mutex_);
+  for (const ActiveJob& active : jobs_) {
+    if (active.job().state() == v1::JOB_STATE_RUNNING) running.push_back(active.job());
+  }
+  return running;
+}
+
+void Coordinator::Cancel(const std::string& id) {
+  absl::MutexLock lock(mutex_);
+  if (ActiveJob* active = Find(id)) active->Cancel();
+  cluster_.changed().Raise();
+}
+
+absl::Status Coordinator::Hear(const std::string& id, const Gang::Updates& updates) {
+  absl::MutexLock lock(mutex_);
+  ActiveJob* active = Find(id);
+  if (active == nullptr) return absl::FailedPreconditionError("the job has ended");
+  return active->Hear(updates);
+}
+
+void Coordinator::Advance() {
+  cluster_.Tick(absl::Now());
+  const int64_t changes = cluster_.changed().count();
+  absl::MutexLock lock(mutex_);
+  for (ActiveJob& job : jobs_) WarnOnError(job.job(), job.Collect());
+  const bool due =
+      changes != scheduled_changes_ || absl::Now() - schedule_time_ >= kRescheduleAfter;
+  if (due && absl::Now() >= schedule_from_) {
+    ScheduleJobs();
+    scheduled_changes_ = changes;
+    schedule_time_ = absl::Now();
+  }
+  if (std::ranges::any_of(jobs_, &ActiveJob::ending)) job_ending_.Raise();
+}
+
+void Coordinator::ScheduleJobs() {
+  std::vector<ActiveJob*> jobs;
+  std::vector<WaitingJob> waiting;
+  for (ActiveJob& job : jobs_) {
+    if (const std::optional<WaitingJob> view = job.waiting()) {
+      jobs.push_back(&job);
+      waiting.push_back(*view);
+    }
+  }
+  if (jobs.empty()) return;
+  const std::vector<Decision> decisions = Schedule(waiting, cluster_.View());
+  for (size_t index = 0; index < jobs.size(); ++index) {
+    ActiveJob& job = *jobs[index];
+    const auto sink = [this, id = job.job().id()](const Gang::Updates& updates) {
+      return Hear(id, updates);
+    };
+    WarnOnError(job.job(), job.Apply(decisions[index], sink));
+  }
+}
+
+void Coordinator::PublishEndings() {
+  std::vector<std::pair<v1::Job, Ending>> endings;
+  {
+    absl::MutexLock lock(mutex_);
+    for (const ActiveJob& job : jobs_) {
+      if (const Ending* ending = job.ending()) endings.emplace_back(job.job(), *ending);
+    }
+  }
+  for (const auto& [job, ending] : endings) WarnOnError(job, Publish(job, ending));
+}
+
+absl::Status Coordinator::Publish(v1::Job job, Ending ending) {
+  *ending.event.mutable_time() = ToTimestamp(absl::Now());
+  RETURN_IF_ERROR(ApplyEvent(ending.event, job));
+  absl::StatusOr<std::vector<v1::FileRef>> files = WriteOutputs(job, ending.result, store_, blobs_);
+  WarnOnError(job, files.status());
+  if (!files.ok() && job.state() == v1::JOB_STATE_SUCCEEDED) {
+    const std::string message = absl::StrCat("cannot keep the results: ", files.status().message());
+    ending.event = Ending::Failure(MakeJobError(v1::ERROR_REASON_STORAGE_FAILED, message)).event;
+    // The adapter is the costly part, and may well be whole.
+    files = std::vector(ending.result.outputs().begin(), ending.result.outputs().end());
+  }
+
+  absl::MutexLock lock(mutex_);
+  RETURN_IF_ERROR(Find(job.id())->End(ending, files.value_or(std::vector<v1::FileRef>())));
+  jobs_.erase(by_id_.extract(job.id()).mapped());
+  return absl::OkStatus();
+}
+
+}  // namespace traind::server

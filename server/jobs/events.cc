@@ -1,0 +1,105 @@
+#include "server/jobs/events.h"
+
+#include <algorithm>
+#include <set>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "common/printable.h"
+#include "server/jobs/job_state.h"
+
+namespace traind::server {
+namespace {
+
+constexpr int kMaxWarnings = 100;
+// A job's log has about this many lines for its steps.
+constexpr int64_t kLoggedSteps = 100;
+
+std::string NarrateState(const v1::StateChange& change) {
+  const std::string& why = change.has_error() ? change.error().message() : change.wait_reason();
+  return absl::StrCat(StateName(change.state()), why.empty() ? "" : ": ", why);
+}
+
+std::string NarrateStart(const v1::Attempt& attempt) {
+  std::set<std::string> workers;
+  for (const v1::RankPlan& rank : attempt.plan().ranks()) workers.insert(rank.worker());
+  const int ranks = attempt.plan().ranks_size();
+  return absl::StrFormat("attempt %d: %d rank%s on %s, %s, %s", attempt.number(), ranks,
+                         ranks == 1 ? "" : "s", absl::StrJoin(workers, ", "),
+                         attempt.plan().sharding(), attempt.plan().base_dtype());
+}
+
+std::string NarrateStep(const v1::Step& step, int64_t total) {
+  const bool due = step.step() % std::max<int64_t>(1, total / kLoggedSteps) == 0;
+  if (!due && step.step() != 1 && step.step() != total && !step.has_eval_loss()) return "";
+  return absl::StrFormat(
+      "step %d of %d: loss %.4f, gradient norm %.4f%s", step.step(), total, step.loss(),
+      step.grad_norm(),
+      step.has_eval_loss() ? absl::StrFormat(", evaluation loss %.4f", step.eval_loss()) : "");
+}
+
+std::string NarrateCheck(const v1::Check& check) {
+  const char* outcome = check.outcome() == v1::CHECK_OUTCOME_PASSED   ? "passed"
+                        : check.outcome() == v1::CHECK_OUTCOME_WARNED ? "warned"
+                                                                      : "failed";
+  return absl::StrFormat("check %s %s: %s", check.name(), outcome, check.detail());
+}
+
+}  // namespace
+
+v1::Event StateEvent(v1::JobState state, const std::string& wait_reason) {
+  v1::Event event;
+  event.mutable_state()->set_state(state);
+  event.mutable_state()->set_wait_reason(wait_reason);
+  return event;
+}
+
+v1::Event WarningEvent(const std::string& message) {
+  v1::Event event;
+  event.set_warning(PrintableLines(message));
+  return event;
+}
+
+v1::Event PhaseEvent(v1::Phase phase) {
+  v1::Event event;
+  event.mutable_progress()->set_phase(phase);
+  return event;
+}
+
+std::optional<v1::Event> EventOf(const v1::TaskUpdate& update) {
+  v1::Event event;
+  if (update.has_progress()) *event.mutable_progress() = update.progress();
+  if (update.has_step()) *event.mutable_step() = update.step();
+  if (update.has_usage()) *event.mutable_usage() = update.usage();
+  if (update.has_check()) *event.mutable_check() = update.check();
+  if (update.has_warning()) event.set_warning(update.warning());
+  if (update.has_rank_finished()) *event.mutable_rank_finished() = update.rank_finished();
+  if (event.kind_case() == v1::Event::KIND_NOT_SET) return std::nullopt;
+  return event;
+}
+
+bool IsNews(const v1::Event& event, const v1::Job& job) {
+  if (event.has_warning()) {
+    return job.warnings_size() < kMaxWarnings &&
+           std::ranges::count(job.warnings(), event.warning()) == 0;
+  }
+  if (!event.has_check()) return true;
+  return std::ranges::none_of(job.checks(), [&](const v1::Check& known) {
+    return known.name() == event.check().name() && known.outcome() >= event.check().outcome();
+  });
+}
+
+std::string Narrate(const v1::Event& event, const v1::Job& job) {
+  if (event.has_state()) return NarrateState(event.state());
+  if (event.has_started()) return NarrateStart(event.started());
+  if (event.has_step()) return NarrateStep(event.step(), job.preparation().total_steps());
+  if (event.has_check()) return NarrateCheck(event.check());
+  if (event.has_warning()) return absl::StrCat("warning: ", event.warning());
+  if (!event.has_prepared()) return "";
+  const v1::Preparation& prepared = event.prepared();
+  return absl::StrFormat("prepared %d rows of %d tokens in all, for %d steps",
+                         prepared.train().rows(), prepared.train().tokens(),
+                         prepared.total_steps());
+}
+
+}  // namespace traind::server

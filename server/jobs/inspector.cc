@@ -1,0 +1,198 @@
+#include "server/jobs/inspector.h"
+
+#include <algorithm>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/time/clock.h"
+#include "common/spec/job_spec.h"
+#include "common/status_macros.h"
+#include "server/jobs/admission.h"
+#include "server/scheduler/placement.h"
+#include "worker/task/requests.h"
+
+namespace traind::server {
+namespace {
+
+constexpr int kMaxGpus = 4096;
+constexpr absl::Duration kWaitForWorker = absl::Seconds(5);
+constexpr absl::Duration kPoll = absl::Milliseconds(250);
+
+// Round figures for what an H100 sustains in bf16, and for what a GPU receives over each link.
+constexpr double kAssumedFlopsPerSecond = 500e12;
+constexpr std::pair<const char*, double> kAssumedLinks[] = {{"NVLink", 300e9},
+                                                            {"InfiniBand 400 Gb/s", 40e9},
+                                                            {"PCIe 4", 20e9},
+                                                            {"Ethernet 25 Gb/s", 2.5e9}};
+
+// Passes rows on until the call that wants them returns, which its task may outlive.
+struct RowRelay {
+  absl::Status Pass(const Gang::Updates& updates) {
+    v1::PreviewJobResponse response;
+    for (const v1::TaskUpdate& update : updates) {
+      if (update.has_row()) *response.add_rows() = update.row();
+    }
+    absl::MutexLock lock(mutex);
+    if (send && !response.rows().empty()) send(response);
+    return absl::OkStatus();
+  }
+
+  void Close() {
+    absl::MutexLock lock(mutex);
+    send = nullptr;
+  }
+
+  absl::Mutex mutex;
+  Inspector::SendRows send ABSL_GUARDED_BY(mutex);
+};
+
+v1::Task DryRunTask(const v1::JobSpec& spec, const v1::JobInputs& inputs) {
+  v1::Task task;
+  *task.mutable_spec() = WithDefaults(spec);
+  *task.mutable_inputs() = inputs;
+  task.mutable_prepare()->set_dry_run(true);
+  task.mutable_prepare()->set_template_time(absl::ToUnixSeconds(absl::Now()));
+  return task;
+}
+
+Cluster::ModelQuestion AskAboutModel(Cluster& cluster, const v1::JobSpec& spec) {
+  return HasLocalModel(spec) ? cluster.AskAbout(spec.model().source()) : nullptr;
+}
+
+// Preparing needs no device, so where the job's own kind is missing, any worker will do.
+v1::JobSpec WithPresentDevice(v1::JobSpec spec, const std::vector<WorkerView>& workers) {
+  const auto wanted =
+      spec.resources().device() == "cpu" ? v1::DEVICE_KIND_CPU : v1::DEVICE_KIND_CUDA;
+  const auto matches = [&](const WorkerView& worker) { return worker.info.device() == wanted; };
+  if (std::ranges::none_of(workers, matches)) spec.mutable_resources()->set_device("auto");
+  return spec;
+}
+
+absl::Status CheckGpus(const v1::ValidateJobRequest& request) {
+  const auto plausible = [](int64_t bytes) { return bytes > 0 && bytes <= (int64_t{1} << 50); };
+  if (request.gpu_bytes_size() <= kMaxGpus && std::ranges::all_of(request.gpu_bytes(), plausible)) {
+    return absl::OkStatus();
+  }
+  return BadInput("plan for at most ", kMaxGpus, " GPUs, each with between 1 byte and 1 PiB");
+}
+
+// A job with more ranks than the cluster has slots is valid, but would wait. It is planned as if
+// more workers like the first host had joined.
+absl::StatusOr<Placement> PlaceOnCluster(const PlacementRequest& request,
+                                         const std::vector<WorkerView>& workers) {
+  absl::StatusOr<Placement> placement = PlaceWhenIdle(request, workers);
+  if (!absl::IsUnavailable(placement.status())) return placement;
+  const auto hosts = FindHosts(request.spec, workers);
+  if (!hosts.ok()) return absl::FailedPreconditionError(hosts.status().message());
+  const WorkerView& host = *hosts->front();
+  const std::string warning =
+      absl::StrCat("the job would wait: it ", placement.status().message(),
+                   "; this plan is for more workers like ", host.info.name());
+  const std::vector<int64_t> memory(request.spec.resources().ranks(),
+                                    host.memory_bytes() / host.info.slots());
+  placement = PlanFor(request, host.info.device(), memory);
+  if (placement.ok()) placement->warnings.push_back(warning);
+  return placement;
+}
+
+absl::Status EstimateScaling(const PlacementRequest& request, v1::ValidateJobResponse& response) {
+  const v1::Plan& described = response.plan();
+  if (described.device() != v1::DEVICE_KIND_CUDA || described.ranks_size() < 2) {
+    return absl::OkStatus();
+  }
+  PlanRequest full = request.plan;
+  full.device = DeviceKind::kCuda;
+  for (const v1::RankPlan& rank : described.ranks()) full.budgets.push_back(rank.budget_bytes());
+  ASSIGN_OR_RETURN(const Plan plan, MakePlan(full));
+  for (const auto& [link, rate] : kAssumedLinks) {
+    v1::ScalingEstimate& estimate = *response.add_scaling();
+    estimate.set_link(link);
+    estimate.set_assumed_link_bytes_per_second(rate);
+    estimate.set_assumed_device_flops_per_second(kAssumedFlopsPerSecond);
+    estimate.set_efficiency(ExpectedEfficiency(plan, kAssumedFlopsPerSecond, rate));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> Inspector::AwaitHost(const v1::JobSpec& spec,
+                                                 const IsCancelled& cancelled) {
+  const absl::Time deadline = absl::Now() + kWaitForWorker;
+  while (true) {
+    const int64_t seen = cluster_.changed().count();
+    const std::vector<WorkerView> workers = cluster_.View();
+    const auto hosts = FindHosts(WithPresentDevice(spec, workers), workers);
+    if (hosts.ok()) return std::ranges::min(*hosts, {}, &WorkerView::preparing)->info.incarnation();
+    if (!absl::IsUnavailable(hosts.status())) return hosts.status();
+    if (absl::Now() > deadline || cancelled()) {
+      return absl::FailedPreconditionError(hosts.status().message());
+    }
+    cluster_.changed().AwaitPast(seen, kPoll);
+  }
+}
+
+absl::StatusOr<v1::PreparedJob> Inspector::DryRun(v1::Task task, const SendRows& send,
+                                                  const IsCancelled& cancelled) {
+  ASSIGN_OR_RETURN(const std::string host, AwaitHost(task.spec(), cancelled));
+  const auto relay = std::make_shared<RowRelay>();
+  relay->send = send;
+  const std::shared_ptr<Gang> gang =
+      cluster_.Launch({{.incarnation = host, .task = std::move(task)}},
+                      [relay](const Gang::Updates& updates) { return relay->Pass(updates); });
+  const absl::Cleanup stop = [&] {
+    gang->Stop(absl::Now());
+    relay->Close();
+  };
+  while (!cancelled()) {
+    const int64_t seen = cluster_.changed().count();
+    if (const std::optional<v1::TaskEnd> result = gang->result()) {
+      if (result->has_prepared()) return result->prepared();
+      const v1::JobError& error = result->error();
+      return error.reason() == v1::ERROR_REASON_BAD_INPUT ? BadInput(error.message())
+                                                          : absl::InternalError(error.message());
+    }
+    cluster_.changed().AwaitPast(seen, kPoll);
+  }
+  return absl::UnavailableError("the call was cancelled");
+}
+
+absl::StatusOr<v1::ValidateJobResponse> Inspector::Validate(const v1::ValidateJobRequest& request,
+                                                            const IsCancelled& cancelled) {
+  RETURN_IF_ERROR(Admit(request.spec(), request.inputs(), blobs_));
+  RETURN_IF_ERROR(CheckGpus(request));
+  const Cluster::ModelQuestion question = AskAboutModel(cluster_, request.spec());
+  ASSIGN_OR_RETURN(const v1::PreparedJob prepared,
+                   DryRun(DryRunTask(request.spec(), request.inputs()), nullptr, cancelled));
+  ASSIGN_OR_RETURN(const PlanRequest plan_request, PlanRequestOf(prepared));
+  const PlacementRequest job{prepared.spec(), plan_request};
+  const std::vector<int64_t> gpus(request.gpu_bytes().begin(), request.gpu_bytes().end());
+  ASSIGN_OR_RETURN(const Placement placement, gpus.empty()
+                                                  ? PlaceOnCluster(job, cluster_.View())
+                                                  : PlanFor(job, v1::DEVICE_KIND_CUDA, gpus));
+  v1::ValidateJobResponse response;
+  *response.mutable_spec() = prepared.spec();
+  *response.mutable_preparation() = prepared.preparation();
+  *response.mutable_plan() = placement.plan;
+  *response.mutable_warnings() = prepared.warnings();
+  for (const std::string& warning : placement.warnings) response.add_warnings(warning);
+  RETURN_IF_ERROR(EstimateScaling(job, response));
+  return response;
+}
+
+absl::Status Inspector::Preview(const v1::PreviewJobRequest& request, const SendRows& send,
+                                const IsCancelled& cancelled) {
+  RETURN_IF_ERROR(Admit(request.spec(), request.inputs(), blobs_));
+  if (request.max_rows() < 0) return BadInput("max_rows must not be negative");
+  const Cluster::ModelQuestion question = AskAboutModel(cluster_, request.spec());
+  v1::Task task = DryRunTask(request.spec(), request.inputs());
+  task.mutable_prepare()->mutable_preview()->set_max_rows(request.max_rows());
+  task.mutable_prepare()->mutable_preview()->set_decode(request.decode());
+  ASSIGN_OR_RETURN(const v1::PreparedJob prepared, DryRun(std::move(task), send, cancelled));
+  v1::PreviewJobResponse last;
+  *last.mutable_preparation() = prepared.preparation();
+  *last.mutable_warnings() = prepared.warnings();
+  send(last);
+  return absl::OkStatus();
+}
+
+}  // namespace traind::server

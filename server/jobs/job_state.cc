@@ -1,0 +1,99 @@
+#include "server/jobs/job_state.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+
+namespace traind::server {
+namespace {
+
+constexpr std::pair<v1::JobState, v1::JobState> kLegalChanges[] = {
+    {v1::JOB_STATE_UNSPECIFIED, v1::JOB_STATE_QUEUED},
+    // For a new reason to wait.
+    {v1::JOB_STATE_QUEUED, v1::JOB_STATE_QUEUED},
+    {v1::JOB_STATE_QUEUED, v1::JOB_STATE_PREPARING},
+    {v1::JOB_STATE_QUEUED, v1::JOB_STATE_RUNNING},
+    {v1::JOB_STATE_QUEUED, v1::JOB_STATE_FAILED},
+    {v1::JOB_STATE_QUEUED, v1::JOB_STATE_CANCELLED},
+    {v1::JOB_STATE_PREPARING, v1::JOB_STATE_QUEUED},
+    {v1::JOB_STATE_PREPARING, v1::JOB_STATE_RUNNING},
+    {v1::JOB_STATE_PREPARING, v1::JOB_STATE_FAILED},
+    {v1::JOB_STATE_PREPARING, v1::JOB_STATE_CANCELLED},
+    {v1::JOB_STATE_RUNNING, v1::JOB_STATE_SUCCEEDED},
+    {v1::JOB_STATE_RUNNING, v1::JOB_STATE_FAILED},
+    {v1::JOB_STATE_RUNNING, v1::JOB_STATE_CANCELLED},
+};
+
+absl::Status ChangeState(const v1::Event& event, v1::Job& job) {
+  const v1::StateChange& change = event.state();
+  if (!CanChange(job.state(), change.state())) {
+    return absl::FailedPreconditionError(absl::StrCat("job ", job.id(), " cannot go from ",
+                                                      StateName(job.state()), " to ",
+                                                      StateName(change.state())));
+  }
+  job.set_state(change.state());
+  job.set_wait_reason(change.wait_reason());
+  if (change.has_error()) *job.mutable_error() = change.error();
+  if (change.state() == v1::JOB_STATE_QUEUED) job.clear_progress();
+  if (HasEnded(change.state())) *job.mutable_end_time() = event.time();
+  return absl::OkStatus();
+}
+
+void ApplyStep(const v1::Step& step, v1::Job& job) {
+  *job.mutable_last_step() = step;
+  job.mutable_last_step()->clear_deltas();
+  v1::Progress& progress = *job.mutable_progress();
+  progress.set_phase(v1::PHASE_TRAIN);
+  progress.set_done(step.step());
+  progress.set_total(job.preparation().total_steps());
+}
+
+template <typename Entry>
+void PutByRank(const Entry& entry, google::protobuf::RepeatedPtrField<Entry>& entries) {
+  const auto old = std::ranges::find(entries, entry.rank(), &Entry::rank);
+  *(old == entries.end() ? entries.Add() : &*old) = entry;
+  std::sort(entries.pointer_begin(), entries.pointer_end(),
+            [](const Entry* a, const Entry* b) { return a->rank() < b->rank(); });
+}
+
+void PutCheck(const v1::Check& check, v1::Job& job) {
+  auto& checks = *job.mutable_checks();
+  const auto old = std::ranges::find_if(
+      checks, [&](const v1::Check& other) { return other.name() == check.name(); });
+  *(old == checks.end() ? checks.Add() : &*old) = check;
+}
+
+}  // namespace
+
+std::string StateName(v1::JobState state) {
+  return std::string(absl::StripPrefix(v1::JobState_Name(state), "JOB_STATE_"));
+}
+
+bool HasEnded(v1::JobState state) {
+  return state == v1::JOB_STATE_SUCCEEDED || state == v1::JOB_STATE_FAILED ||
+         state == v1::JOB_STATE_CANCELLED;
+}
+
+bool CanChange(v1::JobState from, v1::JobState to) {
+  return std::ranges::count(kLegalChanges, std::pair(from, to)) > 0;
+}
+
+absl::Status ApplyEvent(const v1::Event& event, v1::Job& job) {
+  if (HasEnded(job.state())) {
+    return absl::FailedPreconditionError(absl::StrCat("job ", job.id(), " has ended"));
+  }
+  if (event.has_state()) return ChangeState(event, job);
+  if (event.has_progress()) *job.mutable_progress() = event.progress();
+  if (event.has_prepared()) *job.mutable_preparation() = event.prepared();
+  if (event.has_started()) *job.add_attempts() = event.started();
+  if (event.has_step()) ApplyStep(event.step(), job);
+  if (event.has_usage()) PutByRank(event.usage(), *job.mutable_usage());
+  if (event.has_check()) PutCheck(event.check(), job);
+  if (event.has_warning()) job.add_warnings(event.warning());
+  if (event.has_rank_finished()) PutByRank(event.rank_finished(), *job.mutable_ranks());
+  return absl::OkStatus();
+}
+
+}  // namespace traind::server

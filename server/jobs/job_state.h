@@ -1,0 +1,22 @@
+#ifndef TRAIND_SERVER_JOBS_JOB_STATE_H_
+#define TRAIND_SERVER_JOBS_JOB_STATE_H_
+
+#include <string>
+
+#include "absl/status/status.h"
+#include "traind/v1/job.pb.h"
+
+namespace traind::server {
+
+// Such as "RUNNING".
+std::string StateName(v1::JobState state);
+bool HasEnded(v1::JobState state);
+// The one table of legal changes. A new job's state is unspecified.
+bool CanChange(v1::JobState from, v1::JobState to);
+
+// A job is the sum of its events. An illegal one is refused, and changes nothing.
+absl::Status ApplyEvent(const v1::Event& event, v1::Job& job);
+
+}  // namespace traind::server
+
+#endif  // TRAIND_SERVER_JOBS_JOB_STATE_H_

@@ -1,0 +1,91 @@
+#include "server/jobs/journal.h"
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/time/clock.h"
+#include "common/daemon/log.h"
+#include "common/printable.h"
+#include "common/rpc/timestamp.h"
+#include "common/status_macros.h"
+#include "server/jobs/events.h"
+#include "server/jobs/job_state.h"
+
+namespace traind::server {
+namespace {
+
+void LogEvent(const v1::Event& event, const v1::Job& job, std::vector<v1::LogLine>& logs) {
+  const std::string text = Narrate(event, job);
+  if (text.empty()) return;
+  v1::LogLine& line = logs.emplace_back();
+  *line.mutable_time() = event.time();
+  line.set_text(Printable(text));
+}
+
+}  // namespace
+
+absl::Status Journal::Record(JobRecord& record, Entry entry) {
+  JobRecord next = record;
+  if (entry.prepared != nullptr) *next.job.mutable_spec() = entry.prepared->spec();
+  std::vector<v1::Event> events;
+  for (v1::Event& event : entry.events) {
+    if (!IsNews(event, next.job)) continue;
+    if (!event.has_time()) *event.mutable_time() = ToTimestamp(absl::Now());
+    RETURN_IF_ERROR(ApplyEvent(event, next.job));
+    event.set_sequence(++next.sequence);
+    event.set_attempt(next.job.attempts_size());
+    LogEvent(event, next.job, entry.logs);
+    events.push_back(std::move(event));
+  }
+  if (events.empty() && entry.logs.empty()) return absl::OkStatus();
+  RETURN_IF_ERROR(store_.Commit(next, {events, entry.logs, entry.prepared, entry.artifacts}));
+  record = std::move(next);
+  Announce(record.job, events);
+  return absl::OkStatus();
+}
+
+void Journal::Announce(const v1::Job& job, std::span<const v1::Event> events) {
+  for (const v1::Event& event : events) {
+    if (event.has_state() || event.has_started())
+      LogInfo("job ", job.id(), " ", Narrate(event, job));
+    if (event.has_step()) ++steps_;
+    tokens_ += event.step().tokens();
+  }
+  SignalOf(job.id())->Raise();
+}
+
+absl::StatusOr<JobRecord> Journal::Load(const std::string& id) {
+  ASSIGN_OR_RETURN(JobRecord record, store_.Get(id));
+  while (true) {
+    ASSIGN_OR_RETURN(const std::vector<v1::Event> events, store_.ReadEvents(id, record.sequence));
+    if (events.empty()) return record;
+    for (const v1::Event& event : events) RETURN_IF_ERROR(ApplyEvent(event, record.job));
+    record.sequence = events.back().sequence();
+  }
+}
+
+std::shared_ptr<Signal> Journal::SignalOf(const std::string& id) {
+  absl::MutexLock lock(mutex_);
+  std::erase_if(signals_, [](const auto& entry) { return entry.second.expired(); });
+  std::weak_ptr<Signal>& known = signals_[id];
+  std::shared_ptr<Signal> signal = known.lock();
+  if (signal == nullptr) known = signal = std::make_shared<Signal>();
+  return signal;
+}
+
+absl::Status Journal::Follow(const std::string& id,
+                             const std::function<absl::StatusOr<bool>()>& send_more,
+                             const std::function<bool()>& keep_waiting) {
+  const std::shared_ptr<Signal> changed = SignalOf(id);
+  ++followers_;
+  const absl::Cleanup leave = [this] { --followers_; };
+  while (true) {
+    const int64_t seen = changed->count();
+    // Read first: the last events are committed together with the state.
+    ASSIGN_OR_RETURN(const v1::JobState state, store_.GetState(id));
+    ASSIGN_OR_RETURN(const bool sent, send_more());
+    if (sent) continue;
+    if (HasEnded(state) || !keep_waiting()) return absl::OkStatus();
+    changed->AwaitPast(seen, absl::Milliseconds(250));
+  }
+}
+
+}  // namespace traind::server

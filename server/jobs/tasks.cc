@@ -1,0 +1,44 @@
+#include "server/jobs/tasks.h"
+
+namespace traind::server {
+namespace {
+
+v1::Task TaskOf(const v1::Job& job) {
+  v1::Task task;
+  task.set_job_id(job.id());
+  *task.mutable_spec() = job.spec();
+  *task.mutable_inputs() = job.inputs();
+  return task;
+}
+
+}  // namespace
+
+Gang::Member MakePrepareTask(const v1::Job& job, const std::string& incarnation) {
+  Gang::Member member{.incarnation = incarnation, .task = TaskOf(job)};
+  member.task.mutable_prepare()->set_template_time(job.create_time().seconds());
+  return member;
+}
+
+std::vector<Gang::Member> MakeRunTasks(const v1::Job& job, const v1::PreparedJob& prepared,
+                                       const Placement& placement) {
+  v1::Task task = TaskOf(job);
+  v1::RunTask& run = *task.mutable_run();
+  run.set_attempt(job.attempts_size());
+  *run.mutable_prepared() = prepared;
+  run.set_device(placement.plan.device());
+  run.set_profile(job.profile());
+  for (const v1::RankPlan& rank : placement.plan.ranks()) run.add_budgets(rank.budget_bytes());
+
+  // A worker's ranks are consecutive.
+  std::vector<Gang::Member> members;
+  for (const Placement::Rank& rank : placement.ranks) {
+    if (members.empty() || members.back().incarnation != rank.incarnation) {
+      members.push_back({.incarnation = rank.incarnation, .task = task});
+    }
+    *members.back().task.mutable_run()->add_ranks() = rank.slot;
+    members.back().planned_bytes += placement.plan.ranks(rank.slot.rank()).total_bytes();
+  }
+  return members;
+}
+
+}  // namespace traind::server

@@ -1,0 +1,19 @@
+#ifndef TRAIND_SERVER_JOBS_TASKS_H_
+#define TRAIND_SERVER_JOBS_TASKS_H_
+
+#include <vector>
+
+#include "server/cluster/gang.h"
+#include "server/scheduler/placement.h"
+
+namespace traind::server {
+
+Gang::Member MakePrepareTask(const v1::Job& job, const std::string& incarnation);
+
+// A task for each worker of the job's latest attempt.
+std::vector<Gang::Member> MakeRunTasks(const v1::Job& job, const v1::PreparedJob& prepared,
+                                       const Placement& placement);
+
+}  // namespace traind::server
+
+#endif  // TRAIND_SERVER_JOBS_TASKS_H_

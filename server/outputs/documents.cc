@@ -1,0 +1,221 @@
+#include "server/outputs/documents.h"
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
+#include "common/rpc/timestamp.h"
+
+namespace traind::server {
+namespace {
+
+using google::protobuf::FieldDescriptor;
+using google::protobuf::Message;
+using Json = nlohmann::ordered_json;
+
+constexpr int kSummaryVersion = 1;
+
+Json ToJson(const Message& message);
+
+// CHECK_OUTCOME_PASSED is "passed". Every enum's first value is its prefix and "UNSPECIFIED".
+std::string ShortName(const google::protobuf::EnumValueDescriptor& value) {
+  const std::string_view prefix = absl::StripSuffix(value.type()->value(0)->name(), "UNSPECIFIED");
+  return absl::AsciiStrToLower(absl::StripPrefix(value.name(), prefix));
+}
+
+Json SingleField(const Message& message, const FieldDescriptor* field) {
+  const google::protobuf::Reflection& read = *message.GetReflection();
+  switch (field->cpp_type()) {
+    case FieldDescriptor::CPPTYPE_INT32:
+      return read.GetInt32(message, field);
+    case FieldDescriptor::CPPTYPE_INT64:
+      return read.GetInt64(message, field);
+    case FieldDescriptor::CPPTYPE_DOUBLE:
+      return read.GetDouble(message, field);
+    case FieldDescriptor::CPPTYPE_BOOL:
+      return read.GetBool(message, field);
+    case FieldDescriptor::CPPTYPE_ENUM:
+      return ShortName(*read.GetEnum(message, field));
+    case FieldDescriptor::CPPTYPE_STRING:
+      return read.GetString(message, field);
+    case FieldDescriptor::CPPTYPE_MESSAGE:
+      return ToJson(read.GetMessage(message, field));
+    default:
+      return nullptr;
+  }
+}
+
+// Lists hold strings or messages, and maps have string keys.
+Json RepeatedField(const Message& message, const FieldDescriptor* field) {
+  const google::protobuf::Reflection& read = *message.GetReflection();
+  Json list = Json::array();
+  for (int index = 0; index < read.FieldSize(message, field); ++index) {
+    list.push_back(field->cpp_type() == FieldDescriptor::CPPTYPE_STRING
+                       ? Json(read.GetRepeatedString(message, field, index))
+                       : ToJson(read.GetRepeatedMessage(message, field, index)));
+  }
+  if (!field->is_map()) return list;
+  Json map = Json::object();
+  for (const Json& entry : list) map[entry["key"].get<std::string>()] = entry["value"];
+  return map;
+}
+
+// Protobuf's own JSON would put 64-bit numbers in quotes.
+Json ToJson(const Message& message) {
+  Json object = Json::object();
+  for (int index = 0; index < message.GetDescriptor()->field_count(); ++index) {
+    const FieldDescriptor* field = message.GetDescriptor()->field(index);
+    const std::string name(field->name());
+    if (field->is_repeated()) {
+      object[name] = RepeatedField(message, field);
+    } else if (!field->has_presence() || message.GetReflection()->HasField(message, field)) {
+      object[name] = SingleField(message, field);
+    }
+  }
+  return object;
+}
+
+Json FieldOf(const Message& message, const char* name) {
+  return RepeatedField(message, message.GetDescriptor()->FindFieldByName(name));
+}
+
+double Seconds(const google::protobuf::Timestamp& time) {
+  return static_cast<double>(absl::ToUnixMicros(FromTimestamp(time))) / 1e6;
+}
+
+Json Optional(std::optional<double> value) { return value ? Json(*value) : Json(); }
+
+std::string Number(float value) {
+  return std::isfinite(value) ? absl::StrFormat("%.9g", value) : "null";
+}
+
+void AddPreparation(const v1::Preparation& prepared, Json& summary) {
+  summary["model"] = {{"type", prepared.model_type()},
+                      {"layers", prepared.model_layers()},
+                      {"parameters", prepared.model_parameters()},
+                      {"adapter_parameters", prepared.adapter_parameters()}};
+  summary["data"]["train"] = ToJson(prepared.train());
+  if (prepared.has_eval()) summary["data"]["eval"] = ToJson(prepared.eval());
+}
+
+Json Training(const v1::Job& job, const StepTotals& totals) {
+  const bool stepped = job.has_last_step();
+  return {{"steps", job.last_step().step()},
+          {"total_steps", job.preparation().total_steps()},
+          {"tokens", totals.tokens},
+          {"step_seconds", totals.seconds},
+          {"tokens_per_second",
+           totals.seconds > 0 ? Json(static_cast<double>(totals.tokens) / totals.seconds) : Json()},
+          {"first_loss", Optional(totals.first_loss)},
+          {"last_loss", stepped ? Json(job.last_step().loss()) : Json()},
+          {"eval_loss", Optional(totals.eval_loss)}};
+}
+
+Json Attempts(const v1::Job& job) {
+  Json attempts = Json::array();
+  for (const v1::Attempt& attempt : job.attempts()) {
+    Json workers = Json::array();
+    for (const v1::RankPlan& rank : attempt.plan().ranks()) workers.push_back(rank.worker());
+    attempts.push_back({{"number", attempt.number()},
+                        {"ranks", attempt.plan().ranks_size()},
+                        {"first_step", attempt.first_step()},
+                        {"start_time", Seconds(attempt.start_time())},
+                        {"workers", workers}});
+  }
+  return attempts;
+}
+
+Json Ranks(const v1::Job& job) {
+  Json ranks = Json::array();
+  for (const v1::RankSummary& rank : job.ranks()) {
+    Json entry = ToJson(rank);
+    if (!job.profile()) entry.erase("profile");
+    const auto usage = std::ranges::find(job.usage(), rank.rank(), &v1::RankUsage::rank);
+    if (usage != job.usage().end()) entry["wait_seconds"] = usage->wait_seconds();
+    ranks.push_back(entry);
+  }
+  return ranks;
+}
+
+std::set<std::string> Fallbacks(const v1::Job& job) {
+  std::set<std::string> names;
+  for (const v1::RankSummary& rank : job.ranks()) {
+    names.insert(rank.fallbacks().begin(), rank.fallbacks().end());
+  }
+  return names;
+}
+
+// The slowest rank sets the pace of a gather.
+Json Transport(const v1::Job& job) {
+  const auto slowest =
+      std::ranges::min_element(job.ranks(), {}, &v1::RankSummary::transport_bytes_per_second);
+  if (slowest == job.ranks().end()) return nullptr;
+  return {{"name", slowest->transport()},
+          {"bytes_per_second", slowest->transport_bytes_per_second()}};
+}
+
+}  // namespace
+
+void StepTotals::Add(const v1::Step& step) {
+  tokens += step.tokens();
+  seconds += step.step_seconds();
+  if (!first_loss) first_loss = step.loss();
+  if (step.has_eval_loss()) eval_loss = step.eval_loss();
+}
+
+std::string MetricsLine(const v1::Step& step) {
+  Json line = {{"step", step.step()},           {"epoch", step.epoch()},
+               {"time", Seconds(step.time())},  {"loss", step.loss()},
+               {"grad_norm", step.grad_norm()}, {"learning_rate", step.learning_rate()},
+               {"tokens", step.tokens()},       {"step_seconds", step.step_seconds()}};
+  if (step.has_eval_loss()) line["eval_loss"] = step.eval_loss();
+  return line.dump() + "\n";
+}
+
+std::string DeltaLines(const v1::Step& step, const v1::Preparation& preparation) {
+  const v1::Deltas& deltas = step.deltas();
+  const int count =
+      std::min({preparation.modules_size(), deltas.a_delta_size(), deltas.b_delta_size(),
+                deltas.adapter_norm_size(), deltas.adapter_ratio_size()});
+  std::string lines;
+  for (int index = 0; index < count; ++index) {
+    const v1::AdaptedModule& module = preparation.modules(index);
+    absl::StrAppendFormat(&lines,
+                          R"({"step":%d,"layer":%d,"module":%s,"a_delta":%s,"b_delta":%s,)"
+                          R"("adapter_norm":%s,"adapter_ratio":%s})"
+                          "\n",
+                          step.step(), module.layer(), Json(module.module()).dump(),
+                          Number(deltas.a_delta(index)), Number(deltas.b_delta(index)),
+                          Number(deltas.adapter_norm(index)), Number(deltas.adapter_ratio(index)));
+  }
+  return lines;
+}
+
+std::string Summary(const v1::Job& job, const StepTotals& totals) {
+  Json summary = {{"format_version", kSummaryVersion},
+                  {"id", job.id()},
+                  {"state", absl::StripPrefix(v1::JobState_Name(job.state()), "JOB_STATE_")},
+                  {"error", job.has_error() ? ToJson(job.error()) : Json()},
+                  {"create_time", Seconds(job.create_time())},
+                  {"end_time", Seconds(job.end_time())},
+                  {"job", ToJson(job.spec())},
+                  {"inputs", ToJson(job.inputs())},
+                  {"model", nullptr},
+                  {"data", nullptr}};
+  if (job.has_preparation()) AddPreparation(job.preparation(), summary);
+  summary["training"] = Training(job, totals);
+  summary["checks"] = FieldOf(job, "checks");
+  summary["warnings"] = FieldOf(job, "warnings");
+  summary["fallbacks"] = Fallbacks(job);
+  summary["attempts"] = Attempts(job);
+  summary["plan"] = job.attempts().empty() ? Json() : ToJson(job.attempts().rbegin()->plan());
+  summary["transport"] = Transport(job);
+  summary["ranks"] = Ranks(job);
+  return summary.dump(2) + "\n";
+}
+
+}  // namespace traind::server

@@ -1,0 +1,78 @@
+#include "server/outputs/outputs.h"
+
+#include "common/bytes.h"
+#include "common/status_macros.h"
+#include "server/outputs/documents.h"
+
+namespace traind::server {
+namespace {
+
+// deltas.jsonl has every step up to this many, and an even choice of about as many beyond.
+constexpr int64_t kDeltaSteps = 1000;
+
+// Appends to `file` the text that `format` gives for each of the job's steps.
+absl::Status WriteSteps(JobStore& store, const std::string& id, File& file,
+                        const std::function<std::string(const v1::Step&)>& format) {
+  for (int64_t after = 0;;) {
+    ASSIGN_OR_RETURN(const std::vector<v1::Event> events, store.ReadEvents(id, after));
+    if (events.empty()) return absl::OkStatus();
+    std::string text;
+    for (const v1::Event& event : events) {
+      if (event.has_step()) text += format(event.step());
+    }
+    RETURN_IF_ERROR(file.Append(text));
+    after = events.back().sequence();
+  }
+}
+
+absl::Status WriteMetrics(const v1::Job& job, JobStore& store, File& file, StepTotals& totals) {
+  return WriteSteps(store, job.id(), file, [&](const v1::Step& step) {
+    totals.Add(step);
+    return MetricsLine(step);
+  });
+}
+
+absl::Status WriteDeltas(const v1::Job& job, JobStore& store, File& file) {
+  const int64_t last = job.last_step().step();
+  const int64_t stride = std::max<int64_t>(1, CeilDiv(last, kDeltaSteps));
+  return WriteSteps(store, job.id(), file, [&](const v1::Step& step) {
+    return (last - step.step()) % stride == 0 ? DeltaLines(step, job.preparation()) : "";
+  });
+}
+
+absl::Status WriteTrace(const v1::TaskEnd& result, const BlobStore& blobs, File& file) {
+  RETURN_IF_ERROR(file.Append(R"({"displayTimeUnit":"ms","traceEvents":[)"));
+  std::string_view separator = "\n";
+  for (const v1::FileRef& trace : result.traces()) {
+    if (trace.size() == 0) continue;
+    ASSIGN_OR_RETURN(const File blob, blobs.Read(trace.sha256()));
+    ASSIGN_OR_RETURN(const std::string events, ReadFile(blob.path()));
+    RETURN_IF_ERROR(file.Append(std::exchange(separator, ",\n")));
+    RETURN_IF_ERROR(file.Append(events));
+  }
+  return file.Append("\n]}\n");
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<v1::FileRef>> WriteOutputs(const v1::Job& job, const v1::TaskEnd& result,
+                                                      JobStore& store, BlobStore& blobs) {
+  std::vector<v1::FileRef> files(result.outputs().begin(), result.outputs().end());
+  for (const v1::FileRef& file : files) RETURN_IF_ERROR(At(file.name(), blobs.Require(file)));
+  const auto put = [&](const char* name, const std::function<absl::Status(File&)>& write) {
+    absl::StatusOr<v1::FileRef> file = blobs.Put(name, write);
+    if (file.ok()) files.push_back(*file);
+    return file.status();
+  };
+  StepTotals totals;
+  RETURN_IF_ERROR(
+      put("metrics.jsonl", [&](File& out) { return WriteMetrics(job, store, out, totals); }));
+  RETURN_IF_ERROR(put("deltas.jsonl", [&](File& out) { return WriteDeltas(job, store, out); }));
+  RETURN_IF_ERROR(put("summary.json", [&](File& out) { return out.Append(Summary(job, totals)); }));
+  if (!result.traces().empty()) {
+    RETURN_IF_ERROR(put("trace.json", [&](File& out) { return WriteTrace(result, blobs, out); }));
+  }
+  return files;
+}
+
+}  // namespace traind::server

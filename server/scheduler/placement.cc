@@ -1,0 +1,223 @@
+#include "server/scheduler/placement.h"
+
+#include <algorithm>
+#include <numeric>
+#include <tuple>
+
+#include "common/spec/job_spec.h"
+#include "common/status_macros.h"
+#include "worker/task/requests.h"
+
+namespace traind::server {
+namespace {
+
+using Workers = std::vector<const WorkerView*>;
+
+// Bounds the search in a large cluster, where later hosts are no better than earlier ones.
+constexpr size_t kMaxHostsTried = 8;
+// A GPU's rank needs the host only for loading and launching.
+constexpr int kMaxGpuThreads = 8;
+
+struct Seat {
+  const WorkerView* worker;
+  int slot;
+  int64_t memory_bytes;
+  int threads;
+};
+
+bool IsGpu(const WorkerView& worker) { return worker.info.device() == v1::DEVICE_KIND_CUDA; }
+
+Workers WithDevice(const v1::JobSpec& spec, std::span<const WorkerView> workers) {
+  const std::string& device = spec.resources().device();
+  const bool gpu = device == "cuda" || (device == "auto" && std::ranges::any_of(workers, IsGpu));
+  Workers matching;
+  for (const WorkerView& worker : workers) {
+    if (IsGpu(worker) == gpu) matching.push_back(&worker);
+  }
+  return matching;
+}
+
+// Up to `wanted` free slots. CPU ranks share the memory that is left, and the cores with every rank
+// that runs there.
+std::vector<Seat> TakeSeats(const WorkerView& worker, int wanted) {
+  const v1::WorkerInfo& info = worker.info;
+  const int free = static_cast<int>(worker.free_slots.size());
+  const int count = std::min(wanted, free);
+  std::vector<Seat> seats;
+  for (const int slot : worker.free_slots) {
+    if (IsGpu(worker)) {
+      seats.push_back({&worker, slot, info.memory_bytes(slot),
+                       std::clamp(info.cores() / info.slots(), 1, kMaxGpuThreads)});
+    } else {
+      seats.push_back(
+          {&worker, slot,
+           std::max<int64_t>(1, (worker.memory_bytes() - worker.reserved_bytes) / count),
+           std::max(1, info.cores() / (info.slots() - free + count))});
+    }
+  }
+  std::ranges::stable_sort(seats, std::greater(), &Seat::memory_bytes);
+  seats.resize(count);
+  return seats;
+}
+
+absl::StatusOr<Placement> PlaceFrom(const PlacementRequest& request, const WorkerView& host,
+                                    const Workers& pool, int ranks) {
+  std::vector<Seat> seats = TakeSeats(host, ranks);
+  for (const WorkerView* other : pool) {
+    if (other == &host || std::ssize(seats) == ranks) continue;
+    const std::vector<Seat> more = TakeSeats(*other, ranks - static_cast<int>(seats.size()));
+    seats.insert(seats.end(), more.begin(), more.end());
+  }
+  std::vector<int64_t> memory;
+  for (const Seat& seat : seats) memory.push_back(seat.memory_bytes);
+  ASSIGN_OR_RETURN(Placement placement, PlanFor(request, host.info.device(), memory));
+  for (int rank = 0; rank < ranks; ++rank) {
+    const Seat& seat = seats[rank];
+    Placement::Rank& placed = placement.ranks.emplace_back();
+    placed.incarnation = seat.worker->info.incarnation();
+    placed.slot.set_rank(rank);
+    placed.slot.set_slot(seat.slot);
+    placed.slot.set_threads(seat.threads);
+    placement.plan.mutable_ranks(rank)->set_worker(seat.worker->info.name());
+    placement.plan.mutable_ranks(rank)->set_threads(seat.threads);
+  }
+  return placement;
+}
+
+// A host that takes every rank comes first, since links between machines are slow.
+absl::StatusOr<Placement> PlaceRanks(const PlacementRequest& request, Workers hosts,
+                                     const Workers& pool, int ranks) {
+  std::ranges::stable_sort(hosts, std::greater(), [&](const WorkerView* host) {
+    return std::tuple(std::ssize(host->free_slots) >= ranks,
+                      host->info.incarnation() == request.model_holder,
+                      host->memory_bytes() - host->reserved_bytes);
+  });
+  hosts.resize(std::min(hosts.size(), kMaxHostsTried));
+  absl::Status first_refusal;
+  for (const WorkerView* host : hosts) {
+    absl::StatusOr<Placement> placement = PlaceFrom(request, *host, pool, ranks);
+    if (placement.ok()) return placement;
+    first_refusal.Update(placement.status());
+  }
+  return first_refusal;
+}
+
+absl::StatusOr<Placement> PlaceFewest(const PlacementRequest& request, const Workers& hosts,
+                                      const Workers& pool, int most) {
+  absl::Status alone;
+  for (int ranks = 1; ranks <= most; ++ranks) {
+    absl::StatusOr<Placement> placement = PlaceRanks(request, hosts, pool, ranks);
+    if (placement.ok()) return placement;
+    alone.Update(placement.status());
+  }
+  if (most == 1) return alone;
+  return absl::Status(alone.code(), absl::StrCat(alone.message(), " (tried with 1 to ", most,
+                                                 " ranks; these figures are for 1)"));
+}
+
+absl::Status TooFewSlots(const Workers& pool, int wanted, int free) {
+  int total = 0;
+  for (const WorkerView* worker : pool) total += worker->info.slots();
+  const std::string needs = absl::StrCat("needs ", wanted, IsGpu(*pool[0]) ? " GPU" : " CPU slot",
+                                         wanted == 1 ? "" : "s");
+  if (wanted > total)
+    return absl::UnavailableError(absl::StrCat(needs, ", the cluster has ", total));
+  return absl::UnavailableError(
+      absl::StrCat(needs, ", ", free, free == 1 ? " is" : " are", " free"));
+}
+
+v1::Plan Describe(const Plan& plan, v1::DeviceKind device, std::span<const int64_t> budgets) {
+  v1::Plan out;
+  out.set_device(device);
+  out.set_base_dtype(NameOf(plan.base_dtype));
+  out.set_activation_dtype(NameOf(plan.activation_dtype));
+  out.set_sharding(plan.sharding == Sharding::kFullShard ? "full_shard" : "replicate");
+  out.set_micro_batch_tokens(plan.micro_batch_tokens);
+  out.set_recomputed_blocks(plan.recomputed_blocks);
+  out.set_bytes_moved_per_step(plan.bytes_moved_per_step);
+  out.set_flops_per_step(plan.flops_per_step);
+  for (const RankMemory& memory : plan.ranks) {
+    v1::RankPlan& rank = *out.add_ranks();
+    rank.set_rank(out.ranks_size() - 1);
+    rank.set_budget_bytes(budgets[rank.rank()]);
+    rank.set_total_bytes(memory.total());
+    rank.set_base_bytes(memory.base);
+    rank.set_gather_bytes(memory.gather_buffers);
+    rank.set_adapter_bytes(memory.adapters);
+    rank.set_activation_bytes(memory.activations);
+    rank.set_runtime_bytes(memory.runtime);
+  }
+  return out;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<const WorkerView*>> FindHosts(const v1::JobSpec& spec,
+                                                         std::span<const WorkerView> workers) {
+  if (workers.empty()) return absl::UnavailableError("no worker is connected");
+  const Workers pool = WithDevice(spec, workers);
+  if (pool.empty()) {
+    return absl::UnavailableError(
+        absl::StrCat("no connected worker has device ", spec.resources().device()));
+  }
+  if (!HasLocalModel(spec)) return pool;
+
+  Workers hosts;
+  bool all_answered = true;
+  for (const WorkerView* worker : pool) {
+    const auto answer = worker->model_problems.find(spec.model().source());
+    if (answer == worker->model_problems.end()) {
+      all_answered = false;
+    } else if (answer->second.empty()) {
+      hosts.push_back(worker);
+    }
+  }
+  if (!hosts.empty()) return hosts;
+  if (!all_answered) return absl::UnavailableError("asking the workers for the model");
+  return BadInput("model.source: ", pool[0]->model_problems.at(spec.model().source()),
+                  pool.size() > 1 ? " (no other worker can read it either)" : "");
+}
+
+absl::StatusOr<Placement> Place(const PlacementRequest& request,
+                                std::span<const WorkerView> workers) {
+  ASSIGN_OR_RETURN(Workers hosts, FindHosts(request.spec, workers));
+  Workers pool = WithDevice(request.spec, workers);
+  std::ranges::stable_sort(pool, std::greater(),
+                           [](const WorkerView* worker) { return worker->free_slots.size(); });
+  int free = 0;
+  for (const WorkerView* worker : pool) free += static_cast<int>(worker->free_slots.size());
+  const v1::ResourceSpec& resources = request.spec.resources();
+  const int least = resources.has_ranks() ? resources.ranks() : 1;
+  if (free < least) return TooFewSlots(pool, least, free);
+
+  std::erase_if(hosts, [](const WorkerView* host) { return host->free_slots.empty(); });
+  if (hosts.empty()) return absl::UnavailableError("every worker that has the model is busy");
+  return resources.has_ranks() ? PlaceRanks(request, hosts, pool, least)
+                               : PlaceFewest(request, hosts, pool, free);
+}
+
+absl::StatusOr<Placement> PlaceWhenIdle(const PlacementRequest& request,
+                                        std::span<const WorkerView> workers) {
+  std::vector<WorkerView> idle(workers.begin(), workers.end());
+  for (WorkerView& worker : idle) {
+    worker.free_slots.resize(worker.info.slots());
+    std::iota(worker.free_slots.begin(), worker.free_slots.end(), 0);
+    worker.reserved_bytes = 0;
+  }
+  return Place(request, idle);
+}
+
+absl::StatusOr<Placement> PlanFor(const PlacementRequest& request, v1::DeviceKind device,
+                                  std::vector<int64_t> memory_bytes) {
+  if (request.spec.resources().has_memory_limit()) {
+    ASSIGN_OR_RETURN(const int64_t limit, ParseByteSize(request.spec.resources().memory_limit()));
+    for (int64_t& bytes : memory_bytes) bytes = std::min(bytes, limit);
+  }
+  PlanRequest full = request.plan;
+  full.device = DeviceKindOf(device);
+  full.budgets = std::move(memory_bytes);
+  ASSIGN_OR_RETURN(const Plan plan, MakePlan(full));
+  return Placement{.plan = Describe(plan, device, full.budgets), .warnings = plan.warnings};
+}
+
+}  // namespace traind::server

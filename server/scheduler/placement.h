@@ -1,0 +1,51 @@
+#ifndef TRAIND_SERVER_SCHEDULER_PLACEMENT_H_
+#define TRAIND_SERVER_SCHEDULER_PLACEMENT_H_
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/scheduler/worker_view.h"
+#include "worker/plan/plan.h"
+
+// Errors here are kUnavailable, with the reason to wait, or kInvalidArgument, with the reason that
+// waiting would not help.
+namespace traind::server {
+
+struct Placement {
+  struct Rank {
+    std::string incarnation;
+    v1::RankSlot slot;
+  };
+
+  std::vector<Rank> ranks;
+  v1::Plan plan;
+  std::vector<std::string> warnings;
+};
+
+struct PlacementRequest {
+  const v1::JobSpec& spec;
+  const PlanRequest& plan;
+  // The incarnation that has already downloaded the model, if any.
+  std::string_view model_holder;
+};
+
+// The workers that have the job's kind of device, and are able to read its model. Not empty.
+absl::StatusOr<std::vector<const WorkerView*>> FindHosts(const v1::JobSpec& spec,
+                                                         std::span<const WorkerView> workers);
+
+// Finds free slots and memory for all ranks, on as few workers as it can, with rank 0 on a host.
+absl::StatusOr<Placement> Place(const PlacementRequest& request,
+                                std::span<const WorkerView> workers);
+// The same, as if nothing were running.
+absl::StatusOr<Placement> PlaceWhenIdle(const PlacementRequest& request,
+                                        std::span<const WorkerView> workers);
+
+// Plans for a rank on each of `memory_bytes`, within the job's own limit. The result has no slots.
+absl::StatusOr<Placement> PlanFor(const PlacementRequest& request, v1::DeviceKind device,
+                                  std::vector<int64_t> memory_bytes);
+
+}  // namespace traind::server
+
+#endif  // TRAIND_SERVER_SCHEDULER_PLACEMENT_H_

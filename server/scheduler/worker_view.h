@@ -1,0 +1,32 @@
+#ifndef TRAIND_SERVER_SCHEDULER_WORKER_VIEW_H_
+#define TRAIND_SERVER_SCHEDULER_WORKER_VIEW_H_
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "traind/v1/worker_service.pb.h"
+
+namespace traind::server {
+
+// A worker at one moment.
+struct WorkerView {
+  v1::WorkerInfo info;
+  std::vector<int> free_slots;
+  // The planned peaks of the ranks that it runs.
+  int64_t reserved_bytes = 0;
+  int preparing = 0;
+  // By folder: why it cannot use that model, or "" if it can. It has not yet said of any other.
+  std::map<std::string, std::string> model_problems;
+
+  int64_t memory_bytes() const {
+    int64_t total = 0;
+    for (const int64_t bytes : info.memory_bytes()) total += bytes;
+    return total;
+  }
+};
+
+}  // namespace traind::server
+
+#endif  // TRAIND_SERVER_SCHEDULER_WORKER_VIEW_H_

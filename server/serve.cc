@@ -1,0 +1,68 @@
+#include "server/serve.h"
+
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+
+#include "common/daemon/daemon.h"
+#include "common/daemon/log.h"
+#include "common/status_macros.h"
+#include "server/metrics.h"
+#include "server/rpc/handlers.h"
+
+namespace traind::server {
+namespace {
+
+void Configure(grpc::ServerBuilder& builder) {
+  // Otherwise a second traind could share the port, and get some of the calls.
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20'000);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000);
+  builder.SetMaxReceiveMessageSize(64 << 20);
+}
+
+}  // namespace
+
+absl::Status Serve(const Options& options) {
+  RETURN_IF_ERROR(At("--listen", CheckAddress(options.listen, /*allow_unix=*/true)));
+  ASSIGN_OR_RETURN(
+      const std::unique_ptr<Service> service,
+      Service::Open(options.state_folder, absl::Seconds(options.worker_timeout_seconds)));
+  ASSIGN_OR_RETURN(const std::unique_ptr<MetricsEndpoint> metrics,
+                   MetricsEndpoint::Start(options.metrics_listen,
+                                          [&](Scrape& scrape) { Measure(*service, scrape); }));
+
+  grpc::EnableDefaultHealthCheckService(true);
+  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+  const std::unique_ptr<grpc::Service> handlers[] = {MakeJobHandlers(*service),
+                                                     MakeWorkerHandlers(*service->cluster),
+                                                     MakeBlobHandlers(*service->blobs)};
+  grpc::ServerBuilder builder;
+  Configure(builder);
+  for (const auto& handler : handlers) builder.RegisterService(handler.get());
+  int port = 0;
+  builder.AddListeningPort(options.listen, grpc::InsecureServerCredentials(), &port);
+  const std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
+  if (server == nullptr) {
+    return absl::UnavailableError(absl::StrCat(
+        "cannot listen on ", options.listen, ": it is in use, or not an address of this machine"));
+  }
+
+  const std::string address = WithPort(options.listen, port);
+  const absl::Status announced =
+      WriteAddressFile(options.address_file, address, metrics->address());
+  if (announced.ok()) {
+    LogInfo("listening on ", address, ", with state in ", options.state_folder.native());
+    if (!metrics->address().empty()) LogInfo("serving /metrics on ", metrics->address());
+    AwaitStopSignal();
+    LogInfo("stopping");
+  }
+  server->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(100));
+  return announced;
+}
+
+}  // namespace traind::server

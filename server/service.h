@@ -1,0 +1,35 @@
+#ifndef TRAIND_SERVER_SERVICE_H_
+#define TRAIND_SERVER_SERVICE_H_
+
+#include <memory>
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "common/file.h"
+#include "server/cluster/cluster.h"
+#include "server/jobs/coordinator.h"
+#include "server/jobs/inspector.h"
+#include "server/jobs/journal.h"
+#include "server/store/blob_store.h"
+#include "server/store/job_store.h"
+
+namespace traind::server {
+
+// Everything behind the RPCs, over one state folder, which it locks. Each part depends only on
+// those above it.
+struct Service {
+  static absl::StatusOr<std::unique_ptr<Service>> Open(const Path& state_folder,
+                                                       absl::Duration worker_lease);
+
+  std::optional<File> lock;
+  std::unique_ptr<JobStore> store;
+  std::unique_ptr<BlobStore> blobs;
+  std::unique_ptr<Journal> journal;
+  std::unique_ptr<Cluster> cluster;
+  std::unique_ptr<Inspector> inspector;
+  std::unique_ptr<Coordinator> coordinator;
+};
+
+}  // namespace traind::server
+
+#endif  // TRAIND_SERVER_SERVICE_H_

@@ -1,0 +1,134 @@
+#include "server/store/blob_store.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "absl/cleanup/cleanup.h"
+#include "common/bytes.h"
+#include "common/daemon/daemon.h"
+#include "common/status_macros.h"
+
+namespace traind::server {
+namespace {
+
+// Uploads leave this much free, so that jobs can still be recorded and ended.
+constexpr int64_t kReservedBytes = 64 * kMiB;
+
+absl::Status CheckHash(const std::string& sha256) {
+  if (sha256.size() == 64 && sha256.find_first_not_of("0123456789abcdef") == std::string::npos) {
+    return absl::OkStatus();
+  }
+  return BadInput("a blob's name must be its SHA-256, as 64 lower-case hexadecimal digits");
+}
+
+// -1 where there is no such file.
+int64_t SizeOf(const Path& path) {
+  std::error_code error;
+  const auto size = std::filesystem::file_size(path, error);
+  return error ? -1 : static_cast<int64_t>(size);
+}
+
+absl::Status HashInto(Sha256& hash, const File& file, int64_t size) {
+  std::string chunk;
+  for (int64_t done = 0; done < size; done += kMiB) {
+    chunk.resize(std::min(kMiB, size - done));
+    RETURN_IF_ERROR(file.ReadAt(done, chunk.data(), std::ssize(chunk)));
+    hash.Add(chunk);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status BlobUpload::Append(std::string_view bytes) {
+  if (std::ssize(bytes) > missing_) return BadInput("the upload is longer than its stated size");
+  RETURN_IF_ERROR(file_.Append(bytes));
+  hash_.Add(bytes);
+  missing_ -= std::ssize(bytes);
+  return absl::OkStatus();
+}
+
+absl::Status BlobUpload::Finish() {
+  if (missing_ > 0) {
+    return absl::AbortedError(absl::StrCat("the upload ended ", missing_, " bytes short"));
+  }
+  if (hash_.Finish() == destination_.filename()) return file_.PublishAs(destination_);
+  ::unlink(file_.path().c_str());
+  return absl::DataLossError("the bytes that arrived do not have the stated hash");
+}
+
+absl::StatusOr<std::unique_ptr<BlobStore>> BlobStore::Open(const Path& folder) {
+  std::error_code ignored;
+  std::filesystem::remove_all(folder / "new", ignored);
+  for (const char* part : {"sha256", "partial", "new"})
+    RETURN_IF_ERROR(CreateFolders(folder / part));
+  return std::unique_ptr<BlobStore>(new BlobStore(folder));
+}
+
+absl::StatusOr<v1::StatBlobResponse> BlobStore::Stat(const std::string& sha256) const {
+  RETURN_IF_ERROR(CheckHash(sha256));
+  const int64_t whole = SizeOf(WholePath(sha256));
+  v1::StatBlobResponse held;
+  held.set_complete(whole >= 0);
+  held.set_size(whole >= 0 ? whole : std::max<int64_t>(0, SizeOf(PartialPath(sha256))));
+  return held;
+}
+
+absl::Status BlobStore::Require(const v1::FileRef& file) const {
+  ASSIGN_OR_RETURN(const v1::StatBlobResponse held, Stat(file.sha256()));
+  if (held.complete() && held.size() == file.size()) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat("no blob of ", file.size(), " bytes with that hash has been uploaded"));
+}
+
+absl::StatusOr<File> BlobStore::Read(const std::string& sha256) const {
+  ASSIGN_OR_RETURN(const v1::StatBlobResponse held, Stat(sha256));
+  if (!held.complete()) return absl::NotFoundError(absl::StrCat("there is no blob ", sha256));
+  return File::OpenToRead(WholePath(sha256));
+}
+
+absl::Status BlobStore::CheckRoom(int64_t bytes) const {
+  std::error_code error;
+  const auto free = static_cast<int64_t>(std::filesystem::space(folder_, error).available);
+  if (error || bytes <= free - kReservedBytes) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat("the coordinator's disk has ", FormatBytes(free),
+                                                   " free, too little for ", FormatBytes(bytes)));
+}
+
+absl::StatusOr<BlobUpload> BlobStore::StartUpload(const std::string& sha256, int64_t size,
+                                                  int64_t offset) {
+  RETURN_IF_ERROR(CheckHash(sha256));
+  if (offset < 0 || offset > size) return BadInput("an upload's offset must be within its size");
+  RETURN_IF_ERROR(CheckRoom(size - offset));
+  ASSIGN_OR_RETURN(File file, File::OpenToAppend(PartialPath(sha256)));
+  ASSIGN_OR_RETURN(const bool locked, file.TryLock());
+  ASSIGN_OR_RETURN(const int64_t held, file.Size());
+  // The upload that had the lock until now may have published or discarded the file that we opened.
+  if (!locked || SizeOf(PartialPath(sha256)) != held) {
+    return absl::AbortedError("another upload of the same bytes is under way");
+  }
+  if (held != offset) {
+    return absl::AbortedError(absl::StrCat("the upload must go on from byte ", held));
+  }
+  BlobUpload upload(std::move(file), WholePath(sha256), size - offset);
+  RETURN_IF_ERROR(HashInto(upload.hash_, upload.file_, held));
+  return upload;
+}
+
+absl::StatusOr<v1::FileRef> BlobStore::Put(const std::string& name,
+                                           const std::function<absl::Status(File&)>& write) {
+  const Path path = folder_ / "new" / RandomHex(16);
+  ASSIGN_OR_RETURN(File file, File::Create(path));
+  const absl::Cleanup remove = [&] { ::unlink(path.c_str()); };
+  RETURN_IF_ERROR(write(file));
+  ASSIGN_OR_RETURN(const int64_t size, file.Size());
+  v1::FileRef ref;
+  ref.set_name(name);
+  ref.set_size(size);
+  ASSIGN_OR_RETURN(*ref.mutable_sha256(), Sha256OfFile(path));
+  RETURN_IF_ERROR(file.PublishAs(WholePath(ref.sha256())));
+  return ref;
+}
+
+}  // namespace traind::server

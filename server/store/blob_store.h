@@ -1,0 +1,64 @@
+#ifndef TRAIND_SERVER_STORE_BLOB_STORE_H_
+#define TRAIND_SERVER_STORE_BLOB_STORE_H_
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "common/file.h"
+#include "common/sha256.h"
+#include "traind/v1/blob_service.pb.h"
+
+namespace traind::server {
+
+// The rest of one blob's bytes. What was appended stays if it is dropped, for another to go on
+// from.
+class BlobUpload {
+ public:
+  absl::Status Append(std::string_view bytes);
+  // Checks the hash, syncs and publishes.
+  absl::Status Finish();
+
+ private:
+  friend class BlobStore;
+  BlobUpload(File file, Path destination, int64_t missing)
+      : file_(std::move(file)), destination_(std::move(destination)), missing_(missing) {}
+
+  File file_;
+  Path destination_;
+  int64_t missing_;
+  Sha256 hash_;
+};
+
+// Files named by their SHA-256, each either whole or absent. Errors are as BlobService documents
+// them. Thread-safe.
+class BlobStore {
+ public:
+  static absl::StatusOr<std::unique_ptr<BlobStore>> Open(const Path& folder);
+
+  absl::StatusOr<v1::StatBlobResponse> Stat(const std::string& sha256) const;
+  // kFailedPrecondition unless the whole of `file` is here.
+  absl::Status Require(const v1::FileRef& file) const;
+  absl::StatusOr<File> Read(const std::string& sha256) const;
+
+  absl::StatusOr<BlobUpload> StartUpload(const std::string& sha256, int64_t size, int64_t offset);
+  // Keeps what `write` puts into the file that it is given.
+  absl::StatusOr<v1::FileRef> Put(const std::string& name,
+                                  const std::function<absl::Status(File&)>& write);
+
+ private:
+  explicit BlobStore(Path folder) : folder_(std::move(folder)) {}
+
+  Path WholePath(const std::string& sha256) const { return folder_ / "sha256" / sha256; }
+  Path PartialPath(const std::string& sha256) const { return folder_ / "partial" / sha256; }
+  absl::Status CheckRoom(int64_t bytes) const;
+
+  const Path folder_;
+};
+
+}  // namespace traind::server
+
+#endif  // TRAIND_SERVER_STORE_BLOB_STORE_H_

@@ -1,0 +1,89 @@
+#include "server/store/database.h"
+
+#include <sqlite3.h>
+
+#include "common/status_macros.h"
+
+namespace traind::server {
+namespace {
+
+int Bind(sqlite3_stmt* statement, int index, const Database::Value& value) {
+  if (const auto* number = std::get_if<int64_t>(&value)) {
+    return sqlite3_bind_int64(statement, index, *number);
+  }
+  if (const auto* text = std::get_if<std::string_view>(&value)) {
+    return sqlite3_bind_text64(statement, index, text->data(), text->size(), SQLITE_STATIC,
+                               SQLITE_UTF8);
+  }
+  const std::string_view bytes = std::get<Database::Blob>(value).bytes;
+  return sqlite3_bind_blob64(statement, index, bytes.data(), bytes.size(), SQLITE_STATIC);
+}
+
+}  // namespace
+
+int64_t Database::Row::Int(int column) const { return sqlite3_column_int64(statement_, column); }
+
+std::string_view Database::Row::Bytes(int column) const {
+  const auto* data = static_cast<const char*>(sqlite3_column_blob(statement_, column));
+  return {data, static_cast<size_t>(sqlite3_column_bytes(statement_, column))};
+}
+
+absl::StatusOr<Database> Database::Open(const Path& path) {
+  sqlite3* handle = nullptr;
+  const int result = sqlite3_open(path.c_str(), &handle);
+  Database database(Handle(handle, sqlite3_close), path);
+  if (result != SQLITE_OK) return database.Failure();
+  sqlite3_busy_timeout(handle, 5000);
+  return database;
+}
+
+absl::Status Database::Failure() const {
+  const bool full = sqlite3_errcode(handle_.get()) == SQLITE_FULL;
+  return {full ? absl::StatusCode::kResourceExhausted : absl::StatusCode::kInternal,
+          absl::StrCat(path_.native(), ": ", sqlite3_errmsg(handle_.get()))};
+}
+
+absl::Status Database::RunScript(const std::string& sql) {
+  const int result = sqlite3_exec(handle_.get(), sql.c_str(), nullptr, nullptr, nullptr);
+  return result == SQLITE_OK ? absl::OkStatus() : Failure();
+}
+
+absl::Status Database::Run(std::string_view sql, std::initializer_list<Value> values,
+                           const std::function<absl::Status(const Row&)>& on_row) {
+  sqlite3_stmt* statement = nullptr;
+  if (sqlite3_prepare_v2(handle_.get(), sql.data(), static_cast<int>(sql.size()), &statement,
+                         nullptr) != SQLITE_OK) {
+    return Failure();
+  }
+  const std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)> owner(statement, sqlite3_finalize);
+  int index = 1;
+  for (const Value& value : values) {
+    if (Bind(statement, index++, value) != SQLITE_OK) return Failure();
+  }
+  int result = SQLITE_ROW;
+  while ((result = sqlite3_step(statement)) == SQLITE_ROW) {
+    if (on_row) RETURN_IF_ERROR(on_row(Row(statement)));
+  }
+  return result == SQLITE_DONE ? absl::OkStatus() : Failure();
+}
+
+absl::StatusOr<int64_t> Database::ReadInt(std::string_view sql,
+                                          std::initializer_list<Value> values) {
+  int64_t number = 0;
+  RETURN_IF_ERROR(Run(sql, values, [&](const Row& row) {
+    number = row.Int(0);
+    return absl::OkStatus();
+  }));
+  return number;
+}
+
+absl::Status Database::Transact(const std::function<absl::Status()>& work) {
+  RETURN_IF_ERROR(RunScript("BEGIN IMMEDIATE"));
+  absl::Status status = work();
+  if (status.ok()) status = RunScript("COMMIT");
+  // After some failures SQLite has already rolled back.
+  if (!status.ok()) RunScript("ROLLBACK").IgnoreError();
+  return status;
+}
+
+}  // namespace traind::server

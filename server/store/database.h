@@ -1,0 +1,61 @@
+#ifndef TRAIND_SERVER_STORE_DATABASE_H_
+#define TRAIND_SERVER_STORE_DATABASE_H_
+
+#include <cstdint>
+#include <functional>
+#include <initializer_list>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include "absl/status/statusor.h"
+#include "common/file.h"
+
+struct sqlite3;
+struct sqlite3_stmt;
+
+namespace traind::server {
+
+// One connection to SQLite, for one thread at a time.
+class Database {
+ public:
+  struct Blob {
+    std::string_view bytes;
+  };
+  using Value = std::variant<int64_t, std::string_view, Blob>;
+
+  class Row {
+   public:
+    explicit Row(sqlite3_stmt* statement) : statement_(statement) {}
+    int64_t Int(int column) const;
+    std::string_view Bytes(int column) const;
+
+   private:
+    sqlite3_stmt* statement_;
+  };
+
+  static absl::StatusOr<Database> Open(const Path& path);
+
+  // Runs several statements that take no values.
+  absl::Status RunScript(const std::string& sql);
+  absl::Status Run(std::string_view sql, std::initializer_list<Value> values,
+                   const std::function<absl::Status(const Row&)>& on_row = {});
+  // The first column of the last row, or 0 where there is none.
+  absl::StatusOr<int64_t> ReadInt(std::string_view sql, std::initializer_list<Value> values = {});
+  // Commits what `work` did, or none of it.
+  absl::Status Transact(const std::function<absl::Status()>& work);
+
+ private:
+  using Handle = std::unique_ptr<sqlite3, int (*)(sqlite3*)>;
+
+  Database(Handle handle, Path path) : handle_(std::move(handle)), path_(std::move(path)) {}
+  absl::Status Failure() const;
+
+  Handle handle_;
+  Path path_;
+};
+
+}  // namespace traind::server
+
+#endif  // TRAIND_SERVER_STORE_DATABASE_H_

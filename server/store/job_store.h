@@ -1,0 +1,81 @@
+#ifndef TRAIND_SERVER_STORE_JOB_STORE_H_
+#define TRAIND_SERVER_STORE_JOB_STORE_H_
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "server/store/database.h"
+#include "traind/v1/job.pb.h"
+#include "traind/v1/worker_service.pb.h"
+
+namespace traind::server {
+
+// A job as of its event number `sequence`.
+struct JobRecord {
+  v1::Job job;
+  int64_t sequence = 0;
+};
+
+// What is written together, or not at all.
+struct JobChange {
+  std::span<const v1::Event> events;
+  // The store numbers them.
+  std::span<const v1::LogLine> logs;
+  const v1::PreparedJob* prepared = nullptr;
+  std::span<const v1::FileRef> artifacts;
+};
+
+struct JobPage {
+  std::vector<v1::Job> jobs;
+  // Where the next page starts; 0 after the last.
+  int64_t next = 0;
+};
+
+// Jobs, their events and their logs, in SQLite. Reads have a connection of their own, so they never
+// hold up a write. Thread-safe.
+class JobStore {
+ public:
+  static absl::StatusOr<std::unique_ptr<JobStore>> Open(const Path& file);
+
+  // `record` is the job after the change. A change of state, or of anything else that control
+  // depends on, is synced to disk; steps and logs survive a crash of the process, not of the
+  // machine.
+  absl::Status Commit(const JobRecord& record, const JobChange& change);
+
+  // As of the job's last synced change.
+  absl::StatusOr<JobRecord> Get(const std::string& id);
+  // Newest first. The first page starts at 0.
+  absl::StatusOr<JobPage> List(int64_t start, int64_t count);
+  // Oldest first.
+  absl::StatusOr<std::vector<std::string>> ListUnended();
+  absl::StatusOr<std::map<v1::JobState, int64_t>> CountByState();
+
+  absl::StatusOr<v1::JobState> GetState(const std::string& id);
+  absl::StatusOr<v1::PreparedJob> GetPrepared(const std::string& id);
+  absl::StatusOr<std::vector<v1::FileRef>> GetArtifacts(const std::string& id);
+  // The next few past the cursor, in order; none at the end.
+  absl::StatusOr<std::vector<v1::Event>> ReadEvents(const std::string& id, int64_t after);
+  absl::StatusOr<std::vector<v1::LogLine>> ReadLogs(const std::string& id, int64_t after);
+
+ private:
+  JobStore(Database writer, Database reader)
+      : writer_(std::move(writer)), reader_(std::move(reader)) {}
+
+  absl::Status Read(std::string_view sql, std::initializer_list<Database::Value> values,
+                    const std::function<absl::Status(const Database::Row&)>& on_row);
+
+  absl::Mutex write_mutex_;
+  Database writer_ ABSL_GUARDED_BY(write_mutex_);
+  absl::Mutex read_mutex_;
+  Database reader_ ABSL_GUARDED_BY(read_mutex_);
+};
+
+}  // namespace traind::server
+
+#endif  // TRAIND_SERVER_STORE_JOB_STORE_H_

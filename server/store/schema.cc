@@ -1,0 +1,69 @@
+#include "server/store/schema.h"
+
+#include <iterator>
+
+#include "common/status_macros.h"
+
+namespace traind::server {
+namespace {
+
+// Entry N takes version N to N + 1. Released entries never change. Blobs are traind.v1 messages.
+constexpr const char* kMigrations[] = {R"sql(
+  CREATE TABLE jobs (
+    serial   INTEGER PRIMARY KEY AUTOINCREMENT,
+    id       TEXT NOT NULL UNIQUE,
+    state    INTEGER NOT NULL,
+    sequence INTEGER NOT NULL,
+    job      BLOB NOT NULL,
+    prepared BLOB);
+  CREATE INDEX jobs_by_state ON jobs (state);
+
+  CREATE TABLE artifacts (
+    job_id TEXT NOT NULL,
+    name   TEXT NOT NULL,
+    sha256 TEXT NOT NULL,
+    size   INTEGER NOT NULL,
+    PRIMARY KEY (job_id, name));
+
+  CREATE TABLE events (
+    job_id   TEXT NOT NULL,
+    sequence INTEGER NOT NULL,
+    event    BLOB NOT NULL,
+    PRIMARY KEY (job_id, sequence));
+
+  -- Step events, which are most of the bytes, share the sequence of the others.
+  CREATE TABLE steps (
+    job_id   TEXT NOT NULL,
+    sequence INTEGER NOT NULL,
+    attempt  INTEGER NOT NULL,
+    step     INTEGER NOT NULL,
+    event    BLOB NOT NULL,
+    PRIMARY KEY (job_id, sequence));
+
+  CREATE TABLE logs (
+    job_id   TEXT NOT NULL,
+    sequence INTEGER NOT NULL,
+    line     BLOB NOT NULL,
+    PRIMARY KEY (job_id, sequence));
+)sql"};
+
+}  // namespace
+
+absl::Status Migrate(Database& database) {
+  ASSIGN_OR_RETURN(int64_t version, database.ReadInt("PRAGMA user_version"));
+  if (version < 0 || version > std::ssize(kMigrations)) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("the state has format ", version, ", and this traind reads formats up to ",
+                     std::size(kMigrations), "; use a newer traind, or another state folder"));
+  }
+  RETURN_IF_ERROR(database.RunScript("PRAGMA journal_mode = WAL"));
+  for (; version < std::ssize(kMigrations); ++version) {
+    RETURN_IF_ERROR(database.Transact([&] {
+      return database.RunScript(
+          absl::StrCat(kMigrations[version], "PRAGMA user_version = ", version + 1));
+    }));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace traind::server

@@ -1,0 +1,91 @@
+#include "worker/agent/agent.h"
+
+#include <algorithm>
+#include <set>
+
+#include "absl/time/clock.h"
+#include "common/daemon/log.h"
+#include "common/printable.h"
+#include "worker/task/host_resources.h"
+
+namespace traind::agent {
+
+Agent::Agent(Node& node, const v1::WorkerInfo& info) : node_(node), slots_(info.slots()) {
+  *heartbeat_.mutable_worker() = info;
+}
+
+void Agent::Run(const std::stop_token& stop) {
+  for (bool first = true; !stop.stop_requested(); first = false) {
+    RefreshMemory();
+    const absl::StatusOr<v1::HeartbeatResponse> orders = node_.link.Heartbeat(heartbeat_, stop);
+    if (stop.stop_requested()) break;
+    const bool changed = connected_.exchange(orders.ok()) != orders.ok() || first;
+    if (orders.ok()) {
+      if (changed) LogInfo("connected to the coordinator");
+      Obey(*orders);
+      AnswerQuestions(*orders);
+      heartbeat_.set_orders_version(orders->orders_version());
+    } else {
+      if (changed) LogWarning("waiting for the coordinator: ", orders.status().message());
+      SleepFor(absl::Milliseconds(100), stop);
+    }
+  }
+  for (const auto& [id, task] : tasks_) task->Abandon();
+}
+
+bool Agent::AwaitTasks(absl::Duration timeout) {
+  const absl::Time deadline = absl::Now() + timeout;
+  while (std::ranges::any_of(tasks_, [](const auto& task) { return !task.second->finished(); })) {
+    if (absl::Now() > deadline) return false;
+    absl::SleepFor(absl::Milliseconds(10));
+  }
+  return true;
+}
+
+void Agent::Obey(const v1::HeartbeatResponse& orders) {
+  std::set<std::string> ordered;
+  for (const v1::Task& task : orders.tasks()) ordered.insert(task.id());
+  for (const auto& [id, task] : tasks_) {
+    if (!ordered.contains(id)) task->Abandon();
+  }
+  std::erase_if(tasks_, [&](const auto& task) {
+    return !ordered.contains(task.first) && task.second->finished();
+  });
+  for (const v1::Task& task : orders.tasks()) {
+    std::unique_ptr<TaskRunner>& runner = tasks_[task.id()];
+    if (runner == nullptr) runner = std::make_unique<TaskRunner>(node_, task);
+    if (task.stop()) runner->Stop();
+  }
+  has_run_task_ = std::ranges::any_of(orders.tasks(), &v1::Task::has_run);
+}
+
+void Agent::AnswerQuestions(const v1::HeartbeatResponse& orders) {
+  heartbeat_.clear_model_problems();
+  for (const std::string& folder : orders.model_folders()) {
+    (*heartbeat_.mutable_model_problems())[folder] =
+        Printable(node_.models.Check(folder).message());
+  }
+}
+
+// The coordinator subtracts what it has planned for our ranks, so they must not be counted here
+// too.
+void Agent::RefreshMemory() {
+  v1::WorkerInfo& info = *heartbeat_.mutable_worker();
+  if (info.device() != v1::DEVICE_KIND_CPU || has_run_task_ || node_.running_ranks > 0) return;
+  info.set_memory_bytes(0, AvailableMemory().value_or(info.memory_bytes(0)));
+}
+
+void Agent::Measure(Scrape& scrape) const {
+  scrape.Gauge("traind_worker_connected", "1 if the last heartbeat was answered.", connected_);
+  scrape.Gauge("traind_worker_slots", "How many ranks can run at once.", slots_);
+  scrape.Gauge("traind_worker_ranks", "Rank processes that are running.", node_.running_ranks);
+  scrape.Counter("traind_worker_ranks_started_total", "Rank processes started.",
+                 node_.started_ranks);
+  scrape.Counter("traind_worker_tasks_failed_total", "Preparations and attempts that failed here.",
+                 node_.failed_tasks);
+  if (const absl::StatusOr<int64_t> bytes = AvailableMemory(); bytes.ok()) {
+    scrape.Gauge("traind_worker_available_host_bytes", "Host memory that is free for use.", *bytes);
+  }
+}
+
+}  // namespace traind::agent

@@ -1,0 +1,43 @@
+#ifndef TRAIND_WORKER_AGENT_AGENT_H_
+#define TRAIND_WORKER_AGENT_AGENT_H_
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <stop_token>
+#include <string>
+
+#include "common/daemon/metrics_endpoint.h"
+#include "worker/agent/task_runner.h"
+
+namespace traind::agent {
+
+// Sends heartbeats, and makes the worker's tasks match the orders that come back.
+class Agent {
+ public:
+  Agent(Node& node, const v1::WorkerInfo& info);
+
+  // Returns once `stop` is requested, having told every task to end.
+  void Run(const std::stop_token& stop);
+  // After Run: whether they all ended in time.
+  bool AwaitTasks(absl::Duration timeout);
+  // Thread-safe.
+  void Measure(Scrape& scrape) const;
+
+ private:
+  void Obey(const v1::HeartbeatResponse& orders);
+  void AnswerQuestions(const v1::HeartbeatResponse& orders);
+  void RefreshMemory();
+
+  Node& node_;
+  const int slots_;
+  v1::HeartbeatRequest heartbeat_;
+  // A task stays after its end for as long as it is ordered, so that it is not started twice.
+  std::map<std::string, std::unique_ptr<TaskRunner>> tasks_;
+  bool has_run_task_ = false;
+  std::atomic<bool> connected_ = false;
+};
+
+}  // namespace traind::agent
+
+#endif  // TRAIND_WORKER_AGENT_AGENT_H_

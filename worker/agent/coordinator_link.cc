@@ -1,0 +1,72 @@
+#include "worker/agent/coordinator_link.h"
+
+#include "absl/synchronization/notification.h"
+#include "absl/time/clock.h"
+#include "common/rpc/channel.h"
+#include "common/status_macros.h"
+#include "traind/v1/worker_service.grpc.pb.h"
+
+namespace traind::agent {
+namespace {
+
+using Stub = v1::WorkerService::Stub;
+
+template <typename Request, typename Response>
+absl::StatusOr<Response> Call(const std::shared_ptr<grpc::Channel>& channel,
+                              grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
+                                                           Response*),
+                              const Request& request, absl::Duration timeout,
+                              const std::stop_token& stop) {
+  grpc::ClientContext context;
+  context.set_deadline(absl::ToChronoTime(absl::Now() + timeout));
+  const std::stop_callback cancel(stop, [&] { context.TryCancel(); });
+  Stub stub(channel);
+  Response response;
+  RETURN_IF_ERROR(FromGrpc((stub.*method)(&context, request, &response)));
+  return response;
+}
+
+}  // namespace
+
+bool SleepFor(absl::Duration duration, const std::stop_token& stop) {
+  absl::Notification stopped;
+  const std::stop_callback wake(stop, [&] { stopped.Notify(); });
+  return !stopped.WaitForNotificationWithTimeout(duration);
+}
+
+CoordinatorLink::CoordinatorLink(const std::string& address, std::string incarnation)
+    : incarnation_(std::move(incarnation)),
+      heartbeats_(Dial(address)),
+      reports_(Dial(address)),
+      blobs_(Dial(address)) {}
+
+absl::StatusOr<v1::HeartbeatResponse> CoordinatorLink::Heartbeat(
+    const v1::HeartbeatRequest& request, const std::stop_token& stop) const {
+  return Call(heartbeats_, &Stub::Heartbeat, request, absl::Seconds(5), stop);
+}
+
+absl::Status CoordinatorLink::Report(v1::ReportRequest& request,
+                                     const std::stop_token& stop) const {
+  request.set_incarnation(incarnation_);
+  return Call(reports_, &Stub::Report, request, absl::InfiniteDuration(), stop).status();
+}
+
+absl::StatusOr<v1::ExchangeResponse> CoordinatorLink::Exchange(v1::ExchangeRequest request,
+                                                               const std::stop_token& stop) const {
+  request.set_incarnation(incarnation_);
+  while (true) {
+    auto response = Call(reports_, &Stub::Exchange, request, absl::InfiniteDuration(), stop);
+    if (!absl::IsUnavailable(response.status()) || !SleepFor(absl::Milliseconds(200), stop)) {
+      return response;
+    }
+  }
+}
+
+void CoordinatorLink::Leave() const {
+  v1::LeaveRequest request;
+  request.set_incarnation(incarnation_);
+  // If this is not heard, the lease runs out instead.
+  Call(heartbeats_, &Stub::Leave, request, absl::Seconds(1), {}).IgnoreError();
+}
+
+}  // namespace traind::agent

@@ -1,0 +1,37 @@
+#include <CLI/CLI.hpp>
+
+#include "common/daemon/daemon.h"
+#include "common/daemon/log.h"
+#include "worker/agent/serve.h"
+
+int main(int argc, char** argv) {
+  traind::agent::Options options;
+  std::string log_level = "info";
+  CLI::App app("A node's worker: prepares jobs, and runs their ranks.", "traind-worker");
+  app.set_version_flag("--version", "traind-worker " TRAIND_VERSION);
+  app.add_option("--server", options.server, "The coordinator: HOST:PORT or unix:PATH")
+      ->envname("TRAIND_SERVER")
+      ->required();
+  app.add_option("--device", options.device, "auto takes the GPUs, where there are any")
+      ->check(CLI::IsMember({"auto", "cpu", "cuda"}))
+      ->capture_default_str();
+  app.add_option("--slots", options.slots, "Ranks at once; by default one for each GPU or core")
+      ->check(CLI::Range(1, 4096));
+  app.add_option("--name", options.name, "By default the host's name");
+  app.add_option("--model-root", options.model_roots,
+                 "A folder under which jobs may read models; with none, only the hub's");
+  app.add_option("--work-dir", options.work_folder, "For tokens and results; by default $TMPDIR");
+  app.add_option("--metrics-listen", options.metrics_listen, "HOST:PORT for Prometheus's /metrics");
+  app.add_option("--address-file", options.address_file, "Gets the bound address, as JSON");
+  app.add_option("--log-level", log_level, "debug includes the ranks' output")
+      ->check(CLI::IsMember({"debug", "info", "warning", "error"}))
+      ->capture_default_str();
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+  traind::BlockStopSignals();
+  traind::SetUpLog("traind-worker", log_level);
+  return traind::ExitCodeOf(traind::agent::Serve(options));
+}

@@ -1,0 +1,192 @@
+#include "worker/agent/prepare_task.h"
+
+#include "absl/strings/str_replace.h"
+#include "common/bytes.h"
+#include "common/printable.h"
+#include "common/status_macros.h"
+#include "worker/agent/preview.h"
+#include "worker/data/prepare.h"
+#include "worker/model/peft_adapter.h"
+#include "worker/plan/data_shape.h"
+#include "worker/task/requests.h"
+
+namespace traind::agent {
+namespace {
+
+constexpr char kTrainTokens[] = "train.tokens";
+constexpr char kEvalTokens[] = "eval.tokens";
+
+absl::StatusOr<LoraConfig> ReadWholeAdapter(const Path& folder, const ModelConfig& model) {
+  ASSIGN_OR_RETURN(LoraConfig lora, ReadAdapterConfig(folder, model));
+  std::vector<float> values(LayOutAdapters(model, lora).elements);
+  RETURN_IF_ERROR(ReadAdapterValues(folder, model, lora, values));
+  return lora;
+}
+
+absl::Status AdoptAdapter(const LoraConfig& adapter, const ModelConfig& model, v1::LoraSpec& spec) {
+  const auto differs = [&](std::string_view key) {
+    return BadInput("lora.", key, " differs from that of the adapter in ", spec.init_from(),
+                    "; remove the key, since the adapter supplies it");
+  };
+  if (spec.has_r() && spec.r() != adapter.r) return differs("r");
+  if (spec.has_alpha() && spec.alpha() != adapter.alpha) return differs("alpha");
+  if (!spec.target_modules().empty()) {
+    ASSIGN_OR_RETURN(const LoraConfig given, LoraConfigOf(spec, model));
+    if (given.targets != adapter.targets) return differs("target_modules");
+  }
+  const std::vector<std::string> names = TargetNames(model, adapter.targets);
+  spec.set_r(adapter.r);
+  spec.set_alpha(adapter.alpha);
+  spec.mutable_target_modules()->Assign(names.begin(), names.end());
+  return absl::OkStatus();
+}
+
+absl::StatusOr<LoraConfig> ResolveLora(const TaskContext& context, const ModelConfig& model,
+                                       v1::LoraSpec& spec) {
+  if (!spec.has_init_from()) return LoraConfigOf(spec, model);
+  ASSIGN_OR_RETURN(const Path folder, context.FetchInitialAdapter());
+  const absl::StatusOr<LoraConfig> adapter = ReadWholeAdapter(folder, model);
+  if (!adapter.ok()) {
+    // The user knows the folder by the job's name for it.
+    const std::string message =
+        absl::StrReplaceAll(adapter.status().message(), {{folder.native(), spec.init_from()}});
+    return At("lora.init_from", {adapter.status().code(), message});
+  }
+  RETURN_IF_ERROR(AdoptAdapter(*adapter, model, spec));
+  return LoraConfigOf(spec, model);
+}
+
+void DescribeModel(const ModelConfig& model, const LoraConfig& lora, v1::Preparation& out) {
+  out.set_model_type(model.model_type);
+  out.set_model_parameters(CountParameters(model));
+  out.set_model_layers(model.layers);
+  out.set_adapter_parameters(LayOutAdapters(model, lora).elements);
+  for (const ModuleId id : lora.targets) {
+    v1::AdaptedModule& module = *out.add_modules();
+    module.set_layer(id.layer);
+    module.set_module(NameOf(id.module));
+  }
+}
+
+absl::StatusOr<DataOptions> DataOptionsOf(const TaskContext& context, const ModelFolder& model) {
+  const v1::DataSpec& data = context.task.spec().data();
+  ASSIGN_OR_RETURN(std::optional<std::string> custom_template, context.FetchTemplate());
+  DataOptions options;
+  options.model_folder = model.path;
+  options.fields = {data.fields().begin(), data.fields().end()};
+  options.use_template = data.template_() != "none";
+  options.custom_template = std::move(custom_template);
+  options.now = context.task.prepare().template_time();
+  options.max_length = data.max_length();
+  if (data.overlong() == "truncate") options.overlong = Overlong::kTruncate;
+  if (data.overlong() == "fail") options.overlong = Overlong::kFail;
+  return options;
+}
+
+v1::DataReport Describe(const DataReport& report, v1::PreparedJob& job) {
+  for (const std::string& warning : report.warnings) job.add_warnings(PrintableLines(warning));
+  v1::DataReport out;
+  out.set_rows(report.rows);
+  out.set_tokens(report.tokens);
+  out.set_trained_tokens(report.trained_tokens);
+  out.set_longest_row(report.longest_row);
+  out.set_dropped_rows(report.dropped_rows);
+  out.set_truncated_rows(report.truncated_rows);
+  out.set_has_text(report.has_text);
+  out.set_reading(Printable(report.reading));
+  return out;
+}
+
+absl::Status Tokenize(TaskContext& context, const ModelFolder& model, v1::PreparedJob& job) {
+  ASSIGN_OR_RETURN(const DataOptions options, DataOptionsOf(context, model));
+  const v1::JobInputs& inputs = context.task.inputs();
+  const int64_t total = inputs.train().size() + inputs.eval().size();
+  int64_t before = 0;
+  const auto progress = [&](int64_t done, int64_t) {
+    return context.ReportProgress(v1::PHASE_TOKENIZE, before + done, total);
+  };
+  const auto tokenize = [&](const v1::FileRef& file, const char* output, v1::DataReport& out) {
+    RETURN_IF_ERROR(progress(0, 0));
+    ASSIGN_OR_RETURN(const Path rows, context.Download(file, "rows.jsonl"));
+    ASSIGN_OR_RETURN(const DataReport report, PrepareData(rows, file.name(), model.config, options,
+                                                          context.folder / output, progress));
+    before += file.size();
+    out = Describe(report, job);
+    return progress(0, 0);
+  };
+  v1::Preparation& preparation = *job.mutable_preparation();
+  RETURN_IF_ERROR(tokenize(inputs.train(), kTrainTokens, *preparation.mutable_train()));
+  if (!job.spec().data().has_eval()) return absl::OkStatus();
+  return tokenize(inputs.eval(), kEvalTokens, *preparation.mutable_eval());
+}
+
+void CountSteps(int64_t rows, v1::PreparedJob& job) {
+  v1::TrainSpec& train = *job.mutable_spec()->mutable_train();
+  const BatchOrder order(rows, BatchOptionsOf(job.spec()));
+  const int64_t steps = order.TotalSteps(
+      train.epochs(), train.has_max_steps() ? std::optional(train.max_steps()) : std::nullopt);
+  if (!train.has_warmup_steps()) train.set_warmup_steps(CeilDiv(3 * steps, 100));
+  if (train.warmup_steps() > steps) {
+    job.add_warnings(absl::StrCat("train.warmup_steps is ", train.warmup_steps(),
+                                  ", but the job has ", steps,
+                                  " steps, so the learning rate is never reached"));
+  }
+  job.mutable_preparation()->set_total_steps(steps);
+  job.mutable_preparation()->set_steps_per_epoch(order.steps_per_epoch());
+}
+
+absl::Status Measure(const Path& folder, v1::PreparedJob& job) {
+  ASSIGN_OR_RETURN(const TokenFile train, TokenFile::Open(folder / kTrainTokens));
+  std::optional<TokenFile> eval;
+  if (job.preparation().has_eval()) {
+    ASSIGN_OR_RETURN(eval, TokenFile::Open(folder / kEvalTokens));
+  }
+  CountSteps(train.size(), job);
+  const DataShape shape = MeasureData(train, eval ? &*eval : nullptr, BatchOptionsOf(job.spec()),
+                                      job.preparation().total_steps());
+  job.set_longest_row(shape.longest_row);
+  job.set_largest_step_tokens(shape.largest_step_tokens);
+  job.set_mean_step_tokens(shape.mean_step_tokens);
+  job.set_rows_per_step(shape.rows_per_step);
+  job.set_rows(shape.rows);
+  return absl::OkStatus();
+}
+
+absl::Status UploadTokens(const TaskContext& context, v1::PreparedJob& job) {
+  ASSIGN_OR_RETURN(*job.mutable_train_tokens(),
+                   context.Upload(context.folder / kTrainTokens, kTrainTokens));
+  if (job.preparation().has_eval()) {
+    ASSIGN_OR_RETURN(*job.mutable_eval_tokens(),
+                     context.Upload(context.folder / kEvalTokens, kEvalTokens));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<v1::TaskEnd> PrepareJob(TaskContext& context) {
+  const v1::PrepareTask& task = context.task.prepare();
+  v1::TaskEnd end;
+  v1::PreparedJob& job = *end.mutable_prepared();
+  v1::JobSpec& spec = *job.mutable_spec() = context.task.spec();
+
+  ASSIGN_OR_RETURN(const ModelFolder model, context.FetchModel(spec.model(), /*weights=*/false));
+  if (!model.revision.empty()) spec.mutable_model()->set_revision(model.revision);
+  job.set_model_config_json(model.config_json);
+  ASSIGN_OR_RETURN(const LoraConfig lora, ResolveLora(context, model.config, *spec.mutable_lora()));
+  DescribeModel(model.config, lora, *job.mutable_preparation());
+  RETURN_IF_ERROR(Tokenize(context, model, job));
+  RETURN_IF_ERROR(Measure(context.folder, job));
+
+  if (task.has_preview()) {
+    RETURN_IF_ERROR(SendPreview(context, context.folder / kTrainTokens, model.path));
+  }
+  if (task.dry_run()) return end;
+  // Last, so that a bad row shows before a long download.
+  if (!model.revision.empty())
+    RETURN_IF_ERROR(context.FetchModel(spec.model(), /*weights=*/true).status());
+  RETURN_IF_ERROR(UploadTokens(context, job));
+  return end;
+}
+
+}  // namespace traind::agent

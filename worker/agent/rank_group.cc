@@ -1,0 +1,185 @@
+#include "worker/agent/rank_group.h"
+
+#include <csignal>
+#include <list>
+#include <thread>
+
+#include "absl/time/clock.h"
+#include "common/daemon/log.h"
+#include "common/rpc/timestamp.h"
+#include "common/status_macros.h"
+#include "worker/agent/process.h"
+#include "worker/task/first_error.h"
+#include "worker/task/job_error.h"
+
+namespace traind::agent {
+namespace {
+
+constexpr int kMaxLogLines = 100'000;
+
+// What has become of a group's ranks.
+class Outcome {
+ public:
+  explicit Outcome(int ranks) : running_(ranks) {}
+
+  // What is heard after the outcome is settled is the effect of our own killing.
+  void End(const std::optional<v1::JobError>& error) {
+    absl::MutexLock lock(mutex_);
+    if (settled_) return;
+    --running_;
+    if (error) cause_.Add(*error, absl::Now());
+  }
+
+  void Settle() {
+    absl::MutexLock lock(mutex_);
+    settled_ = true;
+  }
+
+  std::optional<v1::JobError> Await() {
+    absl::MutexLock lock(mutex_);
+    while (!settled_ && running_ > 0 && absl::Now() < cause_.stop_time()) {
+      const auto changed = [this, seen = running_] { return settled_ || running_ != seen; };
+      mutex_.AwaitWithDeadline(absl::Condition(&changed), cause_.stop_time());
+    }
+    settled_ = true;
+    return cause_.error();
+  }
+
+ private:
+  absl::Mutex mutex_;
+  int running_;
+  bool settled_ = false;
+  FirstError cause_;
+};
+
+// One rank's process, with a thread for its messages and one for its output.
+class Rank {
+ public:
+  Rank(TaskContext& context, const v1::RankOrder& order, std::unique_ptr<Process> process,
+       Outcome& outcome)
+      : context_(context), rank_(order.slot().rank()), process_(std::move(process)) {
+    ++context.node.running_ranks;
+    ++context.node.started_ranks;
+    Log(absl::StrCat("started on worker ", context.node.name, " as process ", process_->pid()));
+    output_ = std::jthread([this] { RelayOutput(); });
+    messages_ = std::jthread([this, &order, &outcome](const std::stop_token& stop) {
+      process_->socket().Send(order);
+      outcome.End(Attribute(RelayMessages(stop)));
+    });
+  }
+
+  ~Rank() {
+    Kill();
+    messages_ = {};
+    output_ = {};
+    --context_.node.running_ranks;
+  }
+
+  void Kill() { process_->Kill(); }
+
+ private:
+  void Log(std::string_view text) {
+    WriteLog(LogLevel::kDebug,
+             absl::StrCat("job ", context_.task.job_id(), " rank ", rank_, ": ", text));
+    v1::TaskUpdate update;
+    *update.mutable_log()->mutable_time() = ToTimestamp(absl::Now());
+    update.mutable_log()->set_rank(rank_);
+    update.mutable_log()->set_text(Printable(text));
+    context_.outbox.Post(std::move(update));
+  }
+
+  void RelayOutput() {
+    int64_t lines = 0;
+    process_->ReadLines([&](std::string_view line) {
+      if (line.empty()) return;
+      last_line_ = line;
+      if (++lines <= kMaxLogLines) Log(line);
+      if (lines == kMaxLogLines) Log("the rest of this rank's output is left out");
+    });
+  }
+
+  // Gives the rank's error; nothing where it finished.
+  std::optional<v1::JobError> RelayMessages(const std::stop_token& stop) {
+    // Exchanges run beside this loop, so that a rank that dies while it waits is noticed.
+    std::jthread exchange;
+    int64_t round = 0;
+    for (v1::RankMessage message; process_->socket().Receive(message);) {
+      if (message.has_exchange()) {
+        if (exchange.joinable()) exchange.join();
+        exchange =
+            std::jthread(std::bind_front(&Rank::Exchange, this), round++, message.exchange());
+      } else if (!message.update().has_end()) {
+        context_.outbox.Post(std::move(*message.mutable_update()));
+      } else {
+        const v1::TaskEnd& end = message.update().end();
+        return end.has_error() ? std::optional(end.error()) : std::nullopt;
+      }
+    }
+    if (stop.stop_requested()) return std::nullopt;
+    return ExplainDeath();
+  }
+
+  void Exchange(const std::stop_token& stop, int64_t round, const std::string& bytes) {
+    v1::ExchangeRequest request;
+    request.set_task_id(context_.task.id());
+    request.set_rank(rank_);
+    request.set_round(round);
+    request.set_data(bytes);
+    const absl::StatusOr<v1::ExchangeResponse> response =
+        context_.node.link.Exchange(request, stop);
+    if (!response.ok() && !stop.stop_requested()) Log(response.status().message());
+    // An empty answer fails the rank's call.
+    process_->socket().Send(response.value_or(v1::ExchangeResponse()));
+  }
+
+  v1::JobError ExplainDeath() {
+    const Process::Exit exit = process_->AwaitExit();
+    // Anything that it started would keep its output open.
+    Kill();
+    output_.join();
+    const std::string hint = exit.signal == SIGKILL ? ", by an operator or for lack of memory"
+                             : last_line_.empty() ? ""
+                                                  : absl::StrCat("; its last output: ", last_line_);
+    return MakeJobError(v1::ERROR_REASON_TASK_FAILED,
+                        absl::StrCat("the process ", exit.Describe(), hint));
+  }
+
+  std::optional<v1::JobError> Attribute(std::optional<v1::JobError> error) const {
+    if (!error) return error;
+    error->set_rank(rank_);
+    error->set_worker(context_.node.name);
+    error->set_message(
+        absl::StrCat("rank ", rank_, " on worker ", context_.node.name, ": ", error->message()));
+    return error;
+  }
+
+  TaskContext& context_;
+  const int rank_;
+  const std::unique_ptr<Process> process_;
+  std::string last_line_;
+  std::jthread output_;
+  std::jthread messages_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::optional<v1::JobError>> RunRanks(TaskContext& context,
+                                                     std::span<const v1::RankOrder> orders) {
+  Outcome outcome(static_cast<int>(orders.size()));
+  const std::stop_callback on_stop(context.stop, [&] { outcome.Settle(); });
+  std::list<Rank> ranks;
+  for (const v1::RankOrder& order : orders) {
+    // The last two arguments are for whoever reads `ps`.
+    ASSIGN_OR_RETURN(std::unique_ptr<Process> process,
+                     Process::Start({context.node.rank_program.native(), "run",
+                                     context.task.job_id(), absl::StrCat(order.slot().rank())},
+                                    {{"OMP_NUM_THREADS", absl::StrCat(order.slot().threads())}}));
+    ranks.emplace_back(context, order, std::move(process), outcome);
+  }
+  std::optional<v1::JobError> error = outcome.Await();
+  for (Rank& rank : ranks) rank.Kill();
+  if (!error) RETURN_IF_ERROR(context.CheckStop());
+  return error;
+}
+
+}  // namespace traind::agent

@@ -1,0 +1,111 @@
+#include "worker/agent/run_task.h"
+
+#include <algorithm>
+
+#include "common/bytes.h"
+#include "common/status_macros.h"
+#include "worker/agent/rank_group.h"
+
+namespace traind::agent {
+namespace {
+
+namespace fs = std::filesystem;
+
+absl::Status CheckDisk(const TaskContext& context, const ModelConfig& model) {
+  const v1::Preparation& preparation = context.task.run().prepared().preparation();
+  int64_t needed = preparation.adapter_parameters() * SizeOf(DType::kF32);
+  if (context.task.spec().output().merged()) {
+    const bool widened = context.task.spec().model().dtype() == "fp32";
+    needed += preparation.model_parameters() * SizeOf(widened ? DType::kF32 : model.stored_dtype);
+  }
+  std::error_code error;
+  const auto free = static_cast<int64_t>(fs::space(context.folder, error).available);
+  if (error || needed <= free) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      absl::StrCat("the results need ", FormatBytes(needed), " of disk, and ", FormatBytes(free),
+                   " is free; make room, or give the worker another --work-dir"));
+}
+
+absl::Status EquipRankZero(TaskContext& context, v1::RankOrder& order) {
+  const v1::JobSpec& spec = context.task.spec();
+  ASSIGN_OR_RETURN(const ModelFolder model, context.FetchModel(spec.model(), /*weights=*/true));
+  if (model.config_json != order.run().prepared().model_config_json()) {
+    return BadInput("the config.json of ", spec.model().source(),
+                    " is not the one that the job was prepared with; submit the job again");
+  }
+  RETURN_IF_ERROR(CheckDisk(context, model.config));
+  ASSIGN_OR_RETURN(const Path adapter, context.FetchInitialAdapter());
+  ASSIGN_OR_RETURN(const std::optional<std::string> chat_template, context.FetchTemplate());
+  order.set_model_folder(model.path.native());
+  order.set_initial_adapter(adapter.native());
+  order.set_output_folder((context.folder / "output").native());
+  if (chat_template) order.set_chat_template(*chat_template);
+  return CreateFolders(order.output_folder());
+}
+
+absl::StatusOr<std::vector<v1::RankOrder>> MakeOrders(TaskContext& context) {
+  const v1::RunTask& run = context.task.run();
+  v1::RankOrder shared;
+  *shared.mutable_run() = run;
+  ASSIGN_OR_RETURN(*shared.mutable_train_tokens(),
+                   context.Download(run.prepared().train_tokens(), "train.tokens"));
+  if (run.prepared().has_eval_tokens()) {
+    ASSIGN_OR_RETURN(*shared.mutable_eval_tokens(),
+                     context.Download(run.prepared().eval_tokens(), "eval.tokens"));
+  }
+  std::vector<v1::RankOrder> orders;
+  for (const v1::RankSlot& slot : run.ranks()) {
+    v1::RankOrder& order = orders.emplace_back(shared);
+    *order.mutable_slot() = slot;
+    if (run.profile()) {
+      order.set_trace_file((context.folder / absl::StrCat("trace.", slot.rank())).native());
+    }
+    if (slot.rank() == 0) RETURN_IF_ERROR(EquipRankZero(context, order));
+  }
+  return orders;
+}
+
+absl::Status UploadOutputs(TaskContext& context, const Path& folder, v1::TaskEnd& end) {
+  std::vector<Path> files;
+  int64_t total = 0;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
+    if (!entry.is_regular_file()) continue;
+    files.push_back(entry.path());
+    total += static_cast<int64_t>(entry.file_size());
+  }
+  std::ranges::sort(files);
+  int64_t before = 0;
+  const auto progress = [&](int64_t done, int64_t) {
+    return context.ReportProgress(v1::PHASE_UPLOAD, before + done, total);
+  };
+  for (const Path& path : files) {
+    ASSIGN_OR_RETURN(v1::FileRef file, context.node.link.blobs().Upload(
+                                           path, path.lexically_relative(folder), progress));
+    before += file.size();
+    *end.add_outputs() = std::move(file);
+    // The coordinator may share this disk, and a merged model is large.
+    fs::remove(path);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<v1::TaskEnd> RunAttempt(TaskContext& context) {
+  ASSIGN_OR_RETURN(const std::vector<v1::RankOrder> orders, MakeOrders(context));
+  ASSIGN_OR_RETURN(const std::optional<v1::JobError> error, RunRanks(context, orders));
+  v1::TaskEnd end;
+  if (error) {
+    *end.mutable_error() = *error;
+    return end;
+  }
+  for (const v1::RankOrder& order : orders) {
+    if (order.slot().rank() == 0)
+      RETURN_IF_ERROR(UploadOutputs(context, order.output_folder(), end));
+    if (order.trace_file().empty()) continue;
+    ASSIGN_OR_RETURN(*end.add_traces(), context.Upload(order.trace_file(), "trace"));
+  }
+  return end;
+}
+
+}  // namespace traind::agent

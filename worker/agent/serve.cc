@@ -1,0 +1,79 @@
+#include "worker/agent/serve.h"
+
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "common/daemon/daemon.h"
+#include "common/daemon/log.h"
+#include "common/printable.h"
+#include "common/status_macros.h"
+#include "worker/agent/agent.h"
+#include "worker/agent/machine.h"
+#include "worker/agent/scratch.h"
+
+namespace traind::agent {
+namespace {
+
+constexpr absl::Duration kTimeToEndTasks = absl::Seconds(3);
+
+std::string HostName() {
+  char name[256] = "worker";
+  gethostname(name, sizeof name - 1);
+  return name;
+}
+
+Path TemporaryFolder() {
+  const char* folder = std::getenv("TMPDIR");
+  return folder != nullptr && *folder != '\0' ? folder : "/tmp";
+}
+
+absl::StatusOr<Path> FindRankProgram() {
+  std::error_code error;
+  const Path program =
+      std::filesystem::read_symlink("/proc/self/exe", error).replace_filename("traind-rank");
+  if (!error && access(program.c_str(), X_OK) == 0) return program;
+  return absl::NotFoundError(
+      absl::StrCat(program.native(), " is missing; it belongs beside traind-worker"));
+}
+
+absl::Status RunUntilStopped(const Options& options, Node& node, const v1::WorkerInfo& info) {
+  Agent agent(node, info);
+  ASSIGN_OR_RETURN(const std::unique_ptr<MetricsEndpoint> metrics,
+                   MetricsEndpoint::Start(options.metrics_listen,
+                                          [&](Scrape& scrape) { agent.Measure(scrape); }));
+  RETURN_IF_ERROR(WriteAddressFile(options.address_file, "", metrics->address()));
+  LogInfo("worker ", info.name(), " has ", info.slots(), " slots on ", info.device_name());
+  {
+    const std::jthread heartbeats(std::bind_front(&Agent::Run, &agent));
+    AwaitStopSignal();
+    LogInfo("stopping");
+  }
+  const bool ended = agent.AwaitTasks(kTimeToEndTasks);
+  node.link.Leave();
+  // A task that is stuck in a call cannot be joined. Its ranks die with us, and the next worker to
+  // start removes its files.
+  if (!ended) std::_Exit(0);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status Serve(const Options& options) {
+  RETURN_IF_ERROR(At("--server", CheckAddress(options.server, /*allow_unix=*/true)));
+  const std::string name = Printable(options.name.empty() ? HostName() : options.name);
+  ASSIGN_OR_RETURN(const ModelAccess models, ModelAccess::Create(options.model_roots, name));
+  ASSIGN_OR_RETURN(const Path rank_program, FindRankProgram());
+  ASSIGN_OR_RETURN(v1::WorkerInfo info,
+                   DescribeMachine(options.device, options.slots, rank_program));
+  info.set_name(name);
+  info.set_incarnation(RandomHex(16));
+  ASSIGN_OR_RETURN(
+      const std::unique_ptr<Scratch> scratch,
+      Scratch::Create(options.work_folder.empty() ? TemporaryFolder() : options.work_folder));
+  const CoordinatorLink link(options.server, info.incarnation());
+  Node node{name, link, models, rank_program, scratch->path()};
+  return RunUntilStopped(options, node, info);
+}
+
+}  // namespace traind::agent

@@ -1,0 +1,31 @@
+#ifndef TRAIND_WORKER_AGENT_SERVE_H_
+#define TRAIND_WORKER_AGENT_SERVE_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "common/file.h"
+
+namespace traind::agent {
+
+struct Options {
+  std::string server;
+  std::string device = "auto";
+  std::optional<int> slots;
+  // Empty for the host's name.
+  std::string name;
+  std::vector<Path> model_roots;
+  // Empty for the system's temporary folder.
+  Path work_folder;
+  std::string metrics_listen;
+  Path address_file;
+};
+
+// Runs the worker until SIGTERM or SIGINT.
+absl::Status Serve(const Options& options);
+
+}  // namespace traind::agent
+
+#endif  // TRAIND_WORKER_AGENT_SERVE_H_

@@ -1,0 +1,57 @@
+#ifndef TRAIND_WORKER_AGENT_TASK_CONTEXT_H_
+#define TRAIND_WORKER_AGENT_TASK_CONTEXT_H_
+
+#include <atomic>
+#include <optional>
+#include <stop_token>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "worker/agent/coordinator_link.h"
+#include "worker/agent/model_access.h"
+#include "worker/agent/outbox.h"
+#include "worker/model/model_folder.h"
+#include "worker/task/progress_throttle.h"
+
+namespace traind::agent {
+
+// What the tasks of one worker share.
+struct Node {
+  const std::string name;
+  const CoordinatorLink& link;
+  const ModelAccess& models;
+  const Path rank_program;
+  const Path scratch;
+
+  std::atomic<int> running_ranks = 0;
+  std::atomic<int64_t> started_ranks = 0;
+  std::atomic<int64_t> failed_tasks = 0;
+};
+
+// One task's surroundings. Its slow calls end with kCancelled once `stop` is requested.
+struct TaskContext {
+  Node& node;
+  const v1::Task& task;
+  // The task's own, and removed when it ends.
+  const Path folder;
+  Outbox& outbox;
+  const std::stop_token stop;
+  ProgressThrottle throttle;
+
+  absl::Status CheckStop() const;
+  absl::Status ReportProgress(v1::Phase phase, int64_t done, int64_t total);
+
+  // Gives the path of the file, which is `name` within the folder.
+  absl::StatusOr<Path> Download(const v1::FileRef& file, const Path& name) const;
+  absl::StatusOr<v1::FileRef> Upload(const Path& path, const std::string& name) const;
+
+  absl::StatusOr<ModelFolder> FetchModel(const v1::ModelSpec& model, bool weights);
+  // Nothing where the job names no template file.
+  absl::StatusOr<std::optional<std::string>> FetchTemplate() const;
+  // Gives its folder; an empty path where the job starts afresh.
+  absl::StatusOr<Path> FetchInitialAdapter() const;
+};
+
+}  // namespace traind::agent
+
+#endif  // TRAIND_WORKER_AGENT_TASK_CONTEXT_H_

@@ -1,0 +1,78 @@
+#include "worker/agent/task_runner.h"
+
+#include "common/daemon/log.h"
+#include "common/status_macros.h"
+#include "worker/agent/prepare_task.h"
+#include "worker/agent/run_task.h"
+#include "worker/task/job_error.h"
+
+namespace traind::agent {
+namespace {
+
+// One job's failure, even a lack of memory, must not take the worker's other jobs with it.
+absl::StatusOr<v1::TaskEnd> CarryOut(TaskContext& context) try {
+  RETURN_IF_ERROR(context.CheckStop());
+  RETURN_IF_ERROR(CreateFolders(context.folder));
+  if (context.task.has_prepare()) return PrepareJob(context);
+  if (context.task.has_run()) return RunAttempt(context);
+  return absl::UnimplementedError(
+      "the task is of a kind that this worker does not know; upgrade it");
+} catch (const std::exception& error) {
+  return absl::InternalError(error.what());
+}
+
+std::string Describe(const v1::Task& task) {
+  if (task.job_id().empty()) return "a dry run";
+  if (task.has_prepare()) return absl::StrCat("the preparation of job ", task.job_id());
+  return absl::StrCat("attempt ", task.run().attempt(), " of job ", task.job_id());
+}
+
+}  // namespace
+
+TaskRunner::TaskRunner(Node& node, v1::Task task)
+    : node_(node),
+      task_(std::move(task)),
+      outbox_(task_.id(), std::bind_front(&CoordinatorLink::Report, &node.link)) {
+  if (task_.stop()) Stop();
+  thread_ = std::jthread([this] { Run(); });
+}
+
+void TaskRunner::Abandon() {
+  outbox_.Close();
+  Stop();
+}
+
+v1::TaskEnd TaskRunner::Conclude(const absl::StatusOr<v1::TaskEnd>& result) const {
+  if (result.ok()) return *result;
+  v1::TaskEnd end;
+  if (stop_.stop_requested()) {
+    end.set_stopped(true);
+    return end;
+  }
+  const absl::Status& status = result.status();
+  *end.mutable_error() = ToJobError(
+      absl::IsInvalidArgument(status) ? status : At(absl::StrCat("worker ", node_.name), status));
+  end.mutable_error()->set_worker(node_.name);
+  return end;
+}
+
+void TaskRunner::Run() {
+  LogInfo("starting ", Describe(task_));
+  static std::atomic<int64_t> serial = 0;
+  TaskContext context{node_, task_, node_.scratch / absl::StrCat(++serial), outbox_,
+                      stop_.get_token()};
+  v1::TaskUpdate update;
+  const v1::TaskEnd& end = *update.mutable_end() = Conclude(CarryOut(context));
+  std::error_code ignored;
+  std::filesystem::remove_all(context.folder, ignored);
+
+  if (end.has_error()) ++node_.failed_tasks;
+  LogInfo(Describe(task_), end.has_error() ? " failed: " + end.error().message()
+                           : end.stopped() ? " was stopped"
+                                           : " is done");
+  outbox_.Post(std::move(update));
+  outbox_.Flush();
+  finished_ = true;
+}
+
+}  // namespace traind::agent

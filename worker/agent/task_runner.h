@@ -1,0 +1,39 @@
+#ifndef TRAIND_WORKER_AGENT_TASK_RUNNER_H_
+#define TRAIND_WORKER_AGENT_TASK_RUNNER_H_
+
+#include <atomic>
+#include <stop_token>
+#include <thread>
+
+#include "worker/agent/task_context.h"
+
+namespace traind::agent {
+
+// Carries out one task on a thread of its own, and reports its end.
+class TaskRunner {
+ public:
+  TaskRunner(Node& node, v1::Task task);
+  ~TaskRunner() { Abandon(); }
+
+  // Ends the task's processes, and then reports that.
+  void Stop() { stop_.request_stop(); }
+  // Ends them, and reports nothing more.
+  void Abandon();
+  // Whether destroying it would be quick.
+  bool finished() const { return finished_; }
+
+ private:
+  void Run();
+  v1::TaskEnd Conclude(const absl::StatusOr<v1::TaskEnd>& result) const;
+
+  Node& node_;
+  const v1::Task task_;
+  Outbox outbox_;
+  std::stop_source stop_;
+  std::atomic<bool> finished_ = false;
+  std::jthread thread_;
+};
+
+}  // namespace traind::agent
+
+#endif  // TRAIND_WORKER_AGENT_TASK_RUNNER_H_

@@ -1,0 +1,48 @@
+#ifndef TRAIND_WORKER_RANK_COMMANDS_H_
+#define TRAIND_WORKER_RANK_COMMANDS_H_
+
+#include <cstdint>
+#include <string>
+
+#include "absl/status/status.h"
+#include "common/file.h"
+
+// What traind-rank does. Results go to standard output, and progress to standard error.
+namespace traind::rank {
+
+// Runs one rank for the worker that started this process. The rank's own error goes to the worker.
+absl::Status RunForWorker();
+
+absl::Status PrintDevices();
+
+struct ModelArgument {
+  // A folder, or else a hub id.
+  std::string source;
+  std::string revision = "main";
+};
+
+struct GenerateOptions {
+  ModelArgument model;
+  Path adapter;
+  std::string prompt;
+  int64_t max_new_tokens = 256;
+  std::string device = "auto";
+  bool json = false;
+};
+
+absl::Status Generate(const GenerateOptions& options);
+
+struct MergeOptions {
+  ModelArgument model;
+  Path adapter;
+  Path out;
+  std::string dtype = "auto";
+  bool overwrite = false;
+  bool json = false;
+};
+
+absl::Status Merge(const MergeOptions& options);
+
+}  // namespace traind::rank
+
+#endif  // TRAIND_WORKER_RANK_COMMANDS_H_

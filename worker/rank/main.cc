@@ -1,0 +1,80 @@
+#include <CLI/CLI.hpp>
+#include <cstdlib>
+#include <iostream>
+
+#include "common/printable.h"
+#include "worker/rank/commands.h"
+
+namespace traind::rank {
+namespace {
+
+void AddModel(CLI::App& command, ModelArgument& model) {
+  command.add_option("--model", model.source, "A folder or a hub id")->required();
+  command.add_option("--revision", model.revision, "Of a hub model")->capture_default_str();
+}
+
+CLI::App& AddGenerate(CLI::App& app, GenerateOptions& options) {
+  CLI::App& command = *app.add_subcommand("generate", "Answer a prompt, greedily");
+  AddModel(command, options.model);
+  command.add_option("--adapter", options.adapter, "A PEFT adapter's folder");
+  command.add_option("--prompt", options.prompt)->required();
+  command.add_option("--max-new-tokens", options.max_new_tokens)
+      ->check(CLI::Range(1, 1 << 20))
+      ->capture_default_str();
+  command.add_option("--device", options.device)
+      ->check(CLI::IsMember({"auto", "cpu", "cuda"}))
+      ->capture_default_str();
+  command.add_flag("--json", options.json);
+  return command;
+}
+
+CLI::App& AddMerge(CLI::App& app, MergeOptions& options) {
+  CLI::App& command = *app.add_subcommand("merge", "Write a model with an adapter added in");
+  AddModel(command, options.model);
+  command.add_option("--adapter", options.adapter, "A PEFT adapter's folder")->required();
+  command.add_option("--out", options.out)->required();
+  command.add_option("--dtype", options.dtype, "auto keeps the checkpoint's")
+      ->check(CLI::IsMember({"auto", "bf16", "fp32"}))
+      ->capture_default_str();
+  command.add_flag("--overwrite", options.overwrite, "Replace a model that is already in --out");
+  command.add_flag("--json", options.json);
+  return command;
+}
+
+int Main(int argc, char** argv) {
+  CLI::App app("The engine's process. traind-worker and trainctl start it.", "traind-rank");
+  app.set_version_flag("--version", "traind-rank " TRAIND_VERSION);
+  app.require_subcommand(1);
+  absl::Status status;
+  GenerateOptions generate;
+  MergeOptions merge;
+  app.add_subcommand("run", "Run a rank for a worker")->allow_extras()->callback([&] {
+    status = RunForWorker();
+  });
+  app.add_subcommand("devices", "List the GPUs, as JSON")->callback([&] {
+    status = PrintDevices();
+  });
+  AddGenerate(app, generate).callback([&] { status = Generate(generate); });
+  AddMerge(app, merge).callback([&] { status = Merge(merge); });
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  } catch (const std::exception& error) {
+    status = absl::InternalError(error.what());
+  }
+  if (!std::cout.flush()) status.Update(absl::InternalError("cannot write to standard output"));
+  if (status.ok()) return 0;
+  std::cerr << "error: " << PrintableLines(status.message()) << "\n";
+  return absl::IsInvalidArgument(status) ? 2 : 1;
+}
+
+}  // namespace
+}  // namespace traind::rank
+
+int main(int argc, char** argv) {
+  const int code = traind::rank::Main(argc, argv);
+  std::cout.flush();
+  // The libraries' destructors can hang on a communicator whose peer is gone.
+  std::_Exit(code);
+}

@@ -1,0 +1,100 @@
+#include <unistd.h>
+
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_format.h"
+#include "common/printable.h"
+#include "common/status_macros.h"
+#include "worker/data/text_codec.h"
+#include "worker/engine/engine.h"
+#include "worker/rank/local_model.h"
+#include "worker/task/host_resources.h"
+
+namespace traind::rank {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr double kNotableLoss = 0.01;
+
+absl::Status CheckDestination(const MergeOptions& options) {
+  if (options.out.empty()) return BadInput("--out is empty; give a folder");
+  if (!fs::exists(options.out)) return absl::OkStatus();
+  const std::string& out = options.out.native();
+  if (!fs::is_directory(options.out)) return BadInput("--out ", out, " is not a folder");
+  if (options.overwrite || fs::is_empty(options.out)) return absl::OkStatus();
+  return BadInput("--out ", out, " is not empty; choose another folder, or add --overwrite");
+}
+
+// Files of an earlier model that transformers would read along with, or in place of, the new ones.
+bool IsStale(const std::string& name) {
+  return (name.starts_with("model") && name.ends_with(".safetensors")) ||
+         name == "model.safetensors.index.json" || name == "chat_template.jinja" ||
+         name == "generation_config.json" || name == "adapter_config.json";
+}
+
+std::vector<Path> ListFolder(const Path& folder) {
+  return {fs::directory_iterator(folder), fs::directory_iterator()};
+}
+
+void MoveInto(const Path& staging, const Path& out) {
+  for (const Path& old : ListFolder(out)) {
+    if (IsStale(old.filename())) fs::remove(old);
+  }
+  for (const Path& file : ListFolder(staging)) fs::rename(file, out / file.filename());
+}
+
+void PrintReport(const MergeOptions& options, const engine::MergeReport& report) {
+  if (report.update_lost >= kNotableLoss && report.dtype != DType::kF32) {
+    std::cerr << absl::StrFormat(
+        "warning: rounding to %s lost %.1f%% of the update; --dtype fp32 keeps it\n",
+        NameOf(report.dtype), 100 * report.update_lost);
+  }
+  const std::string out = Printable(options.out.native());
+  if (options.json) {
+    std::cout << nlohmann::ordered_json{{"out", out},
+                                        {"dtype", NameOf(report.dtype)},
+                                        {"update_lost", report.update_lost}}
+              << "\n";
+  } else {
+    std::cout << absl::StrFormat("Wrote %s in %s; rounding lost %.2f%% of the update.\n", out,
+                                 NameOf(report.dtype), 100 * report.update_lost);
+  }
+}
+
+}  // namespace
+
+absl::Status Merge(const MergeOptions& options) {
+  RETURN_IF_ERROR(CheckDestination(options));
+  ASSIGN_OR_RETURN(const ModelFolder model, OpenArgument(options.model));
+  std::error_code ignored;
+  if (fs::equivalent(options.out, model.path, ignored) ||
+      fs::equivalent(options.out, options.adapter, ignored)) {
+    return BadInput("--out must be neither the model's folder nor the adapter's");
+  }
+  // What is already in the folder stays until the new model is whole and has been checked.
+  const bool created = !fs::exists(options.out);
+  const Path staging = options.out / absl::StrCat(".merging-", getpid());
+  RETURN_IF_ERROR(CreateFolders(staging));
+  const absl::Cleanup clean = [&] {
+    fs::remove_all(staging, ignored);
+    if (created) rmdir(options.out.c_str());
+  };
+  engine::MergeTask task{.model = model.config,
+                         .model_folder = model.path,
+                         .adapter_folder = options.adapter,
+                         .output_folder = staging,
+                         .threads = UsableCores()};
+  if (options.dtype != "auto") task.dtype = options.dtype == "bf16" ? DType::kBf16 : DType::kF32;
+  ASSIGN_OR_RETURN(const engine::MergeReport report, engine::Merge(task));
+  const bool own_tokenizer = fs::exists(options.adapter / "tokenizer.json");
+  RETURN_IF_ERROR(ExportTokenizer(own_tokenizer ? options.adapter : model.path,
+                                  /*use_template=*/true, std::nullopt, staging));
+  MoveInto(staging, options.out);
+  PrintReport(options, report);
+  return absl::OkStatus();
+}
+
+}  // namespace traind::rank

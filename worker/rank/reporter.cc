@@ -1,0 +1,118 @@
+#include "worker/rank/reporter.h"
+
+#include "common/printable.h"
+#include "common/rpc/timestamp.h"
+
+namespace traind::rank {
+namespace {
+
+v1::Phase PhaseOf(engine::Phase phase) {
+  switch (phase) {
+    case engine::Phase::kAllocate:
+      return v1::PHASE_ALLOCATE;
+    case engine::Phase::kLoad:
+      return v1::PHASE_LOAD;
+    case engine::Phase::kCheck:
+      return v1::PHASE_CHECK;
+    case engine::Phase::kTrain:
+      return v1::PHASE_TRAIN;
+    case engine::Phase::kExport:
+      return v1::PHASE_EXPORT;
+  }
+  return v1::PHASE_UNSPECIFIED;
+}
+
+v1::CheckOutcome OutcomeOf(engine::Check::Outcome outcome) {
+  if (outcome == engine::Check::Outcome::kPassed) return v1::CHECK_OUTCOME_PASSED;
+  return outcome == engine::Check::Outcome::kWarned ? v1::CHECK_OUTCOME_WARNED
+                                                    : v1::CHECK_OUTCOME_FAILED;
+}
+
+void FillStep(const engine::StepReport& report, v1::Step& step) {
+  step.set_step(report.step);
+  step.set_epoch(report.epoch);
+  *step.mutable_time() = ToTimestamp(absl::Now());
+  step.set_loss(report.loss);
+  step.set_grad_norm(report.grad_norm);
+  step.set_learning_rate(report.learning_rate);
+  step.set_tokens(report.tokens);
+  step.set_step_seconds(report.step_seconds);
+  if (report.eval_loss) step.set_eval_loss(*report.eval_loss);
+  v1::Deltas& deltas = *step.mutable_deltas();
+  for (const engine::ModuleDelta& delta : report.deltas) {
+    deltas.add_a_delta(delta.a_delta);
+    deltas.add_b_delta(delta.b_delta);
+    deltas.add_adapter_norm(delta.adapter_norm);
+    deltas.add_adapter_ratio(delta.adapter_ratio);
+  }
+}
+
+}  // namespace
+
+void Reporter::OnProgress(engine::Phase phase, int64_t done, int64_t total) {
+  // Once training has begun, each step is its own report.
+  if (rank_ != 0 || (phase == engine::Phase::kTrain && done > 0)) return;
+  if (auto update = throttle_.Pass(PhaseOf(phase), done, total)) link_.Post(*std::move(update));
+}
+
+void Reporter::OnCheck(const engine::Check& check) {
+  v1::TaskUpdate update;
+  update.mutable_check()->set_name(check.name);
+  update.mutable_check()->set_outcome(OutcomeOf(check.outcome));
+  update.mutable_check()->set_detail(PrintableLines(check.detail));
+  link_.Post(std::move(update));
+}
+
+void Reporter::OnWarning(const std::string& message) {
+  v1::TaskUpdate update;
+  update.set_warning(PrintableLines(message));
+  link_.Post(std::move(update));
+}
+
+void Reporter::OnStep(const engine::StepReport& report) {
+  ReportUsage(report);
+  if (rank_ != 0) return;
+  v1::TaskUpdate update;
+  FillStep(report, *update.mutable_step());
+  link_.Post(std::move(update));
+}
+
+void Reporter::ReportUsage(const engine::StepReport& report) {
+  wait_seconds_ += report.wait_seconds;
+  const bool last = report.step == link_.order().run().prepared().preparation().total_steps();
+  if (!last && absl::Now() - usage_time_ < absl::Seconds(1)) return;
+  usage_time_ = absl::Now();
+  v1::TaskUpdate update;
+  v1::RankUsage& usage = *update.mutable_usage();
+  usage.set_rank(rank_);
+  usage.set_peak_host_bytes(report.peak_host_bytes);
+  usage.set_peak_device_bytes(report.peak_device_bytes);
+  usage.set_wait_seconds(wait_seconds_);
+  link_.Post(std::move(update));
+}
+
+void Reporter::OnFinish(const engine::RankSummary& summary) {
+  v1::TaskUpdate update;
+  v1::RankSummary& out = *update.mutable_rank_finished();
+  out.set_rank(rank_);
+  out.set_base_bytes(summary.base_bytes);
+  out.set_planned_bytes(summary.planned_bytes);
+  out.set_start_host_bytes(summary.start_host_bytes);
+  out.set_load_peak_host_bytes(summary.load_peak_host_bytes);
+  out.set_peak_host_bytes(summary.peak_host_bytes);
+  out.set_peak_device_bytes(summary.peak_device_bytes);
+  out.set_checkpoint_bytes_read(summary.checkpoint_bytes_read);
+  out.set_device(summary.device);
+  out.set_transport(summary.transport);
+  out.set_transport_bytes_per_second(summary.transport_bytes_per_second);
+  out.mutable_fallbacks()->Assign(summary.fallbacks.begin(), summary.fallbacks.end());
+  for (const engine::OpTime& op : summary.profile) {
+    v1::OpTime& time = *out.add_profile();
+    time.set_name(op.name);
+    time.set_calls(op.calls);
+    time.set_seconds(op.seconds);
+  }
+  link_.Post(std::move(update));
+}
+
+}  // namespace traind::rank

@@ -1,0 +1,33 @@
+#ifndef TRAIND_WORKER_RANK_REPORTER_H_
+#define TRAIND_WORKER_RANK_REPORTER_H_
+
+#include "worker/engine/reports.h"
+#include "worker/rank/agent_link.h"
+#include "worker/task/progress_throttle.h"
+
+namespace traind::rank {
+
+// Passes on what the engine says. Rank 0 speaks for all of progress and steps.
+class Reporter : public engine::Observer {
+ public:
+  explicit Reporter(AgentLink& link) : link_(link), rank_(link.order().slot().rank()) {}
+
+  void OnProgress(engine::Phase phase, int64_t done, int64_t total) override;
+  void OnCheck(const engine::Check& check) override;
+  void OnWarning(const std::string& message) override;
+  void OnStep(const engine::StepReport& report) override;
+  void OnFinish(const engine::RankSummary& summary);
+
+ private:
+  void ReportUsage(const engine::StepReport& report);
+
+  AgentLink& link_;
+  const int rank_;
+  ProgressThrottle throttle_;
+  double wait_seconds_ = 0;
+  absl::Time usage_time_ = absl::InfinitePast();
+};
+
+}  // namespace traind::rank
+
+#endif  // TRAIND_WORKER_RANK_REPORTER_H_

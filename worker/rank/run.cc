@@ -1,0 +1,88 @@
+#include "common/spec/job_spec.h"
+#include "common/status_macros.h"
+#include "worker/data/text_codec.h"
+#include "worker/engine/engine.h"
+#include "worker/rank/commands.h"
+#include "worker/rank/reporter.h"
+#include "worker/task/job_error.h"
+#include "worker/task/requests.h"
+
+namespace traind::rank {
+namespace {
+
+engine::TrainOptions TrainOptionsOf(const v1::PreparedJob& job) {
+  const v1::TrainSpec& train = job.spec().train();
+  engine::TrainOptions options;
+  options.batches = BatchOptionsOf(job.spec());
+  options.total_steps = job.preparation().total_steps();
+  options.learning_rate = train.learning_rate();
+  if (train.schedule() == "constant") options.schedule = engine::Schedule::kConstant;
+  if (train.schedule() == "linear") options.schedule = engine::Schedule::kLinear;
+  options.warmup_steps = train.warmup_steps();
+  options.weight_decay = train.weight_decay();
+  options.max_grad_norm = train.max_grad_norm();
+  if (train.has_eval_every()) options.eval_every = train.eval_every();
+  options.stop_on_untrained_loss =
+      job.preparation().train().has_text() && !train.allow_untrained_loss();
+  return options;
+}
+
+absl::StatusOr<engine::RankTask> TaskOf(const v1::RankOrder& order) {
+  const v1::RunTask& run = order.run();
+  const v1::JobSpec& spec = run.prepared().spec();
+  engine::RankTask task;
+  task.rank = order.slot().rank();
+  ASSIGN_OR_RETURN(task.request, PlanRequestOf(run.prepared()));
+  task.request.device = DeviceKindOf(run.device());
+  task.request.budgets = {run.budgets().begin(), run.budgets().end()};
+  task.cuda_device = order.slot().slot();
+  task.threads = order.slot().threads();
+  task.train = TrainOptionsOf(run.prepared());
+  task.train_tokens = order.train_tokens();
+  task.eval_tokens = order.eval_tokens();
+  task.profile = run.profile();
+  task.model_folder = order.model_folder();
+  task.base_name = {spec.model().source(), HasLocalModel(spec) ? "" : spec.model().revision()};
+  task.initial_adapter = order.initial_adapter();
+  task.output_folder = order.output_folder();
+  task.write_merged = spec.output().merged();
+  return task;
+}
+
+absl::Status ExportTokenizers(const v1::RankOrder& order, const engine::RankTask& task) {
+  const bool use_template = order.run().prepared().spec().data().template_() != "none";
+  std::optional<std::string> custom_template;
+  if (order.has_chat_template()) custom_template = order.chat_template();
+  const auto export_to = [&](const char* name) {
+    return ExportTokenizer(task.model_folder, use_template, custom_template,
+                           task.output_folder / name);
+  };
+  RETURN_IF_ERROR(export_to("adapter"));
+  return task.write_merged ? export_to("merged") : absl::OkStatus();
+}
+
+absl::Status Train(AgentLink& link) {
+  const v1::RankOrder& order = link.order();
+  ASSIGN_OR_RETURN(const engine::RankTask task, TaskOf(order));
+  Reporter reporter(link);
+  ASSIGN_OR_RETURN(const engine::RankSummary summary, engine::RunRank(task, link, reporter));
+  if (task.rank == 0) RETURN_IF_ERROR(ExportTokenizers(order, task));
+  if (task.profile) RETURN_IF_ERROR(WriteFile(order.trace_file(), summary.trace_events));
+  reporter.OnFinish(summary);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status RunForWorker() {
+  ASSIGN_OR_RETURN(AgentLink* const link, AgentLink::Connect());
+  const absl::Status status = Train(*link);
+  v1::TaskUpdate update;
+  v1::TaskEnd& end = *update.mutable_end();
+  if (!status.ok()) *end.mutable_error() = ToJobError(status);
+  link->Post(std::move(update));
+  link->Flush();
+  return absl::OkStatus();
+}
+
+}  // namespace traind::rank

@@ -1,0 +1,43 @@
+#include "worker/task/requests.h"
+
+#include "common/status_macros.h"
+
+namespace traind {
+
+BatchOptions BatchOptionsOf(const v1::JobSpec& spec) {
+  return {.global_batch_size = spec.train().global_batch_size(),
+          .shuffle = spec.data().shuffle(),
+          .seed = static_cast<uint64_t>(spec.train().seed())};
+}
+
+absl::StatusOr<LoraConfig> LoraConfigOf(const v1::LoraSpec& spec, const ModelConfig& model) {
+  auto targets =
+      ResolveTargets(model, {spec.target_modules().begin(), spec.target_modules().end()});
+  if (!targets.ok()) return At("lora.target_modules", targets.status());
+  return LoraConfig{
+      .r = spec.r(), .alpha = spec.alpha(), .dropout = spec.dropout(), .targets = *targets};
+}
+
+DeviceKind DeviceKindOf(v1::DeviceKind kind) {
+  return kind == v1::DEVICE_KIND_CUDA ? DeviceKind::kCuda : DeviceKind::kCpu;
+}
+
+absl::StatusOr<PlanRequest> PlanRequestOf(const v1::PreparedJob& job) {
+  const v1::JobSpec& spec = job.spec();
+  PlanRequest request;
+  ASSIGN_OR_RETURN(request.model, ParseModelConfig(job.model_config_json()));
+  ASSIGN_OR_RETURN(request.lora, LoraConfigOf(spec.lora(), request.model));
+  request.data = {.longest_row = job.longest_row(),
+                  .largest_step_tokens = job.largest_step_tokens(),
+                  .mean_step_tokens = job.mean_step_tokens(),
+                  .rows_per_step = job.rows_per_step(),
+                  .rows = job.rows()};
+  if (spec.model().dtype() == "bf16") request.dtype = DType::kBf16;
+  if (spec.model().dtype() == "fp32") request.dtype = DType::kF32;
+  if (spec.resources().sharding() == "full_shard") request.sharding = Sharding::kFullShard;
+  if (spec.resources().sharding() == "replicate") request.sharding = Sharding::kReplicate;
+  request.reference_ops = spec.train().kernels() == "reference";
+  return request;
+}
+
+}  // namespace traind
