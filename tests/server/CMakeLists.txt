@@ -1,0 +1,1 @@
+traind_test(server_test PRIVATE traind_jobs)

@@ -1,0 +1,1 @@
+traind_test(agent_test PRIVATE traind_agent)

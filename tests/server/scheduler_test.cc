@@ -1,0 +1,170 @@
+#include "server/scheduler/scheduler.h"
+
+#include <deque>
+#include <random>
+#include <set>
+
+#include "common/bytes.h"
+#include "common/spec/job_spec.h"
+#include "tests/support/testing.h"
+
+namespace traind::server {
+namespace {
+
+using testing::ElementsAre;
+
+// Llama 3 8B, whose base is 15 GiB.
+constexpr char kConfig[] = R"({"model_type": "llama", "vocab_size": 128256, "hidden_size": 4096,
+  "intermediate_size": 14336, "num_hidden_layers": 32, "num_attention_heads": 32,
+  "num_key_value_heads": 8, "torch_dtype": "bfloat16"})";
+
+WorkerView Worker(const std::string& name, v1::DeviceKind device, int slots,
+                  const std::vector<int>& gib) {
+  WorkerView worker;
+  worker.info.set_name(name);
+  worker.info.set_incarnation(name);
+  worker.info.set_device(device);
+  worker.info.set_slots(slots);
+  worker.info.set_cores(16);
+  for (const int size : gib) worker.info.add_memory_bytes(size * kGiB);
+  for (int slot = 0; slot < slots; ++slot) worker.free_slots.push_back(slot);
+  return worker;
+}
+
+WorkerView Gpus(const std::string& name, const std::vector<int>& gib) {
+  return Worker(name, v1::DEVICE_KIND_CUDA, static_cast<int>(gib.size()), gib);
+}
+
+WorkerView Cpu(const std::string& name, int slots, int gib) {
+  return Worker(name, v1::DEVICE_KIND_CPU, slots, {gib});
+}
+
+std::vector<std::string> WorkersOf(const Decision& decision) {
+  std::vector<std::string> names;
+  for (const auto& rank : std::get<Placement>(decision).ranks) names.push_back(rank.incarnation);
+  return names;
+}
+
+class SchedulerTest : public testing::Test {
+ protected:
+  SchedulerTest() {
+    plan_.model = Must(ParseModelConfig(kConfig));
+    plan_.lora.targets = Must(ResolveTargets(plan_.model, {"all-linear"}));
+    plan_.data = {1024, 16384, 12000, 16};
+  }
+
+  // 0 leaves the ranks to the scheduler.
+  v1::JobSpec& AddJob(int ranks, bool prepared = true) {
+    v1::JobSpec& spec = specs_.emplace_back(WithDefaults({}));
+    spec.mutable_model()->set_source("owner/model");
+    if (ranks > 0) spec.mutable_resources()->set_ranks(ranks);
+    jobs_.push_back({&spec, prepared ? &plan_ : nullptr});
+    return spec;
+  }
+
+  Decision Last(const std::vector<WorkerView>& workers) { return Schedule(jobs_, workers).back(); }
+  std::string Reason(const std::vector<WorkerView>& workers) {
+    return std::get<Wait>(Last(workers)).reason;
+  }
+
+  PlanRequest plan_;
+  std::deque<v1::JobSpec> specs_;
+  std::vector<WaitingJob> jobs_;
+};
+
+TEST_F(SchedulerTest, AWaitingJobSaysWhy) {
+  AddJob(2);
+  AddJob(4).mutable_resources()->set_device("cuda");
+  EXPECT_EQ(Reason({}), "no worker is connected");
+  EXPECT_EQ(Reason({Cpu("a", 8, 500)}), "no connected worker has device cuda");
+  EXPECT_EQ(Reason({Gpus("a", {80, 80})}), "needs 4 GPUs, the cluster has 2");
+  EXPECT_EQ(Reason({Gpus("a", {80, 80, 80, 80})}), "needs 4 GPUs, 2 are free");
+}
+
+TEST_F(SchedulerTest, UnsetRanksAreTheFewestThatFit) {
+  AddJob(0);
+  EXPECT_EQ(WorkersOf(Last({Gpus("a", {80, 80, 80})})).size(), 1);
+  EXPECT_EQ(WorkersOf(Last({Gpus("a", {15, 15, 15})})).size(), 2);
+}
+
+TEST_F(SchedulerTest, AutoPrefersGpusAndTheLargestOfThem) {
+  AddJob(1);
+  const Decision decision = Last({Cpu("a", 8, 500), Gpus("b", {40, 80, 40})});
+  EXPECT_THAT(WorkersOf(decision), ElementsAre("b"));
+  EXPECT_EQ(std::get<Placement>(decision).ranks[0].slot.slot(), 1);
+}
+
+TEST_F(SchedulerTest, AJobThatCanNeverFitIsRefusedEvenWhileTheClusterIsBusy) {
+  AddJob(1);
+  AddJob(1).mutable_resources()->set_memory_limit("4GiB");
+  EXPECT_THAT(std::get<Refuse>(Last({Gpus("a", {80})})).cause, IsBadInput("has 4.00 GiB"));
+}
+
+TEST_F(SchedulerTest, AJobWaitsForMemoryThatAnotherHolds) {
+  AddJob(1);
+  WorkerView worker = Cpu("a", 4, 64);
+  worker.reserved_bytes = 60 * kGiB;
+  EXPECT_EQ(Reason({worker}), "needs more memory than running jobs have left free");
+}
+
+TEST_F(SchedulerTest, RankZeroGoesWhereTheModelIs) {
+  AddJob(3).mutable_model()->set_source("/models/m");
+  std::vector<WorkerView> workers = {Gpus("a", {80, 80, 80}), Gpus("b", {80})};
+  workers[0].model_problems["/models/m"] = "it is not on a";
+  EXPECT_EQ(Reason(workers), "asking the workers for the model");
+  workers[1].model_problems["/models/m"] = "";
+  EXPECT_THAT(WorkersOf(Last(workers)), ElementsAre("b", "a", "a"));
+  workers[1].model_problems["/models/m"] = "it is not on b";
+  EXPECT_THAT(std::get<Refuse>(Last(workers)).cause, IsBadInput("it is not on a"));
+}
+
+TEST_F(SchedulerTest, OneWorkerForAllRanksBeatsTheOneThatDownloadedTheModel) {
+  AddJob(2);
+  jobs_[0].model_holder = "b";
+  EXPECT_THAT(WorkersOf(Last({Gpus("a", {80, 80}), Gpus("b", {40, 40})})), ElementsAre("b", "b"));
+  EXPECT_THAT(WorkersOf(Last({Gpus("a", {80, 80}), Gpus("b", {80})})), ElementsAre("a", "a"));
+}
+
+TEST_F(SchedulerTest, CpuRanksShareTheCoresWithThoseAlreadyRunning) {
+  AddJob(2);
+  AddJob(2);
+  const std::vector<Decision> decisions = Schedule(jobs_, {Cpu("a", 8, 500)});
+  EXPECT_EQ(std::get<Placement>(decisions[0]).ranks[0].slot.threads(), 8);
+  EXPECT_EQ(std::get<Placement>(decisions[1]).ranks[0].slot.threads(), 4);
+}
+
+TEST_F(SchedulerTest, PreparationsAreSpreadAndBounded) {
+  for (int job = 0; job < 5; ++job) AddJob(1, /*prepared=*/false);
+  const std::vector<Decision> decisions = Schedule(jobs_, {Cpu("a", 2, 9), Cpu("b", 2, 9)});
+  EXPECT_NE(std::get<Prepare>(decisions[0]).incarnation,
+            std::get<Prepare>(decisions[1]).incarnation);
+  EXPECT_EQ(std::get<Wait>(decisions[4]).reason, "the workers are preparing other jobs");
+}
+
+TEST_F(SchedulerTest, NoSlotOrByteIsEverGivenTwice) {
+  std::mt19937 random(3);
+  for (int job = 0; job < 6; ++job) AddJob(job % 4);
+  int placed = 0;
+  for (int trial = 0; trial < 20; ++trial) {
+    std::vector<WorkerView> workers;
+    std::map<std::string, int64_t> memory;
+    for (const char* name : {"a", "b", "c"}) {
+      workers.push_back(Cpu(name, 1 + random() % 4, 20 + random() % 80));
+      memory[name] = workers.back().memory_bytes();
+    }
+    std::set<std::pair<std::string, int>> taken;
+    for (const Decision& decision : Schedule(jobs_, workers)) {
+      const auto* placement = std::get_if<Placement>(&decision);
+      if (placement == nullptr) continue;
+      ++placed;
+      for (const auto& [worker, slot] : placement->ranks) {
+        EXPECT_TRUE(taken.emplace(worker, slot.slot()).second);
+        EXPECT_GE(memory[worker] -= placement->plan.ranks(slot.rank()).total_bytes(), 0);
+      }
+    }
+  }
+  EXPECT_GT(placed, 40);
+}
+
+}  // namespace
+}  // namespace traind::server
