@@ -1,0 +1,1 @@
+traind_test(plan_test PRIVATE traind_plan)

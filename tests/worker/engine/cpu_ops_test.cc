@@ -1,0 +1,93 @@
+#include "worker/engine/ops/cpu/cpu_ops.h"
+
+#include <hwy/targets.h>
+
+#include "common/random.h"
+#include "tests/support/testing.h"
+#include "worker/engine/checks/twin_check.h"
+#include "worker/engine/device/cpu_device.h"
+#include "worker/engine/ops/reference/reference_ops.h"
+
+namespace traind::engine {
+namespace {
+
+std::string Mismatches(const TwinShapes& shapes, int threads, bool bf16_products = false) {
+  ThreadPool pool(threads);
+  std::string all;
+  for (const auto& [op, detail] : CompareWithTwins(*OpenCpuDevice(1), CpuOps(pool, bf16_products),
+                                                   ReferenceOps(DeviceKind::kCpu, 1), shapes)) {
+    all += op + " " + detail + "\n";
+  }
+  return all;
+}
+
+class CpuOpsTest : public testing::TestWithParam<int64_t> {
+ protected:
+  void SetUp() override {
+    if ((hwy::SupportedTargets() & GetParam()) == 0)
+      GTEST_SKIP() << "this CPU lacks the instructions";
+    hwy::DisableTargets(GetParam() - 1);
+    ASSERT_EQ(CpuVectorTarget(), hwy::TargetName(GetParam()));
+  }
+  void TearDown() override { hwy::DisableTargets(0); }
+};
+
+TEST_P(CpuOpsTest, MatchTheirTwinsAtAwkwardWidths) {
+  for (const int32_t width : {31, 32, 33}) {
+    for (const DType weights : {DType::kF32, DType::kBf16}) {
+      const TwinShapes shapes{weights,   DType::kF32, {1, width, 2}, width,     2 * width + 1, 3, 1,
+                              2 * width, 5,           width,         width - 29};
+      EXPECT_EQ(Mismatches(shapes, 2), "") << width;
+    }
+  }
+}
+
+TEST_P(CpuOpsTest, MatchTheirTwinsAcrossEveryBlockBoundary) {
+  for (const bool bf16_products : {false, true}) {
+    const TwinShapes shapes{DType::kBf16, DType::kF32, {530, 49}, 1601, 417, 2, 1,
+                            16,           270,         130,       17};
+    EXPECT_EQ(Mismatches(shapes, 3, bf16_products), "");
+  }
+}
+
+TEST_P(CpuOpsTest, MatchTheirTwinsAtRandomShapes) {
+  uint64_t key = 7;
+  const auto upto = [&](int most) { return static_cast<int32_t>(1 + (key = Mix(key, 0)) % most); };
+  for (int trial = 0; trial < 25; ++trial) {
+    const int64_t kv_heads = upto(3);
+    const TwinShapes shapes{upto(2) == 1 ? DType::kF32 : DType::kBf16,
+                            DType::kF32,
+                            {upto(70), upto(20)},
+                            upto(90),
+                            1 + upto(150),
+                            kv_heads * upto(3),
+                            kv_heads,
+                            2 * upto(40),
+                            upto(30) - 1,
+                            upto(99),
+                            upto(70)};
+    EXPECT_EQ(Mismatches(shapes, upto(4), upto(2) == 1), "") << "trial " << trial;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(EachInstructionSet, CpuOpsTest,
+                         testing::Values(HWY_SSE2, HWY_AVX2, HWY_AVX3, HWY_AVX3_ZEN4, HWY_AVX3_SPR),
+                         [](const auto& info) { return hwy::TargetName(info.param); });
+
+// Each op in turn is made to do nothing.
+TEST(TwinCheckTest, NoticesAnErrorInEachOpAndBlamesNoOther) {
+  const auto device = OpenCpuDevice(1);
+  const Ops twins = ReferenceOps(DeviceKind::kCpu, 1);
+#define TRAIND_SPOIL(name, Args)                                                 \
+  {                                                                              \
+    Ops ops = device->FusedOps();                                                \
+    ops.name = [](const Args&) {};                                               \
+    EXPECT_THAT(CompareWithTwins(*device, ops, twins, {}),                       \
+                testing::ElementsAre(testing::Field(&TwinMismatch::op, #name))); \
+  }
+  TRAIND_FOR_EACH_OP(TRAIND_SPOIL)
+#undef TRAIND_SPOIL
+}
+
+}  // namespace
+}  // namespace traind::engine
