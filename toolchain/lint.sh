@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# The linters and type checks, quickest first. Run by ./dev lint; --fix reformats beforehand.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+files() { git ls-files -z --cached --others --exclude-standard "$@"; }
+crate=worker/data/text_ffi/Cargo.toml
+
+if [[ "${1:-}" == --fix ]]; then
+  files '*.h' '*.cc' '*.cu' | xargs -0 clang-format -i
+  ruff format --quiet
+  buf format --write proto
+  cargo fmt --manifest-path "$crate"
+fi
+
+files '*.h' '*.cc' '*.cu' | xargs -0 clang-format --dry-run --Werror
+files '*.sh' dev .ci/run | xargs -0 shellcheck --external-sources
+ruff format --check
+ruff check
+buf format --diff --exit-code proto
+buf lint proto
+cargo fmt --check --manifest-path "$crate"
+cargo clippy --quiet --locked --manifest-path "$crate" -- --deny warnings
+mypy
+python toolchain/tidy.py
