@@ -1,6 +1,8 @@
 // Stand-ins on the CPU for ATen's GPU attention, which ATen calls in their place. They follow the
 // shapes, layouts and masks of LibTorch 2.11's kernels, and refuse what those would mishandle.
 
+#include "tests/worker/cuda/attention_stand_ins.h"
+
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/cat.h>
 #include <torch/library.h>
@@ -107,7 +109,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, c10::SymInt, c10::SymInt, Tensor, Ten
     const Tensor& q, const Tensor& k, const Tensor& v, const OptionalTensor& bias,
     bool want_log_sums, double dropout, bool causal, bool /*debug*/, std::optional<double> scale) {
   TORCH_CHECK(causal && dropout == 0 && !scale && !bias && want_log_sums && q.size(2) == k.size(2));
-  const Plain plain(q, k, v, -1);
+  const Plain plain(q, k, v, cudnn_stand_in_window);
   return {plain.Out(), plain.LogSums().unsqueeze(3), {}, {}, q.size(2), k.size(2), {}, {}, {}};
 }
 
@@ -119,7 +121,7 @@ Gradients CudnnBackward(const Tensor& grad_out, const Tensor& q, const Tensor& k
   TORCH_CHECK(causal && dropout == 0 && !scale && !bias.defined() && !offsets.defined());
   TORCH_CHECK(length == q.size(2) && key_length == k.size(2));
   TORCH_CHECK(log_sums.dim() == 4 && log_sums.is_contiguous());
-  return Plain(q, k, v, -1).Backward(grad_out, out, log_sums.squeeze(3));
+  return Plain(q, k, v, cudnn_stand_in_window).Backward(grad_out, out, log_sums.squeeze(3));
 }
 
 TORCH_LIBRARY_IMPL(aten, CPU, library) {

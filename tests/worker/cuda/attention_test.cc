@@ -2,10 +2,12 @@
 
 #include "worker/engine/cuda/attention.h"
 
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <vector>
 
+#include "tests/worker/cuda/attention_stand_ins.h"
 #include "tests/worker/cuda/heap_device.h"
 #include "tests/worker/cuda/twins.h"
 #include "worker/engine/cuda/attention_choice.h"
@@ -30,7 +32,17 @@ TEST(GpuAttention, PackedRowsWithAWindowMatchTheTwinThroughFlash) {
 }
 
 TEST(GpuAttention, RowsOfOneLengthMatchTheTwinThroughCudnn) {
+  testing::internal::CaptureStderr();
   EXPECT_EQ(MismatchesOn(kHopper, DType::kBf16, {.lengths = {511, 511}, .head_dim = 64}), "");
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
+}
+
+TEST(GpuAttention, AFaultInCudnnIsNamedAndFlashRunsInstead) {
+  cudnn_stand_in_window = 300;
+  testing::internal::CaptureStderr();
+  EXPECT_EQ(MismatchesOn(kHopper, DType::kBf16, {.lengths = {511, 511}, .head_dim = 64}), "");
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), testing::HasSubstr("without cuDNN"));
+  cudnn_stand_in_window = -1;
 }
 
 TEST(GpuAttention, WhatNoKernelTakesGoesToTheTwin) {
