@@ -4,15 +4,8 @@
 #include <string>
 #include <string_view>
 
+// These take text that is printable (see common/printable.h), but for our own colour sequences.
 namespace traind::terminal {
-
-// Makes anyone's text safe to show on one line: control characters, marks that reorder text and
-// bytes that are not UTF-8 become visible escapes such as \n and \x1b.
-std::string Printable(std::string_view text);
-// The same, but line breaks stay.
-std::string PrintableLines(std::string_view text);
-
-// The rest take printable text, which may hold our own colour sequences.
 
 // In columns.
 int Width(std::string_view text);

@@ -4,7 +4,7 @@
 #include <csignal>
 
 #include "absl/strings/str_cat.h"
-#include "client/terminal/text.h"
+#include "common/printable.h"
 
 namespace traind::trainctl {
 namespace {
@@ -32,7 +32,7 @@ int ExitCode(const absl::Status& status) {
 
 }  // namespace
 
-void Note(std::string_view text) { terminal::Write(stderr, terminal::Printable(text) + "\n"); }
+void Note(std::string_view text) { terminal::Write(stderr, Printable(text) + "\n"); }
 
 void CatchInterrupts() {
   // Under nohup, a lost terminal must stay harmless.
@@ -58,8 +58,7 @@ int Conclude(absl::Status status) {
   status.Update(CheckResultStream());
   if (!status.ok()) {
     const std::string label = terminal::Screen::Of(stderr).Paint(terminal::Style::kRed, "error:");
-    terminal::Write(stderr,
-                    absl::StrCat(label, " ", terminal::PrintableLines(status.message()), "\n"));
+    terminal::Write(stderr, absl::StrCat(label, " ", PrintableLines(status.message()), "\n"));
   }
   return ExitCode(status);
 }

@@ -70,10 +70,9 @@ absl::StatusOr<std::vector<v1::FileRef>> Download(const Session& session, const 
 
 std::string Locations(const v1::Job& job, const OutputFolder& folder) {
   views::Facts facts;
-  facts.Add("results", views::Printable(ShownPath(folder.path())));
+  facts.Add("results", Printable(ShownPath(folder.path())));
   if (job.profile() && job.state() == v1::JOB_STATE_SUCCEEDED) {
-    facts.Add("trace",
-              views::Printable(ShownPath(folder.path() / "trace.json")) + " (Perfetto opens it)");
+    facts.Add("trace", Printable(ShownPath(folder.path() / "trace.json")) + " (Perfetto opens it)");
   }
   return facts.Draw(ResultScreen());
 }
@@ -111,7 +110,7 @@ absl::Status Submit(const Arguments& arguments) {
                    Session::ForNewWork(arguments, *file.spec.mutable_resources()));
   ASSIGN_OR_RETURN(v1::Job job, Start(*session, file.spec, arguments.profile));
   if (arguments.detach) {
-    PrintResult(arguments.json ? views::JsonObject(job).Line() : views::Printable(job.id()) + "\n");
+    PrintResult(arguments.json ? views::JsonObject(job).Line() : Printable(job.id()) + "\n");
     return absl::OkStatus();
   }
   Note(absl::StrCat("Submitted job ", job.id(), "."));

@@ -49,7 +49,7 @@ std::string JobProgress::Apply(const v1::Event& event, const Screen& screen) {
       line = ApplyState(event.state());
       break;
     case v1::Event::kProgress:
-      line = ApplyProgress(event.progress(), TimeOf(event.time()));
+      line = ApplyProgress(event.progress(), FromTimestamp(event.time()));
       break;
     case v1::Event::kPrepared:
       *job_.mutable_preparation() = event.prepared();
@@ -119,8 +119,8 @@ std::optional<double> JobProgress::SecondsLeft() const {
   if (recent_steps_.empty()) return std::nullopt;
   // By the clock, so that evaluation counts too.
   const v1::Step &first = recent_steps_.front(), &last = recent_steps_.back();
-  const double seconds =
-      first.step_seconds() + absl::ToDoubleSeconds(TimeOf(last.time()) - TimeOf(first.time()));
+  const double seconds = first.step_seconds() + absl::ToDoubleSeconds(FromTimestamp(last.time()) -
+                                                                      FromTimestamp(first.time()));
   return seconds / recent_steps_.size() * (job_.preparation().total_steps() - last.step());
 }
 

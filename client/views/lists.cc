@@ -8,7 +8,7 @@ namespace traind::views {
 namespace {
 
 std::string LocalTime(const char* format, const google::protobuf::Timestamp& time) {
-  return absl::FormatTime(format, TimeOf(time), absl::LocalTimeZone());
+  return absl::FormatTime(format, FromTimestamp(time), absl::LocalTimeZone());
 }
 
 }  // namespace

@@ -7,13 +7,10 @@
 
 namespace traind::views {
 
-absl::Time TimeOf(const google::protobuf::Timestamp& time) {
-  return absl::FromUnixSeconds(time.seconds()) + absl::Nanoseconds(time.nanos());
-}
-
 std::string Elapsed(const v1::Job& job, absl::Time now) {
-  const absl::Time end = job.has_end_time() ? TimeOf(job.end_time()) : now;
-  return FormatSeconds(std::max(0.0, absl::ToDoubleSeconds(end - TimeOf(job.create_time()))));
+  const absl::Time end = job.has_end_time() ? FromTimestamp(job.end_time()) : now;
+  return FormatSeconds(
+      std::max(0.0, absl::ToDoubleSeconds(end - FromTimestamp(job.create_time()))));
 }
 
 std::string StateName(v1::JobState state, const Screen& screen) {

@@ -9,6 +9,8 @@
 #include "client/terminal/text.h"
 #include "client/terminal/units.h"
 #include "common/bytes.h"
+#include "common/printable.h"
+#include "common/rpc/timestamp.h"
 #include "traind/v1/job.pb.h"
 
 // Views turn the API's messages into text. They print nothing, and what they return is printable.
@@ -19,14 +21,11 @@ using terminal::Facts;
 using terminal::FormatCount;
 using terminal::FormatSeconds;
 using terminal::Plural;
-using terminal::Printable;
-using terminal::PrintableLines;
 using terminal::Row;
 using terminal::Screen;
 using terminal::Style;
 using terminal::Table;
 
-absl::Time TimeOf(const google::protobuf::Timestamp& time);
 // Up to `now`, or to the job's end.
 std::string Elapsed(const v1::Job& job, absl::Time now);
 

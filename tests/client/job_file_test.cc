@@ -1,0 +1,201 @@
+#include "client/job_file/job_file.h"
+
+#include <cmath>
+#include <fstream>
+#include <random>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
+#include "client/job_file/key_advice.h"
+#include "common/spec/job_spec.h"
+#include "common/status_macros.h"
+#include "tests/support/testing.h"
+
+namespace traind::client {
+namespace {
+
+using testing::AllOf;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+constexpr char kLeast[] = "model:\n  source: owner/name\ndata:\n  train: train.jsonl\n";
+
+class JobFileTest : public testing::Test {
+ protected:
+  JobFileTest() { EXPECT_OK(WriteFile(folder_ / "train.jsonl", "{}\n")); }
+
+  absl::StatusOr<v1::JobSpec> Read(const std::string& text,
+                                   const std::vector<std::string>& overrides = {}) {
+    std::ofstream(folder_ / "job.yaml") << text;
+    ASSIGN_OR_RETURN(const JobFile job, ReadJobFile(folder_ / "job.yaml", overrides));
+    return job.spec;
+  }
+
+  // `text` starts on line 5.
+  absl::StatusOr<v1::JobSpec> ReadMore(const std::string& text) { return Read(kLeast + text); }
+
+  TempFolder folder_;
+};
+
+TEST_F(JobFileTest, ZeroAndUnsetAreDifferent) {
+  const v1::JobSpec spec = Must(ReadMore("train: {warmup_steps: 0, max_steps: null}\noutput:\n"));
+  EXPECT_TRUE(spec.train().has_warmup_steps());
+  EXPECT_FALSE(spec.train().has_max_steps());
+  EXPECT_FALSE(spec.train().has_seed());
+}
+
+TEST_F(JobFileTest, NumbersAreReadAsPeopleWriteThem) {
+  const v1::JobSpec spec = Must(ReadMore(
+      "train: {learning_rate: 2e-4, max_steps: 1_000, warmup_steps: 1e2, weight_decay: '.5',\n"
+      "        seed: 9007199254740993}\n"));
+  EXPECT_EQ(spec.train().learning_rate(), 2e-4);
+  EXPECT_EQ(spec.train().max_steps(), 1000);
+  EXPECT_EQ(spec.train().warmup_steps(), 100);
+  EXPECT_EQ(spec.train().weight_decay(), 0.5);
+  EXPECT_EQ(spec.train().seed(), 9007199254740993);
+}
+
+TEST_F(JobFileTest, AByteOrderMarkAndWindowsLineEndsChangeNothing) {
+  const std::string saved = "\xef\xbb\xbf" + absl::StrReplaceAll(kLeast, {{"\n", "\r\n\r\n"}});
+  EXPECT_EQ(Must(Read(saved)).SerializeAsString(), Must(Read(kLeast)).SerializeAsString());
+}
+
+TEST_F(JobFileTest, RelativePathsStartAtTheJobFile) {
+  ASSERT_OK(CreateFolders(folder_ / "models/tiny"));
+  const v1::JobSpec spec = Must(Read(kLeast, {"model.source=models/tiny", "output.dir=./out"}));
+  EXPECT_EQ(spec.model().source(), folder_ / "models/tiny");
+  EXPECT_EQ(spec.data().train(), folder_ / "train.jsonl");
+  EXPECT_EQ(spec.output().dir(), folder_ / "out");
+  EXPECT_EQ(Must(Read(kLeast)).model().source(), "owner/name");
+}
+
+TEST_F(JobFileTest, AMissingFileIsNamedWithItsLine) {
+  EXPECT_THAT(ReadMore("  eval: gone.jsonl\n"),
+              AllOf(IsBadInput("job.yaml:5: data.eval"), IsBadInput("gone.jsonl: No such file")));
+  EXPECT_THAT(ReadMore("  template: chatml\n"), IsBadInput("write auto, none, or the path"));
+  EXPECT_THAT(ReadMore("lora: {init_from: .}\n"), IsBadInput("adapter_config.json"));
+  EXPECT_THAT(Read(kLeast, {"model.source=./gone"}), IsBadInput("neither a hub id"));
+  EXPECT_THAT(ReadJobFile(folder_.path(), {}), IsBadInput("Is a directory"));
+}
+
+TEST_F(JobFileTest, AnUnknownKeyGivesItsLineAndTheNearestValidKey) {
+  EXPECT_THAT(ReadMore("train:\n  seed: 1\n  learnig_rate: 1\n"),
+              IsBadInput("job.yaml:7: unknown key \"train.learnig_rate\"; the nearest valid key is "
+                         "train.learning_rate"));
+  EXPECT_THAT(ReadMore("train: {max_length: 8}\n"), IsBadInput("indented under `data:`"));
+  EXPECT_THAT(ReadMore("train.seed: 8\n"), IsBadInput("`seed:` indented under `train:`"));
+  EXPECT_THAT(ReadMore("resources: {rank: 2}\n"), IsBadInput("key is resources.ranks"));
+}
+
+TEST_F(JobFileTest, APeersKeySaysWhatToWriteInstead) {
+  for (const auto& [theirs, ours] : {std::pair{"gradient_accumulation_steps", "global_batch_size"},
+                                     {"per_device_train_batch_size", "global_batch_size"},
+                                     {"num_train_epochs", "write train.epochs"},
+                                     {"lr", "write train.learning_rate"},
+                                     {"lora_alpha", "write lora.alpha"}}) {
+    EXPECT_THAT(ReadMore(absl::StrCat(theirs, ": 4\n")), IsBadInput(ours));
+    EXPECT_THAT(ReadMore(absl::StrCat("lora: {", theirs, ": 4}\n")), IsBadInput(ours));
+  }
+}
+
+TEST_F(JobFileTest, NothingIsSilentlyIgnored) {
+  EXPECT_THAT(ReadMore("  train: other.jsonl\n"),
+              AllOf(IsBadInput("job.yaml:5: data.train is a duplicate"), IsBadInput("job.yaml:4")));
+  EXPECT_THAT(ReadMore("  fields: {text: a, text: b}\n"), IsBadInput("duplicate key \"text\""));
+  EXPECT_THAT(ReadMore("---\ntrain: {seed: 1}\n"), IsBadInput(":6: invalid YAML: a second"));
+  EXPECT_THAT(ReadMore("lora: {target_modules: []}\n"), IsBadInput("not an empty list"));
+  EXPECT_OK(Read(absl::StrCat("---\n", kLeast, "---\n")));
+}
+
+TEST_F(JobFileTest, WrongTypesAreAllListedWithTheirLines) {
+  EXPECT_THAT(ReadMore("  shuffle: maybe\nlora:\n  r: 1.5\n  alpha: 0,5\ntrain: 3\nname: [a]\n"),
+              AllOf(IsBadInput(":5: data.shuffle must be true or false, not \"maybe\""),
+                    IsBadInput(":7: lora.r must be a whole number"),
+                    IsBadInput(":8: lora.alpha must be a number"),
+                    IsBadInput(":9: train must be a section"),
+                    IsBadInput(":10: name must be a single value, not a list")));
+  EXPECT_THAT(ReadMore("resources: {ranks: 4294967298}\n"), IsBadInput("at most 9 digits"));
+  EXPECT_THAT(ReadMore("name: caf\xe9\n"), IsBadInput(":5: name must be UTF-8"));
+}
+
+TEST_F(JobFileTest, AValueOutOfRangeGivesItsLine) {
+  EXPECT_THAT(ReadMore("lora:\n  r: 0\n"), IsBadInput("job.yaml:6: lora.r must be at least 1"));
+  EXPECT_THAT(ReadMore("train: {learning_rate: nan}\n"), IsBadInput("must be a finite number"));
+  EXPECT_THAT(Read(""), IsBadInput("job.yaml: model.source is required"));
+}
+
+TEST_F(JobFileTest, OverridesSetReplaceAndUnsetKeys) {
+  const v1::JobSpec spec = Must(
+      Read(absl::StrCat(kLeast, "  fields: {prompt: a, completion: b}\n",
+                        "lora: {r: 0, target_modules: [o_proj]}\ntrain: {max_steps: 3, seed: 4}\n"),
+           {"lora.r=4", "lora.target_modules=[q_proj, v_proj]", "train.max_steps=null",
+            "data.fields.prompt=question", "name=a: b=c #d"}));
+  EXPECT_EQ(spec.lora().r(), 4);
+  EXPECT_THAT(spec.lora().target_modules(), ElementsAre("q_proj", "v_proj"));
+  EXPECT_FALSE(spec.train().has_max_steps());
+  EXPECT_EQ(spec.train().seed(), 4);
+  EXPECT_EQ(spec.data().fields().at("prompt"), "question");
+  EXPECT_EQ(spec.data().fields().at("completion"), "b");
+  EXPECT_EQ(spec.name(), "a: b=c #d");
+}
+
+TEST_F(JobFileTest, ABadOverrideIsNamed) {
+  EXPECT_THAT(Read(kLeast, {"lora.r"}), IsBadInput("write KEY=VALUE"));
+  EXPECT_THAT(Read(kLeast, {"lora.r=-1"}), IsBadInput("--set \"lora.r=-1\": lora.r must be"));
+  EXPECT_THAT(Read(kLeast, {"train.max_step=1"}), IsBadInput("key is train.max_steps"));
+  EXPECT_THAT(Read(kLeast, {"lora.target_modules=[a"}), IsBadInput("invalid YAML"));
+}
+
+TEST_F(JobFileTest, FilesPastTheLimitsAreRefused) {
+  EXPECT_THAT(ReadMore(std::string(kMaxJobFileBytes, '#')), IsBadInput("at most 1 MiB"));
+  EXPECT_THAT(ReadMore("name: " + std::string(20000, '[')), IsBadInput("nested too deeply"));
+  EXPECT_THAT(ReadMore("train: &loop {seed: *loop}\n"), IsBadInput("train.seed must be"));
+  EXPECT_THAT(Read(","), IsBadInput("job.yaml"));
+}
+
+TEST_F(JobFileTest, RandomValuesSurviveTheFileAndOverridesAlike) {
+  std::mt19937_64 random(1);
+  for (int trial = 0; trial < 100; ++trial) {
+    const auto seed = static_cast<int64_t>(random() >> (1 + random() % 63));
+    const double rate = std::ldexp(static_cast<double>(random() >> 11), -53 - trial);
+    const std::string rate_text = absl::StrFormat("%.17g", rate);
+    const v1::JobSpec spec = Must(
+        ReadMore(absl::StrCat("train:\n  seed: ", seed, "\n  learning_rate: ", rate_text, "\n")));
+    ASSERT_EQ(spec.train().seed(), seed);
+    ASSERT_EQ(spec.train().learning_rate(), rate);
+    const v1::JobSpec set =
+        Must(Read(kLeast, {absl::StrCat("train.seed=", seed), "train.learning_rate=" + rate_text}));
+    ASSERT_EQ(set.SerializeAsString(), spec.SerializeAsString());
+  }
+}
+
+TEST_F(JobFileTest, ADamagedFileGivesAValidSpecOrNamesTheFile) {
+  const std::string whole = absl::StrCat(kLeast, "  fields: {text: body}\nlora:\n  r: 8\n",
+                                         "  target_modules: [q_proj, v_proj]\ntrain: {seed: 1}\n");
+  const std::string_view marks = ":-,[]{}&*!|>'\"%#? \n\t\r\\0a\xff";
+  std::mt19937 random(2);
+  int accepted = 0;
+  for (int trial = 0; trial < 1500; ++trial) {
+    std::string text = whole;
+    for (int edits = 1 + random() % 3; edits > 0; --edits) {
+      text.replace(random() % text.size(), random() % 3, 1, marks[random() % marks.size()]);
+    }
+    const absl::StatusOr<v1::JobSpec> spec = Read(text);
+    accepted += spec.ok();
+    if (spec.ok()) {
+      ASSERT_THAT(CheckSpec(*spec), testing::IsEmpty()) << text;
+    } else {
+      ASSERT_THAT(spec, IsBadInput("job.yaml:")) << text;
+    }
+  }
+  EXPECT_GT(accepted, 0);
+}
+
+TEST(JobKeysTest, TheManualHasEveryKey) {
+  const std::string manual = Must(ReadFile(Path(TRAIND_SOURCE_DIR) / "docs/job.md"));
+  for (const std::string& key : AllKeys()) EXPECT_THAT(manual, HasSubstr("`" + key));
+}
+
+}  // namespace
+}  // namespace traind::client

@@ -1,0 +1,153 @@
+#include "absl/strings/str_join.h"
+#include "client/trainctl/devices.h"
+#include "client/views/deltas.h"
+#include "client/views/job_progress.h"
+#include "client/views/job_report.h"
+#include "client/views/json.h"
+#include "client/views/lists.h"
+#include "client/views/plan_report.h"
+#include "client/views/preview.h"
+#include "google/protobuf/text_format.h"
+#include "tests/support/testing.h"
+
+namespace traind::views {
+namespace {
+
+using testing::AllOf;
+using testing::ContainsRegex;
+using testing::HasSubstr;
+using testing::Not;
+
+constexpr Screen kTerminal{.interactive = true, .columns = 80};
+
+template <typename Message>
+Message Parse(const std::string& text) {
+  Message message;
+  EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(text, &message));
+  return message;
+}
+
+std::string Apply(JobProgress& progress, const std::string& event, const Screen& screen = {}) {
+  return progress.Apply(Parse<v1::Event>(event), screen);
+}
+
+std::string Live(const JobProgress& progress) {
+  return absl::StrJoin(progress.LiveView(absl::FromUnixSeconds(65), kTerminal), "\n");
+}
+
+TEST(JsonTest, KeysAreFieldNamesAndLargeIntegersAreNumbers) {
+  const auto job = Parse<v1::Job>(R"(
+      state: JOB_STATE_SUCCEEDED create_time { seconds: 60 } error { reason: ERROR_REASON_BAD_INPUT }
+      spec { name: "\033é" data { fields { key: "text" value: "body" } }
+             train { seed: 9007199254740993 warmup_steps: 0 } })");
+  EXPECT_THAT(JsonObject(job).Line(),
+              AllOf(HasSubstr(R"("state":"SUCCEEDED")"), HasSubstr(R"("reason":"bad_input")"),
+                    HasSubstr(R"("create_time":60.0)"),
+                    HasSubstr(R"("train":{"warmup_steps":0,"seed":9007199254740993})"),
+                    HasSubstr(R"("name":"\u001b\u00e9")"), HasSubstr(R"("fields":{"text":"body"})"),
+                    HasSubstr(R"("warnings":[])"), Not(HasSubstr("end_time"))));
+}
+
+TEST(JobProgressTest, ADownloadsTimeLeftFollowsItsRateSinceItWasTakenUp) {
+  JobProgress progress{v1::Job()};
+  const auto at = [&](int second, int done) {
+    return Apply(progress, absl::StrCat("time { seconds: ", second, " } progress { done: ", done,
+                                        " total: 1000 phase: PHASE_DOWNLOAD }"));
+  };
+  EXPECT_EQ(at(10, 400), "downloading the model\n");
+  EXPECT_EQ(at(11, 410), "");
+  EXPECT_EQ(at(20, 600), "downloading the model  600 B of 1000 B  20s left\n");
+  EXPECT_THAT(Live(progress), HasSubstr("██████████████░░░░░░░░░░  600 B of 1000 B  20s left"));
+}
+
+TEST(JobProgressTest, TheLiveViewHasStepsTimeLeftLossSpeedAndMemory) {
+  JobProgress progress(Parse<v1::Job>("id: 'ab12' spec { name: 'bot' }"));
+  for (const char* event : {
+           "prepared { total_steps: 10 }",
+           "state { state: JOB_STATE_RUNNING }",
+           "started { plan { ranks { budget_bytes: 1000 total_bytes: 600 } } }",
+           "step { step: 1 time { seconds: 3 } loss: 4 tokens: 3000 step_seconds: 2 }",
+           "step { step: 2 time { seconds: 5 } loss: 1 tokens: 5000 step_seconds: 2 eval_loss: 2 }",
+           "usage { rank: 0 peak_host_bytes: 500 }",
+       }) {
+    EXPECT_EQ(Apply(progress, event, kTerminal), "");
+  }
+  EXPECT_THAT(Live(progress),
+              AllOf(HasSubstr("bot  ab12  RUNNING  1m05s"), HasSubstr("step 2/10  16s left"),
+                    ContainsRegex("█▁ +4.0000 → 1.0000  eval 2.0000"), HasSubstr("2,000 tokens/s"),
+                    HasSubstr("500 B of 1000 B, planned 600 B")));
+}
+
+TEST(JobProgressTest, WarningsAndDoubtfulChecksOutlastTheLiveView) {
+  JobProgress progress{v1::Job()};
+  EXPECT_EQ(Apply(progress, "warning: 'slow link'", kTerminal), "warning: slow link\n");
+  EXPECT_EQ(Apply(progress, "check { name: 'kernels' outcome: CHECK_OUTCOME_WARNED }", kTerminal),
+            "check WARNED kernels\n");
+}
+
+TEST(ViewsTest, NobodysTextReachesTheTerminalAsAControlSequence) {
+  const auto job = Parse<v1::Job>(R"(
+      id: "\033" state: JOB_STATE_QUEUED wait_reason: "\033" error { message: "\033" }
+      spec { name: "\033" model { source: "\033" } lora { target_modules: "\033" } }
+      preparation { total_steps: 1 model_type: "\033" train { reading: "\033" } }
+      checks { name: "\033" detail: "\033" } warnings: "\033"
+      ranks { device: "\033" profile { name: "\033" seconds: 1 } })");
+  const auto worker = Parse<v1::Worker>(R"(name: "\033" device_name: "\033" job_ids: "\033")");
+  for (const std::string& text :
+       {JobReport(job, {}, kTerminal), JobTable({job}, {}, kTerminal), Live(JobProgress(job)),
+        WorkerTable({worker}, kTerminal), LogText(Parse<v1::LogLine>(R"(text: "\033")"), kTerminal),
+        PreviewText(Parse<v1::PreviewRow>(R"(spans { text: "\033" })"), 1, kTerminal)}) {
+    EXPECT_THAT(text, AllOf(HasSubstr("\\x1b"), Not(HasSubstr("\x1b"))));
+  }
+}
+
+TEST(ViewsTest, AProfileIsAMeanOverStepsAndRanks) {
+  const auto job = Parse<v1::Job>(R"(
+      last_step { step: 10 }
+      ranks { profile { name: "wait" calls: 20 seconds: 0 } profile { name: "mm" calls: 70 seconds: 4 }
+              transport: "ucc" transport_bytes_per_second: 4194304 }
+      ranks { profile { name: "wait" calls: 20 seconds: 2 } profile { name: "mm" calls: 70 seconds: 2 }
+              transport: "ucc" transport_bytes_per_second: 2097152 })");
+  EXPECT_THAT(JobReport(job, {}, {}),
+              AllOf(ContainsRegex("mm +7 +300.00 +400.00 +75.0%\nwait +2 +100.00 +200.00 +25.0%"),
+                    HasSubstr("ucc, measured at 2 MiB/s")));
+}
+
+TEST(ViewsTest, ManyEqualRanksShareARowOfThePlan) {
+  v1::ValidateJobResponse validation;
+  for (int rank = 0; rank < 12; ++rank) {
+    validation.mutable_plan()->add_ranks()->set_budget_bytes(rank == 0 ? 80 * kGiB : 40 * kGiB);
+  }
+  validation.add_scaling()->set_efficiency(0.5);
+  EXPECT_THAT(PlanReport(validation, {}),
+              AllOf(ContainsRegex("\n +0 [^\n]*80.00 GiB\n1-11 [^\n]*40.00 GiB\n"),
+                    ContainsRegex("50% +6.0x"), HasSubstr("not measured")));
+}
+
+TEST(ViewsTest, DeltasAreLaidOutByLayerAndModule) {
+  const auto preparation = Parse<v1::Preparation>(R"(
+      model_layers: 1 modules { layer: 0 module: "q_proj" } modules { layer: 1 module: "lm_head" })");
+  const auto step = Parse<v1::Step>(R"(step: 3 deltas {
+      a_delta: [0.1, 1] b_delta: [2, 3] adapter_norm: [4, 5] adapter_ratio: [6, 7] })");
+  EXPECT_THAT(DeltaHeatMap(step, preparation, "b_delta", {}),
+              HasSubstr("      q         lm_head\n   0 ▓2.00e+00\nhead           █3.00e+00\n"));
+  EXPECT_THAT(DeltaJsonLines(step, preparation),
+              testing::StartsWith(R"({"step":3,"layer":0,"module":"q_proj","a_delta":0.1,)"));
+  EXPECT_FALSE(HasDeltas(step, v1::Preparation()));
+}
+
+TEST(ViewsTest, APreviewWithoutTextMarksTheTrainedIds) {
+  const auto row = Parse<v1::PreviewRow>("input_ids: [5, 6, 7, 8] labels: [-100, 6, 7, -100]");
+  EXPECT_EQ(PreviewText(row, 1, {}), "\nrow 1: 4 tokens, 2 trained\n5 ⟦6 7⟧ 8\n");
+}
+
+TEST(DevicesTest, AListHasCountsAndSizes) {
+  EXPECT_THAT(Must(trainctl::ParseDevices("80GiB, 2x40GB")),
+              testing::ElementsAre(80 * kGiB, 40'000'000'000, 40'000'000'000));
+  for (const char* list : {"", "8", "8x80", "0x1GiB", "x1GiB", "1GiB,", "4096x1GiB,1GiB"}) {
+    EXPECT_THAT(trainctl::ParseDevices(list), IsBadInput("--devices takes")) << list;
+  }
+}
+
+}  // namespace
+}  // namespace traind::views
