@@ -1,0 +1,1 @@
+traind_test(data_test PRIVATE traind_data)

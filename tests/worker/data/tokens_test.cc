@@ -1,0 +1,131 @@
+#include <numeric>
+
+#include "tests/support/mutate.h"
+#include "tests/support/testing.h"
+#include "worker/data/batch_order.h"
+#include "worker/data/line_reader.h"
+#include "worker/data/token_file.h"
+
+namespace traind {
+namespace {
+
+using testing::ElementsAre;
+
+std::vector<Example> WriteExamples(const Path& path, int count, int longest) {
+  std::mt19937 random(count);
+  std::vector<Example> examples(count);
+  TokenFileWriter writer = Must(TokenFileWriter::Create(path));
+  for (Example& example : examples) {
+    for (int length = 1 + random() % longest; length > 0; --length) {
+      example.ids.push_back(random() % 1000);
+      example.labels.push_back(random() % 2 ? example.ids.back() : kUntrained);
+    }
+    EXPECT_OK(writer.Add(example));
+  }
+  EXPECT_OK(writer.Finish());
+  return examples;
+}
+
+TEST(TokenFile, GivesBackWhatWasAdded) {
+  const TempFolder folder;
+  const std::vector<Example> examples = WriteExamples(folder / "tokens", 700, 1000);
+  const TokenFile file = Must(TokenFile::Open(folder / "tokens"));
+  ASSERT_EQ(file.size(), 700);
+  for (int64_t i = 0; i < file.size(); ++i) {
+    const Example read = Must(file.Read(i));
+    ASSERT_EQ(read.ids, examples[i].ids);
+    ASSERT_EQ(read.labels, examples[i].labels);
+    ASSERT_EQ(file.length(i), std::ssize(read.ids));
+    ASSERT_EQ(file.trained(i), read.CountTrained());
+  }
+}
+
+TEST(TokenFile, NoCutOffFileOpens) {
+  const TempFolder folder;
+  WriteExamples(folder / "tokens", 3, 5);
+  for (int64_t size = std::filesystem::file_size(folder / "tokens"); size-- > 0;) {
+    std::filesystem::resize_file(folder / "tokens", size);
+    ASSERT_TRUE(absl::IsDataLoss(TokenFile::Open(folder / "tokens").status())) << size;
+  }
+}
+
+TEST(TokenFile, AnotherVersionIsNamed) {
+  const TempFolder folder;
+  WriteExamples(folder / "tokens", 3, 5);
+  std::string bytes = Must(ReadFile(folder / "tokens"));
+  bytes[bytes.size() - 16] = 9;
+  ASSERT_OK(WriteFile(folder / "tokens", bytes));
+  EXPECT_THAT(TokenFile::Open(folder / "tokens"),
+              FailsWith(absl::StatusCode::kFailedPrecondition, "version 9"));
+}
+
+TEST(TokenFile, DamageNeverLeadsOutsideTheFile) {
+  const TempFolder folder;
+  WriteExamples(folder / "tokens", 4, 3);
+  const std::string whole = Must(ReadFile(folder / "tokens"));
+  std::mt19937 random(4);
+  for (int round = 0; round < 1000; ++round) {
+    const std::string bytes = Mutate(whole, random);
+    ASSERT_OK(Must(File::Create(folder / "tokens")).Append(bytes));
+    const auto file = TokenFile::Open(folder / "tokens");
+    for (int64_t i = 0; file.ok() && i < file->size(); ++i) {
+      ASSERT_LE(8 * file->length(i), std::ssize(bytes));
+      if (const auto example = file->Read(i); example.ok()) {
+        ASSERT_EQ(example->CountTrained(), file->trained(i));
+      }
+    }
+  }
+}
+
+TEST(BatchOrder, WithoutShufflingItKeepsTheFilesOrderAndEndsAnEpochShort) {
+  BatchOrder order(5, {.global_batch_size = 2, .shuffle = false});
+  EXPECT_THAT(order.ExamplesOf(2), ElementsAre(2, 3));
+  EXPECT_THAT(order.ExamplesOf(3), ElementsAre(4));
+  EXPECT_THAT(order.ExamplesOf(4), ElementsAre(0, 1));
+}
+
+TEST(BatchOrder, EachEpochIsAnotherPermutationWhateverWasAskedBefore) {
+  const BatchOptions options{.global_batch_size = 50, .seed = 7};
+  BatchOrder order(50, options);
+  std::vector<int64_t> all(50);
+  std::iota(all.begin(), all.end(), 0);
+  const std::vector<int64_t> first = order.ExamplesOf(1), second = order.ExamplesOf(2);
+  EXPECT_TRUE(std::ranges::is_permutation(first, all));
+  EXPECT_TRUE(std::ranges::is_permutation(second, all));
+  EXPECT_NE(first, second);
+  EXPECT_EQ(order.ExamplesOf(1), first);
+  EXPECT_EQ(BatchOrder(50, options).ExamplesOf(2), second);
+  EXPECT_NE(BatchOrder(50, {.global_batch_size = 50, .seed = 8}).ExamplesOf(1), first);
+}
+
+TEST(BatchOrder, APartOfAnEpochRoundsUpToWholeSteps) {
+  const BatchOrder order(50, {.global_batch_size = 1});
+  EXPECT_EQ(order.TotalSteps(1.1, std::nullopt), 55);
+  EXPECT_EQ(order.TotalSteps(0.001, std::nullopt), 1);
+  EXPECT_EQ(order.TotalSteps(3, 7), 7);
+}
+
+TEST(LineReader, AnyEndingsAndAnyBatchSizeGiveTheSameNumberedLines) {
+  const TempFolder folder;
+  std::mt19937 random(5);
+  for (int round = 0; round < 300; ++round) {
+    const char* ending = std::array{"\n", "\r\n", "\r"}[round % 3];
+    std::string text = round % 2 ? "\xef\xbb\xbf" : "";
+    std::vector<std::pair<int64_t, std::string>> expected, read;
+    for (int number = 1, count = random() % 9; number <= count; ++number) {
+      const bool blank = random() % 3 == 0;
+      const std::string line(random() % 6 + !blank, blank ? ' ' : 'a' + number);
+      text += line + (number < count || random() % 2 ? ending : "");
+      if (!blank) expected.emplace_back(number, line);
+    }
+    ASSERT_OK(Must(File::Create(folder / "rows")).Append(text));
+    LineReader reader = Must(LineReader::Open(folder / "rows", 1 + random() % 12));
+    while (reader.bytes_read() < reader.size()) {
+      for (const Line& line : Must(reader.Next())) read.emplace_back(line.number, line.text);
+    }
+    ASSERT_EQ(read, expected);
+  }
+}
+
+}  // namespace
+}  // namespace traind
