@@ -40,7 +40,7 @@ TwinShapes ShapesFor(const PlanRequest& request, const Plan& plan) {
 absl::StatusOr<ChosenOps> ChooseOps(const PlanRequest& request, const Plan& plan, int threads,
                                     Device& device, Collectives& ranks, Observer& observer) {
   const Verdict verdict{observer, kKernelsCheck};
-  const Ops twins = ReferenceOps(request.device, threads);
+  const Ops twins = ReferenceOps(device.kind(), threads);
   if (request.reference_ops) {
     RETURN_IF_ERROR(verdict.Pass("train.kernels is reference, so no fused op runs"));
     return ChosenOps{twins};
