@@ -1,6 +1,6 @@
 # The kernels, played on the host. The sanitizers catch stray and misaligned accesses.
 traind_test(cuda_kernels_test FOLDER host
-  PRIVATE traind_engine_cuda_plans traind_engine_reference traind_engine_twin_check CUDA::toolkit)
+  PRIVATE random_job traind_engine_cuda_plans traind_engine_twin_check CUDA::toolkit)
 set(sanitizers -fsanitize=address,alignment -fno-sanitize-recover=all)
 target_compile_options(cuda_kernels_test PRIVATE ${sanitizers} -fno-strict-aliasing)
 target_link_options(cuda_kernels_test PRIVATE ${sanitizers})

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <new>
 #include <string>
+#include <utility>
 
 #include "worker/engine/device/device.h"
 
@@ -14,11 +15,12 @@ namespace traind::engine {
 // past their ends. Each starts `misalignment` bytes past an aligned address.
 class HeapDevice final : public Device {
  public:
-  explicit HeapDevice(int64_t misalignment = 0) : misalignment_(misalignment) {}
+  explicit HeapDevice(int64_t misalignment = 0, Ops ops = {})
+      : misalignment_(misalignment), ops_(std::move(ops)) {}
 
   DeviceKind kind() const override { return DeviceKind::kCpu; }
   std::string Describe() const override { return "the heap"; }
-  Ops FusedOps() override { return {}; }
+  Ops FusedOps() override { return ops_; }
 
   Buffer Allocate(int64_t bytes) override {
     const Buffer whole(std::calloc(misalignment_ + bytes, 1), std::free);
@@ -34,6 +36,7 @@ class HeapDevice final : public Device {
 
  private:
   int64_t misalignment_;
+  Ops ops_;
 };
 
 }  // namespace traind::engine

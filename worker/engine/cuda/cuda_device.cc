@@ -97,6 +97,8 @@ class CudaDevice final : public Device {
 
 absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(int index) {
   try {
+    // Before LibTorch does, whose message would end in a stack trace.
+    CheckCuda(cudaSetDevice(index), "select it");
     return std::make_unique<CudaDevice>(index);
   } catch (const std::exception& error) {
     return absl::FailedPreconditionError(

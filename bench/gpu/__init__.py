@@ -1,0 +1,1 @@
+"""The GPU check. Build it with `./dev gpu-check`."""
