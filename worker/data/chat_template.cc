@@ -1,5 +1,6 @@
 #include "worker/data/chat_template.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/ascii.h"
@@ -8,6 +9,20 @@
 #include "worker/data/messages.h"
 
 namespace traind {
+namespace {
+
+// Old SentencePiece conversions match a special token only after a space, and else spell it out.
+absl::Status CheckSurvivesAnAnswer(const Tokenizer& tokenizer, const ChatTemplate::EndOfTurn& end,
+                                   const std::string& tail) {
+  ASSIGN_OR_RETURN(const auto tokens, tokenizer.Encode(kProbeText + tail, Framing::kBare));
+  if (std::ranges::count(tokens, end.id, &Token::id) > 0) return absl::OkStatus();
+  return BadInput(
+      "right after an answer, the tokenizer does not read ", Quote(end.text),
+      " as one token, so the model would never learn to stop; set \"normalized\" to ",
+      "false for it in tokenizer.json, or have the chat template put a space before it");
+}
+
+}  // namespace
 
 std::string_view WithoutByteOrderMark(std::string_view text) {
   return absl::StripPrefix(text, "\xef\xbb\xbf");
@@ -62,7 +77,7 @@ absl::Status ChatTemplate::FindEndOfTurn(const Tokenizer& tokenizer) {
         absl::StripAsciiWhitespace(tail.substr(token.begin, token.end - token.begin)));
     if (!tokenizer.IsAdded(token.id) || spelling.empty()) continue;
     end_of_turn_ = {token.id, spelling};
-    break;
+    return CheckSurvivesAnAnswer(tokenizer, *end_of_turn_, tail);
   }
   return absl::OkStatus();
 }

@@ -29,7 +29,7 @@ absl::StatusOr<Json> ParseLine(std::string_view line) {
 std::string ListFields(const Json& row) {
   Json names = Json::array();
   for (const auto& [key, value] : row.items()) {
-    if (!value.is_null()) names.push_back(key);
+    names.push_back(value.is_null() ? key + " (null)" : key);
   }
   return "the row has the fields " + Describe(names);
 }

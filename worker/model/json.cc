@@ -62,6 +62,7 @@ absl::StatusOr<Json> ParseJsonObject(std::string_view text) {
       text.find('\0') != std::string_view::npos) {
     return BadInput("not UTF-8 text; save the file as UTF-8");
   }
+  if (text.empty()) return BadInput("it is empty");
   RETURN_IF_ERROR(CheckNesting(text));
   try {
     Json value = Json::parse(text);
