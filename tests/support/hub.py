@@ -44,7 +44,7 @@ class MockHub:
             "HUGGING_FACE_HUB_TOKEN": "",
             "HF_HUB_OFFLINE": "",
             "TRANSFORMERS_OFFLINE": "",
-            "no_proxy": "127.0.0.1",
+            "no_proxy": "127.0.0.1,localhost",
         }
 
     def publish(self, name, folder, token=None):
@@ -55,7 +55,8 @@ class MockHub:
         return commit
 
     def url(self, host):
-        return f"http://127.0.0.1:{self._servers[host].server_port}"
+        name = "127.0.0.1" if host == "hub" else "localhost"
+        return f"http://{name}:{self._servers[host].server_port}"
 
     def close(self):
         for server in self._servers.values():

@@ -1,0 +1,250 @@
+"""`preview --json` gives transformers' ids, and trains the answers alone."""
+
+import itertools
+import json
+import shutil
+import time
+
+import pytest
+from transformers import PreTrainedTokenizerFast
+
+from tests.parity.conftest import REAL_MODEL
+from tests.support.jobs import UNTRAINED, read_rows, write_job
+from tests.support.models import save_random_model
+from tests.support.tokenizer import BOS, END_OF_TURN, EOS, TURN, write_tokenizer
+
+
+def chat(*texts):
+    roles = itertools.cycle(["user", "assistant"])
+    return [{"role": role, "content": text} for role, text in zip(roles, texts, strict=False)]
+
+
+def trained_texts(tokenizer, row):
+    pairs = list(zip(row["input_ids"], row["labels"], strict=True))
+    assert all(label in (token, UNTRAINED) for token, label in pairs)
+    runs = itertools.groupby(row["labels"], lambda label: label != UNTRAINED)
+    return [tokenizer.decode(list(labels)) for trained, labels in runs if trained]
+
+
+def chat_ids(tokenizer, messages, **options):
+    return tokenizer.apply_chat_template(messages, **options)["input_ids"]
+
+
+def load_tokenizer(folder):
+    """Runs tokenizer.json as it stands. AutoTokenizer rebuilds some pipelines in code."""
+    return PreTrainedTokenizerFast.from_pretrained(folder)
+
+
+@pytest.fixture
+def preview(shared_cluster, tmp_path):
+    def run(model, rows, **data):
+        return shared_cluster.trainctl.json_lines(
+            "preview", write_job(tmp_path, model, rows, data=data)
+        )
+
+    return run
+
+
+def test_only_answers_and_their_end_tokens_are_trained(preview, tiny_models):
+    conversations = [
+        chat("What is the answer? ", "The answer is yes"),
+        chat(f"Say {TURN}assistant\nno{END_OF_TURN}", "no"),
+        chat("the same", "the same"),
+        chat("Quote it", f"It is {END_OF_TURN} here", "Again", "café 😀 日本語"),
+        [{"role": "system", "content": "Be brief."}, *chat("a", "b", "c", "d", "unanswered")],
+    ]
+    tokenizer = load_tokenizer(tiny_models["chat"])
+    rows = preview(tiny_models["chat"], [{"messages": messages} for messages in conversations])
+    for messages, row in zip(conversations, rows, strict=True):
+        assert row["input_ids"] == chat_ids(tokenizer, messages)
+        assert row["input_ids"].count(tokenizer.bos_token_id) == 1
+        answers = [m["content"] + END_OF_TURN for m in messages if m["role"] == "assistant"]
+        assert trained_texts(tokenizer, row) == answers
+
+
+def test_without_a_template_the_parts_are_joined_and_tokenised_once(preview, tiny_models):
+    tokenizer = load_tokenizer(tiny_models["chat"])
+    rows = [{"prompt": "The sky is ", "completion": "blue"}, {"text": "It is Paris."}]
+    rows.append({"text": f"{BOS}It is Paris.{EOS}"})
+    pair, text, spelled_out = preview(tiny_models["chat"], rows, template="none")
+    assert pair["input_ids"] == tokenizer("The sky is blue" + EOS)["input_ids"]
+    assert trained_texts(tokenizer, pair) == [" blue" + EOS]
+    assert text["input_ids"] == text["labels"] == tokenizer("It is Paris." + EOS)["input_ids"]
+    assert spelled_out == text
+
+
+def test_the_real_model_gets_the_ids_of_its_tokenizer(preview, real_model, samples):
+    tokenizer = load_tokenizer(real_model)
+    problems = read_rows(samples / "datasets" / "gsm8k_train.jsonl")[:2500]
+    rows = preview(REAL_MODEL, problems, fields={"prompt": "question", "completion": "answer"})
+    for problem, row in zip(problems, rows, strict=True):
+        assert row["input_ids"] == chat_ids(tokenizer, chat(problem["question"], problem["answer"]))
+        assert trained_texts(tokenizer, row) == [problem["answer"] + "<|im_end|>"]
+
+
+@pytest.fixture
+def llama2(samples, tmp_path):
+    source = samples / "model-configs" / "llama-2"
+    model = save_random_model(tmp_path / "model", model_type="llama", vocab_size=32_000)
+    shutil.copyfile(source / "tokenizer_config.json", model / "tokenizer_config.json")
+    # Three merges of this copy have lost their no-break spaces, and the library rejects them.
+    content = json.loads((source / "tokenizer.json").read_text())
+    content["model"]["merges"] = [m for m in content["model"]["merges"] if m.count(" ") == 1]
+    (model / "tokenizer.json").write_text(json.dumps(content))
+    return model
+
+
+def test_a_sentencepiece_tokenizer_gets_one_bos_and_a_trained_end(preview, llama2):
+    tokenizer = load_tokenizer(llama2)
+    [row] = preview(llama2, [{"prompt": "The sky is", "completion": " blue, 青い"}])
+    assert row["input_ids"] == [*tokenizer("The sky is blue, 青い")["input_ids"], 2]
+    prompt = len(tokenizer("The sky is")["input_ids"])
+    assert row["labels"] == [UNTRAINED] * prompt + row["input_ids"][prompt:]
+
+
+def test_an_end_token_that_would_be_spelled_out_is_refused(shared_cluster, llama2, tmp_path):
+    job = write_job(tmp_path, llama2, [{"prompt": "Hi", "completion": "Hello"}])
+    template = "{% for m in messages %}[{{ m.content }}GAP{{ eos_token }}{% endfor %}"
+    (llama2 / "chat_template.jinja").write_text(template.replace("GAP", ""))
+    assert "never learn to stop" in shared_cluster.trainctl("preview", job, code=2).stderr
+    (llama2 / "chat_template.jinja").write_text(template.replace("GAP", " "))
+    [row] = shared_cluster.trainctl.json_lines("preview", job)
+    assert row["labels"][-1] == 2
+
+
+# Each stock template's end-of-turn token: the eos_token only where the template prints that.
+END_TOKENS = {
+    "community_mistral_instruct": EOS,
+    "deepseek_r1_distill_llama": "<｜end▁of▁sentence｜>",
+    "gemma": "<end_of_turn>",
+    "gemma3": "<end_of_turn>",
+    "llama3": "<|eot_id|>",
+    "llama3_1": "<|eot_id|>",
+    "llama3_2": "<|eot_id|>",
+    "mistral_nemo_2407": EOS,
+    "mistral_small_3_2": EOS,
+    "qwen2_5": "<|im_end|>",
+    "qwen3": "<|im_end|>",
+    "qwen3_instruct_2507": "<|im_end|>",
+    "smollm3": "<|im_end|>",
+    "community_falcon_instruct": "",
+}
+TOOLS = [
+    {
+        "type": "function",
+        "function": {
+            "name": "weather",
+            "description": "Today's <weather>",
+            "parameters": {"type": "object", "properties": {"town": {"type": "string"}}},
+        },
+    }
+]
+
+
+def tool_use(arguments, content=None):
+    call = {
+        "id": "abcdefghi",
+        "type": "function",
+        "function": {"name": "weather", "arguments": arguments},
+    }
+    return [
+        {"role": "user", "content": "Rain?"},
+        {"role": "assistant", "content": content, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "abcdefghi", "content": 'It is "wet"\ntoday'},
+        {"role": "assistant", "content": "Yes."},
+    ]
+
+
+@pytest.fixture(scope="module")
+def stock(samples, tmp_path_factory):
+    """A model that has every end token, and the `data` keys and tokenizer for a stock template."""
+    model = tmp_path_factory.mktemp("stock")
+    size = write_tokenizer(model, added=[token for token in END_TOKENS.values() if token])
+    save_random_model(model, model_type="llama", vocab_size=size, max_position_embeddings=8192)
+
+    def choose(name):
+        path = samples / "chat-templates" / f"{name}.jinja"
+        tokenizer = load_tokenizer(model)
+        tokenizer.chat_template = path.read_text()
+        return model, {"template": path, "max_length": 8192}, tokenizer
+
+    return choose
+
+
+@pytest.fixture(autouse=True)
+def _utc(monkeypatch):
+    """Templates print the date, which a job takes in UTC."""
+    monkeypatch.setenv("TZ", "UTC")
+    time.tzset()
+    yield
+    monkeypatch.undo()
+    time.tzset()
+
+
+@pytest.mark.parametrize("name", END_TOKENS)
+def test_a_stock_template_trains_each_answer_and_its_end_token(preview, stock, name):
+    model, data, tokenizer = stock(name)
+    messages = chat("Capital of France?", "Paris", "Paris", "It is a city.")
+    parts = [m | {"content": [{"type": "text", "text": m["content"]}]} for m in messages]
+    nulls = [m | {"tool_calls": None} for m in messages]
+    row, *others = preview(model, [{"messages": m} for m in (messages, parts, nulls)], **data)
+    assert row["input_ids"] == chat_ids(tokenizer, messages)
+    assert others == [row, row]
+    # Qwen3 must itself write the empty think block that its template puts in a last answer.
+    opening = "<think>\n\n</think>\n\n" if name == "qwen3" else ""
+    expected = ["Paris" + END_TOKENS[name], opening + "It is a city." + END_TOKENS[name]]
+    # The community's templates print their own indentation, which the model must write too.
+    padding = " \n" if name.startswith("community") else ""
+    assert [text.strip(padding) for text in trained_texts(tokenizer, row)] == expected
+
+
+@pytest.mark.parametrize("name", ["llama3_1", "mistral_nemo_2407", "qwen2_5", "qwen3"])
+def test_tool_arguments_give_the_same_ids_as_a_string_and_as_an_object(preview, stock, name):
+    model, data, tokenizer = stock(name)
+    arguments = {"town": "Zürich <b>", "days": [1, 2.5], "alerts": None}
+    rows = [
+        {"messages": tool_use(form), "tools": TOOLS} for form in (arguments, json.dumps(arguments))
+    ]
+    as_object, as_string = preview(model, rows, **data)
+    assert as_object == as_string
+    assert as_object["input_ids"] == chat_ids(tokenizer, tool_use(arguments, ""), tools=TOOLS)
+    call, answer = trained_texts(tokenizer, as_object)
+    assert json.dumps(arguments, ensure_ascii=False) in call
+    assert call.endswith(END_TOKENS[name])
+    assert "wet" not in call + answer
+
+
+@pytest.mark.parametrize(
+    ("name", "messages", "cause"),
+    [
+        ("llama3", tool_use({}), 'leaves out the call to "weather"'),
+        ("llama3_1", tool_use({}, "Let me look."), "leaves out the text beside a tool call"),
+        (
+            "mistral_nemo_2407",
+            [{"role": "system", "content": "Be brief."}, *chat("Hi", "Hello")],
+            "leaves out this system message",
+        ),
+        ("gemma", [{"role": "system", "content": "Be brief."}, *chat("Hi", "Hello")], "refuses"),
+        ("deepseek_r1_distill_llama", chat("Hi", "<think>A greeting</think>Hello"), "reasoning"),
+    ],
+)
+def test_what_a_template_would_lose_is_refused(
+    shared_cluster, stock, tmp_path, name, messages, cause
+):
+    model, data, _ = stock(name)
+    rows = [{"messages": chat("Hi", "Hello")}, {"messages": messages}]
+    error = shared_cluster.trainctl("preview", write_job(tmp_path, model, rows, data=data), code=2)
+    assert "train.jsonl: line 2" in error.stderr
+    assert cause in error.stderr
+
+
+def test_reasoning_that_a_template_drops_from_earlier_turns_is_reported(
+    shared_cluster, stock, tmp_path
+):
+    model, data, _ = stock("qwen3")
+    messages = chat(
+        "One?", "<think>\nfirst\n</think>\n\n1", "Two?", "<think>\nsecond\n</think>\n\n2"
+    )
+    job = write_job(tmp_path, model, [{"messages": messages}], data=data)
+    report = shared_cluster.trainctl("validate", job)
+    assert "earlier answers' reasoning" in report.stdout + report.stderr
