@@ -52,6 +52,10 @@ absl::Status Serve(const Options& options) {
         "cannot listen on ", options.listen, ": it is in use, or not an address of this machine"));
   }
 
+  for (const char* name : {"JobService", "WorkerService", "BlobService"}) {
+    server->GetHealthCheckService()->SetServingStatus(absl::StrCat("traind.v1.", name), true);
+  }
+
   const std::string address = WithPort(options.listen, port);
   const absl::Status announced =
       WriteAddressFile(options.address_file, address, metrics->address());
