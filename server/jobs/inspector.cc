@@ -161,8 +161,9 @@ absl::StatusOr<v1::ValidateJobResponse> Inspector::Validate(const v1::ValidateJo
   RETURN_IF_ERROR(Admit(request.spec(), request.inputs(), blobs_));
   RETURN_IF_ERROR(CheckGpus(request));
   const Cluster::ModelQuestion question = AskAboutModel(cluster_, request.spec());
-  ASSIGN_OR_RETURN(const v1::PreparedJob prepared,
-                   DryRun(DryRunTask(request.spec(), request.inputs()), nullptr, cancelled));
+  v1::Task task = DryRunTask(request.spec(), request.inputs());
+  task.mutable_prepare()->set_ignore_local_weights(!request.gpu_bytes().empty());
+  ASSIGN_OR_RETURN(const v1::PreparedJob prepared, DryRun(std::move(task), nullptr, cancelled));
   ASSIGN_OR_RETURN(const PlanRequest plan_request, PlanRequestOf(prepared));
   const PlacementRequest job{prepared.spec(), plan_request};
   const std::vector<int64_t> gpus(request.gpu_bytes().begin(), request.gpu_bytes().end());

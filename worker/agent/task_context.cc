@@ -29,8 +29,10 @@ absl::StatusOr<ModelFolder> TaskContext::FetchModel(const v1::ModelSpec& model, 
   const auto progress = [&](int64_t done, int64_t total) {
     return ReportProgress(v1::PHASE_DOWNLOAD, done, total);
   };
-  return OpenModel(model.source(),
-                   {.revision = model.revision(), .weights = weights, .progress = progress});
+  return OpenModel(model.source(), {.revision = model.revision(),
+                                    .weights = weights,
+                                    .check_local_weights = !task.prepare().ignore_local_weights(),
+                                    .progress = progress});
 }
 
 absl::StatusOr<std::optional<std::string>> TaskContext::FetchTemplate() const {

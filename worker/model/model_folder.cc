@@ -46,7 +46,7 @@ bool IsHubId(const std::string& source) {
 }
 
 absl::StatusOr<ModelFolder> OpenModel(const std::string& source, const FetchOptions& options) {
-  if (source.starts_with('/')) return OpenFolder(source, /*check_weights=*/true);
+  if (source.starts_with('/')) return OpenFolder(source, options.check_local_weights);
   if (!IsHubId(source)) {
     return BadInput("the model ", Quote(source), " is neither a folder nor a hub id (owner/name)");
   }

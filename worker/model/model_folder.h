@@ -24,6 +24,8 @@ struct FetchOptions {
   std::string revision = "main";
   // False fetches only the config and tokenizer from the hub, after checking that it has weights.
   bool weights = true;
+  // False lets a folder on this machine lack its weights.
+  bool check_local_weights = true;
   // Bytes downloaded and in all. An error stops the download.
   std::function<absl::Status(int64_t done, int64_t total)> progress;
 };
