@@ -4,6 +4,7 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "common/status_macros.h"
 
 namespace traind::client {
@@ -34,7 +35,9 @@ absl::Status Findings::status() const {
 }
 
 std::string Quote(std::string_view text) {
-  return absl::StrCat("\"", absl::Utf8SafeCHexEscape(text.substr(0, kQuotedBytes)),
+  const std::string escaped = absl::Utf8SafeCHexEscape(text.substr(0, kQuotedBytes));
+  // It comes with text pasted from the web, and looks like the space that YAML needs.
+  return absl::StrCat("\"", absl::StrReplaceAll(escaped, {{"\u00a0", "<no-break space>"}}),
                       text.size() > kQuotedBytes ? "...\"" : "\"");
 }
 

@@ -30,6 +30,8 @@ absl::StatusOr<std::string> ReadText(const Path& path) {
                     "; rows go in a file of their own, named by data.train");
   }
   text.resize(stream.gcount());
+  // YAML allows a lone CR to end a line, which yaml-cpp does not.
+  if (text.find('\n') == text.npos) std::ranges::replace(text, '\r', '\n');
   return text;
 }
 

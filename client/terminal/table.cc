@@ -5,10 +5,33 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "client/terminal/text.h"
 
 namespace traind::terminal {
+namespace {
+
+// Breaks lines at spaces. A word that is too long stays whole.
+std::string Wrap(std::string_view text, int width) {
+  std::string wrapped;
+  for (std::string_view line : absl::StrSplit(text, '\n')) {
+    int used = 0;
+    for (std::string_view word : absl::StrSplit(line, ' ')) {
+      if (used > 0 && used + Width(word) > width) {
+        wrapped.back() = '\n';
+        used = 0;
+      }
+      absl::StrAppend(&wrapped, word, " ");
+      used += Width(word) + 1;
+    }
+    if (used > 0) wrapped.back() = '\n';
+  }
+  absl::StripTrailingAsciiWhitespace(&wrapped);
+  return wrapped;
+}
+
+}  // namespace
 
 std::string Table(const Row& headings, const std::vector<Row>& rows, const Screen& screen) {
   Row header;
@@ -43,8 +66,9 @@ std::string Facts::Draw(const Screen& screen) const {
   const std::string next_line = "\n" + std::string(margin, ' ');
   std::string text;
   for (const auto& [label, value] : facts_) {
+    const std::string lines = screen.interactive ? Wrap(value, screen.columns - margin) : value;
     absl::StrAppend(&text, PadRight(screen.Paint(Style::kDim, label), margin),
-                    absl::StrReplaceAll(value, {{"\n", next_line}}), "\n");
+                    absl::StrReplaceAll(lines, {{"\n", next_line}}), "\n");
   }
   return text;
 }

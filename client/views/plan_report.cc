@@ -1,7 +1,5 @@
 #include "client/views/plan_report.h"
 
-#include <algorithm>
-
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 
@@ -10,6 +8,11 @@ namespace {
 
 // Up to this many ranks each have a row; beyond it, equal neighbours share one.
 constexpr int kRanksListed = 8;
+
+// Rather than for devices that are not there.
+bool IsForWorkers(const v1::Plan& plan) {
+  return plan.ranks_size() > 0 && !plan.ranks(0).worker().empty();
+}
 
 Row Figures(const v1::RankPlan& rank) {
   return {FormatBytes(rank.base_bytes()),    FormatBytes(rank.gather_bytes()),
@@ -29,10 +32,9 @@ std::string MemoryTable(const v1::Plan& plan, const Screen& screen) {
     row.insert(row.begin(), absl::StrCat(first, end > first + 1 ? absl::StrCat("-", end - 1) : ""));
     rows.push_back(std::move(row));
   }
-  const bool real = std::ranges::any_of(rows, [](const Row& row) { return !row.back().empty(); });
   return "\nPeak memory of each rank (calculated):\n" +
          Table({">RANK", ">BASE", ">GATHERS", ">ADAPTERS", ">ACTIVATIONS", ">RUNTIME", ">TOTAL",
-                ">BUDGET", real ? "WORKER" : ""},
+                ">BUDGET", IsForWorkers(plan) ? "WORKER" : ""},
                rows, screen);
 }
 
@@ -62,13 +64,16 @@ std::string PlanReport(const v1::ValidateJobResponse& validation, const Screen& 
   facts.Add("batching",
             absl::StrCat("micro-batches of up to ", Plural(plan.micro_batch_tokens(), "token"),
                          ", ", Plural(plan.recomputed_blocks(), "block"), " recomputed"));
-  facts.Add("per step", absl::StrFormat("%s moved to each rank, %.3g TFLOP in all (calculated)",
+  facts.Add("per step", absl::StrFormat("%s moved to each rank, %.2f TFLOP in all (calculated)",
                                         FormatBytes(plan.bytes_moved_per_step()),
                                         plan.flops_per_step() / 1e12));
   std::string text =
       facts.Draw(screen) + MemoryTable(plan, screen) + ScalingTable(validation, screen) + "\n";
   for (const std::string& warning : validation.warnings()) text += WarningLine(warning, screen);
-  return text + screen.Paint(Style::kGreen, "The job is valid, and it fits.") + "\n";
+  const char* verdict = IsForWorkers(plan)
+                            ? "The job is valid, and it fits."
+                            : "The job fits these devices. Its weights were not looked at.";
+  return text + screen.Paint(Style::kGreen, verdict) + "\n";
 }
 
 }  // namespace traind::views

@@ -59,6 +59,11 @@ TEST_F(JobFileTest, NumbersAreReadAsPeopleWriteThem) {
 TEST_F(JobFileTest, AByteOrderMarkAndWindowsLineEndsChangeNothing) {
   const std::string saved = "\xef\xbb\xbf" + absl::StrReplaceAll(kLeast, {{"\n", "\r\n\r\n"}});
   EXPECT_EQ(Must(Read(saved)).SerializeAsString(), Must(Read(kLeast)).SerializeAsString());
+  EXPECT_OK(Read(absl::StrReplaceAll(kLeast, {{"\n", "\r"}})));
+}
+
+TEST_F(JobFileTest, ANoBreakSpaceIsMadeVisible) {
+  EXPECT_THAT(ReadMore("train:\n  seed:\u00a01\n"), IsBadInput("seed:<no-break space>1"));
 }
 
 TEST_F(JobFileTest, RelativePathsStartAtTheJobFile) {

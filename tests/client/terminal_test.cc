@@ -78,5 +78,12 @@ TEST(TableTest, ColumnsLineUpAndOnlyATerminalCutsThem) {
             "ID  …\n日本…\na   …\n");
 }
 
+TEST(FactsTest, OnlyATerminalWrapsLongValues) {
+  const Facts facts = Facts().Add("a", "one two three").Add("empty", "").Add("bb", "x\ny");
+  EXPECT_EQ(facts.Draw({.columns = 11}), "a   one two three\nbb  x\n    y\n");
+  EXPECT_EQ(facts.Draw({.interactive = true, .columns = 11}),
+            "a   one two\n    three\nbb  x\n    y\n");
+}
+
 }  // namespace
 }  // namespace traind::terminal

@@ -1,5 +1,6 @@
 """What a user gets wrong stops early, with the place, the cure and the right exit code."""
 
+import shutil
 import socket
 from pathlib import Path
 
@@ -65,6 +66,17 @@ def test_a_missing_model_folder_is_named(trainctl, short_job, tmp_path):
     missing = tmp_path / "no-model"
     result = trainctl("submit", short_job, "--set", f"model.source={missing}", code=2)
     assert str(missing) in result.stderr
+
+
+def test_a_config_without_weights_is_enough_only_for_devices_that_are_not_there(
+    trainctl, tiny_models, tmp_path
+):
+    (tmp_path / "model").mkdir()
+    shutil.copy(tiny_models["llama2"] / "config.json", tmp_path / "model")
+    job = write_job(tmp_path, "model", token_rows(4))
+    assert "fits these devices" in trainctl("validate", job, "--devices", "2x24GiB").stdout
+    for verb in ("validate", "submit"):
+        assert "model.safetensors" in trainctl(verb, job, code=2).stderr
 
 
 def test_a_gated_model_needs_its_token_and_a_missing_one_is_named(
