@@ -4,6 +4,7 @@
 #include <list>
 #include <thread>
 
+#include "absl/strings/match.h"
 #include "absl/time/clock.h"
 #include "common/daemon/log.h"
 #include "common/rpc/timestamp.h"
@@ -16,6 +17,11 @@ namespace traind::agent {
 namespace {
 
 constexpr int kMaxLogLines = 100'000;
+
+// UCX aborts a process whose peer dies during a copy between them, and says so only in its output.
+bool ShowsDeadPeer(std::string_view line) {
+  return absl::StrContains(line, "process_vm_") && absl::StrContains(line, "No such process");
+}
 
 // What has become of a group's ranks.
 class Outcome {
@@ -93,6 +99,7 @@ class Rank {
     process_->ReadLines([&](std::string_view line) {
       if (line.empty()) return;
       last_line_ = line;
+      peer_died_ |= ShowsDeadPeer(line);
       if (++lines <= kMaxLogLines) Log(line);
       if (lines == kMaxLogLines) Log("the rest of this rank's output is left out");
     });
@@ -137,6 +144,9 @@ class Rank {
     // Anything that it started would keep its output open.
     Kill();
     output_.join();
+    if (peer_died_ && exit.signal == SIGABRT) {
+      return MakeJobError(v1::ERROR_REASON_PEER_LOST, "another rank died during a transfer");
+    }
     const std::string hint = exit.signal == SIGKILL ? ", by an operator or for lack of memory"
                              : last_line_.empty() ? ""
                                                   : absl::StrCat("; its last output: ", last_line_);
@@ -157,6 +167,7 @@ class Rank {
   const int rank_;
   const std::unique_ptr<Process> process_;
   std::string last_line_;
+  bool peer_died_ = false;
   std::jthread output_;
   std::jthread messages_;
 };
