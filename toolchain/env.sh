@@ -2,12 +2,13 @@
 # Installs the pinned toolchain into the user's cache folder, and puts it on the path.
 # Sourced by ./dev, which sets $root.
 
+: "${root:?must be set to the checkout}"
 cache="${TRAIND_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/traind}"
 prefix="$cache/env"
 
 create_conda_environment() {
   local packages
-  mapfile -t packages < <(grep -v '^#' "${root:?}/toolchain/conda.txt")
+  mapfile -t packages < <(grep -v '^#' "$root/toolchain/conda.txt")
   if command -v micromamba >/dev/null; then
     micromamba create --yes --quiet --prefix "$prefix" --override-channels \
       --channel conda-forge "${packages[@]}"
