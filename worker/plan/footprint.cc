@@ -31,9 +31,13 @@ int64_t RuntimeBytes(const PlanRequest& request) {
 }
 
 // Attention's backward pass keeps each query head's share of the keys' and values' gradients.
-// Flash attention also has its own copies of the others, and sums the queries' in fp32.
+// Flash attention also has its own copies of the others, and sums the queries' in fp32, with 128
+// spare rows for each sequence.
 int64_t AttentionBytes(const PlanRequest& request, int64_t tokens) {
-  return tokens * request.model.query_size() * (request.device == DeviceKind::kCpu ? 8 : 16);
+  const int64_t width = request.model.query_size();
+  if (request.device == DeviceKind::kCpu) return 8 * tokens * width;
+  const int64_t sequences = std::min(tokens, request.data.rows_per_step);
+  return (16 * tokens + 4 * 128 * sequences) * width;
 }
 
 }  // namespace

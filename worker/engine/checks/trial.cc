@@ -1,5 +1,6 @@
 #include "worker/engine/checks/trial.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "absl/strings/str_format.h"
@@ -10,6 +11,12 @@ namespace {
 
 // Keeps rows as aligned as they would be without it.
 constexpr int64_t kPadding = 8;
+
+double RootMeanSquare(std::span<const float> values) {
+  double squares = 0;
+  for (const float value : values) squares += double{value} * value;
+  return std::sqrt(squares / static_cast<double>(values.size()));
+}
 
 }  // namespace
 
@@ -59,14 +66,18 @@ std::optional<std::string> Trial::Differences(const Trial& twin, float tolerance
   for (size_t index = 0; index < matrices_.size(); ++index) {
     const std::vector<float> got = Read(matrices_[index]);
     const std::vector<float> want = twin.Read(twin.matrices_[index]);
-    double squares = 0;
-    for (const float value : want) squares += double{value} * value;
-    const double typical = std::sqrt(squares / static_cast<double>(want.size()));
-    for (size_t i = 0; i < want.size(); ++i) {
-      if (std::abs(got[i] - want[i]) <= tolerance * (typical + std::abs(want[i]))) continue;
-      const int64_t stride = matrices_[index].row_stride;
-      return absl::StrFormat("gave %g where its twin gave %g (matrix %d, row %d, column %d)",
-                             got[i], want[i], index, i / stride, i % stride);
+    const double overall = RootMeanSquare(want);
+    const int64_t stride = matrices_[index].row_stride;
+    for (int64_t row = 0; row < matrices_[index].rows; ++row) {
+      // Rounding errors grow with the terms of a sum, and in attention those of a sequence's first
+      // tokens are far larger than the rest.
+      const double typical =
+          std::max(overall, RootMeanSquare(std::span(want).subspan(row * stride, stride)));
+      for (int64_t i = row * stride; i < (row + 1) * stride; ++i) {
+        if (std::abs(got[i] - want[i]) <= tolerance * (typical + std::abs(want[i]))) continue;
+        return absl::StrFormat("gave %g where its twin gave %g (matrix %d, row %d, column %d)",
+                               got[i], want[i], index, row, i % stride);
+      }
     }
   }
   return std::nullopt;

@@ -11,9 +11,10 @@
 // defines it, and a fused form in ops/cpu and ops/cuda.
 //
 // Activations are fp32 on a CPU; on a GPU they have the base's dtype. Frozen weights are bf16 or
-// fp32. Sums are taken in fp32, in an order that depends on the shapes alone. Matrices have at
-// least one row, but any width, stride and alignment. All lie in the device's memory, except what
-// is marked as on the host. On a GPU an op only queues work; it reports failure by throwing.
+// fp32. Sums are taken in fp32, in an order that depends on the shapes alone, but for a GPU's
+// attention. Matrices have at least one row, but any width, stride and alignment. All lie in the
+// device's memory, except what is marked as on the host. On a GPU an op only queues work; it
+// reports failure by throwing.
 namespace traind::engine {
 
 // left [m, k] · right [k, n]. Either may be a transposed view.
