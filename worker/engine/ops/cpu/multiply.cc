@@ -4,7 +4,7 @@
 // either direction, with no packed copy to keep.
 
 #include <algorithm>
-#include <cstdlib>
+#include <vector>
 
 #include "worker/engine/ops/cpu/cpu_ops.h"
 
@@ -18,14 +18,12 @@ HWY_BEFORE_NAMESPACE();
 namespace traind::engine::cpu::HWY_NAMESPACE {
 namespace {
 
-static int64_t Env(const char* n, int64_t d) {
-  const char* v = getenv(n);
-  return v ? atol(v) : d;
-}
-const int64_t kBlockFloats = Env("BF", 64) * 1024;
-const int64_t kDeepest = Env("KC", 384);
+// A packed block takes half of a small second-level cache. At this depth, a strip of the left
+// factor stays in the first level while the block's panels pass through it.
+constexpr int64_t kBlockFloats = 64 * 1024;
+constexpr int64_t kDeepest = 320;
 // Each step down a transposed left factor is a new cache line, and all must stay cached.
-const int64_t kDeepestTransposed = Env("KT", 96);
+constexpr int64_t kDeepestTransposed = 256;
 
 // Rounds a strip's left rows to bf16 pairs in `memory`, and points the strip at them.
 void RoundLeftToPairs(Strip& strip, float* memory) {

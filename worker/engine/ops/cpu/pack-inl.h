@@ -38,10 +38,22 @@ struct Packed {
   }
 };
 
+// A block's rows are too short for the hardware to learn, so they are asked for this far ahead.
+inline constexpr int64_t kRowsAhead = 8;
+
+HWY_INLINE void PrefetchRow(const Matrix& matrix, int64_t index) {
+  if (index >= matrix.rows) return;
+  const Matrix row = matrix.Rows(index, 1);
+  for (int64_t byte = 0; byte < row.bytes(); byte += 64) {
+    __builtin_prefetch(static_cast<const char*>(row.data) + byte);
+  }
+}
+
 template <typename T>
 HWY_INLINE void PackRows(const Matrix& from, const Packed& to) {
   for (int64_t k = 0; k < from.rows; ++k) {
     const T* row = from.row<T>(k);
+    PrefetchRow(from, k + kRowsAhead);
     ForLanes(from.cols,
              [&](auto at) HWY_ATTR { hn::Store(at.Load(row), kFloat, to.At(k, at.offset)); });
   }
@@ -50,6 +62,8 @@ HWY_INLINE void PackRows(const Matrix& from, const Packed& to) {
 inline void PackRowPairs(const Matrix& from, const Packed& to) {
   for (int64_t k = 0; k < from.rows; k += 2) {
     const auto* even = from.row<hwy::bfloat16_t>(k);
+    PrefetchRow(from, k + kRowsAhead);
+    PrefetchRow(from, k + kRowsAhead + 1);
     ForLanes(from.cols, [&](auto at) HWY_ATTR {
       Floats pair = hn::BitCast(kFloat, hn::ShiftRight<16>(hn::BitCast(kWord, at.Load(even))));
       if (k + 1 < from.rows) pair = hn::Or(pair, at.Load(even + from.row_stride));
@@ -107,7 +121,7 @@ HWY_INLINE void PackColumns(const Matrix& from, const Packed& to) {
         if (kWiden) put(k + 1, hn::And(bits, hn::Set(kWord, 0xffff0000)));
       };
       if (line_count == kLanes && byte + 16 <= line_bytes) [[likely]] {
-        // Lines are too short for the hardware to learn, so ask for the next ones early.
+        // The next lines, a quarter of them at each visit to a cache line.
         for (int64_t line = byte / 16 % 4; line < kLanes; line += 4) {
           __builtin_prefetch(lines + (kLanes + line) * stride + byte);
         }
