@@ -35,8 +35,6 @@ std::string HostIdentity() {
 void ChooseTransports(bool one_host) {
   ::setenv("UCC_CLS", "basic", 0);
   ::setenv("UCC_TLS", "ucp", 0);
-  ::setenv("UCX_MODULES", "^cuda", 0);
-  ::setenv("UCX_WARN_UNUSED_ENV_VARS", "n", 0);
   // Ranks on one host then open no network port.
   if (one_host) ::setenv("UCX_TLS", "sm,self", 0);
 }
