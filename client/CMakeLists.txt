@@ -7,7 +7,7 @@ traind_library(traind_job_file FOLDER job_file
 traind_library(trainctl_private_cluster FOLDER private_cluster PUBLIC traind_client)
 traind_library(trainctl_terminal FOLDER terminal PUBLIC absl::strings absl::str_format)
 traind_library(trainctl_views FOLDER views
-  PUBLIC trainctl_terminal common traind_proto absl::time nlohmann_json::nlohmann_json)
+  PUBLIC trainctl_terminal traind_rpc absl::time nlohmann_json::nlohmann_json)
 traind_library(trainctl_verbs FOLDER trainctl OPTIMIZE -O0
   PUBLIC traind_job_file trainctl_private_cluster trainctl_views PRIVATE CLI11::CLI11)
 set_source_files_properties(trainctl/arguments.cc

@@ -1,4 +1,5 @@
 #include "client/job_file/job_file.h"
+#include "client/output_folder.h"
 #include "client/trainctl/console.h"
 #include "client/trainctl/devices.h"
 #include "client/trainctl/progress.h"
@@ -46,6 +47,10 @@ absl::Status Validate(const Arguments& arguments) {
   }
   ASSIGN_OR_RETURN(const auto session, Prepare(arguments, !arguments.devices, request));
   ASSIGN_OR_RETURN(const v1::ValidateJobResponse validation, session->client().Validate(request));
+  if (request.spec().output().has_dir()) {
+    const absl::Status folder = client::OutputFolder(request.spec().output().dir(), false).Check();
+    if (!folder.ok()) Note(absl::StrCat("warning: ", folder.message()));
+  }
   PrintResult(arguments.json ? views::JsonObject(validation).Line()
                              : views::PlanReport(validation, ResultScreen()));
   return absl::OkStatus();

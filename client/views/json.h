@@ -13,9 +13,7 @@ class Message;
 
 namespace traind::views {
 
-// What --json prints, in the manner of summary.json rather than Protobuf's own: keys are the
-// fields' names, 64-bit integers are numbers, times are Unix seconds, and enums lose their prefix
-// and, but for a job's state, their capitals. Fields that are unset are left out.
+// What --json prints, in the manner of MessageJson.
 class JsonObject {
  public:
   JsonObject();
@@ -42,9 +40,6 @@ template <typename Messages>
 std::vector<JsonObject> JsonObjects(const Messages& messages) {
   return std::vector<JsonObject>(messages.begin(), messages.end());
 }
-
-// Such as "SUCCEEDED" for JOB_STATE_SUCCEEDED of the enum JobState.
-std::string WithoutEnumPrefix(std::string_view type, std::string_view value);
 
 }  // namespace traind::views
 

@@ -3,7 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "client/views/json.h"
+#include "common/rpc/message_json.h"
 
 namespace traind::views {
 

@@ -5,83 +5,16 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/strip.h"
+#include "common/rpc/message_json.h"
 #include "common/rpc/timestamp.h"
 
 namespace traind::server {
 namespace {
 
-using google::protobuf::FieldDescriptor;
-using google::protobuf::Message;
 using Json = nlohmann::ordered_json;
 
 constexpr int kSummaryVersion = 1;
-
-Json ToJson(const Message& message);
-
-// CHECK_OUTCOME_PASSED is "passed". Every enum's first value is its prefix and "UNSPECIFIED".
-std::string ShortName(const google::protobuf::EnumValueDescriptor& value) {
-  const std::string_view prefix = absl::StripSuffix(value.type()->value(0)->name(), "UNSPECIFIED");
-  return absl::AsciiStrToLower(absl::StripPrefix(value.name(), prefix));
-}
-
-Json SingleField(const Message& message, const FieldDescriptor* field) {
-  const google::protobuf::Reflection& read = *message.GetReflection();
-  switch (field->cpp_type()) {
-    case FieldDescriptor::CPPTYPE_INT32:
-      return read.GetInt32(message, field);
-    case FieldDescriptor::CPPTYPE_INT64:
-      return read.GetInt64(message, field);
-    case FieldDescriptor::CPPTYPE_DOUBLE:
-      return read.GetDouble(message, field);
-    case FieldDescriptor::CPPTYPE_BOOL:
-      return read.GetBool(message, field);
-    case FieldDescriptor::CPPTYPE_ENUM:
-      return ShortName(*read.GetEnum(message, field));
-    case FieldDescriptor::CPPTYPE_STRING:
-      return read.GetString(message, field);
-    case FieldDescriptor::CPPTYPE_MESSAGE:
-      return ToJson(read.GetMessage(message, field));
-    default:
-      return nullptr;
-  }
-}
-
-// Lists hold strings or messages, and maps have string keys.
-Json RepeatedField(const Message& message, const FieldDescriptor* field) {
-  const google::protobuf::Reflection& read = *message.GetReflection();
-  Json list = Json::array();
-  for (int index = 0; index < read.FieldSize(message, field); ++index) {
-    list.push_back(field->cpp_type() == FieldDescriptor::CPPTYPE_STRING
-                       ? Json(read.GetRepeatedString(message, field, index))
-                       : ToJson(read.GetRepeatedMessage(message, field, index)));
-  }
-  if (!field->is_map()) return list;
-  Json map = Json::object();
-  for (const Json& entry : list) map[entry["key"].get<std::string>()] = entry["value"];
-  return map;
-}
-
-// Protobuf's own JSON would put 64-bit numbers in quotes.
-Json ToJson(const Message& message) {
-  Json object = Json::object();
-  for (int index = 0; index < message.GetDescriptor()->field_count(); ++index) {
-    const FieldDescriptor* field = message.GetDescriptor()->field(index);
-    const std::string name(field->name());
-    if (field->is_repeated()) {
-      object[name] = RepeatedField(message, field);
-    } else if (!field->has_presence() || message.GetReflection()->HasField(message, field)) {
-      object[name] = SingleField(message, field);
-    }
-  }
-  return object;
-}
-
-Json FieldOf(const Message& message, const char* name) {
-  return RepeatedField(message, message.GetDescriptor()->FindFieldByName(name));
-}
 
 double Seconds(const google::protobuf::Timestamp& time) {
   return static_cast<double>(absl::ToUnixMicros(FromTimestamp(time))) / 1e6;
@@ -98,8 +31,8 @@ void AddPreparation(const v1::Preparation& prepared, Json& summary) {
                       {"layers", prepared.model_layers()},
                       {"parameters", prepared.model_parameters()},
                       {"adapter_parameters", prepared.adapter_parameters()}};
-  summary["data"]["train"] = ToJson(prepared.train());
-  if (prepared.has_eval()) summary["data"]["eval"] = ToJson(prepared.eval());
+  summary["data"]["train"] = MessageJson(prepared.train());
+  if (prepared.has_eval()) summary["data"]["eval"] = MessageJson(prepared.eval());
 }
 
 Json Training(const v1::Job& job, const StepTotals& totals) {
@@ -132,7 +65,7 @@ Json Attempts(const v1::Job& job) {
 Json Ranks(const v1::Job& job) {
   Json ranks = Json::array();
   for (const v1::RankSummary& rank : job.ranks()) {
-    Json entry = ToJson(rank);
+    Json entry = MessageJson(rank);
     if (!job.profile()) entry.erase("profile");
     const auto usage = std::ranges::find(job.usage(), rank.rank(), &v1::RankUsage::rank);
     if (usage != job.usage().end()) entry["wait_seconds"] = usage->wait_seconds();
@@ -196,23 +129,24 @@ std::string DeltaLines(const v1::Step& step, const v1::Preparation& preparation)
 }
 
 std::string Summary(const v1::Job& job, const StepTotals& totals) {
+  const Json whole = MessageJson(job);
   Json summary = {{"format_version", kSummaryVersion},
                   {"id", job.id()},
-                  {"state", absl::StripPrefix(v1::JobState_Name(job.state()), "JOB_STATE_")},
-                  {"error", job.has_error() ? ToJson(job.error()) : Json()},
+                  {"state", whole["state"]},
+                  {"error", job.has_error() ? MessageJson(job.error()) : Json()},
                   {"create_time", Seconds(job.create_time())},
                   {"end_time", Seconds(job.end_time())},
-                  {"job", ToJson(job.spec())},
-                  {"inputs", ToJson(job.inputs())},
+                  {"job", MessageJson(job.spec())},
+                  {"inputs", MessageJson(job.inputs())},
                   {"model", nullptr},
                   {"data", nullptr}};
   if (job.has_preparation()) AddPreparation(job.preparation(), summary);
   summary["training"] = Training(job, totals);
-  summary["checks"] = FieldOf(job, "checks");
-  summary["warnings"] = FieldOf(job, "warnings");
+  summary["checks"] = whole["checks"];
+  summary["warnings"] = whole["warnings"];
   summary["fallbacks"] = Fallbacks(job);
   summary["attempts"] = Attempts(job);
-  summary["plan"] = job.attempts().empty() ? Json() : ToJson(job.attempts().rbegin()->plan());
+  summary["plan"] = job.attempts().empty() ? Json() : MessageJson(job.attempts().rbegin()->plan());
   summary["transport"] = Transport(job);
   summary["ranks"] = Ranks(job);
   return summary.dump(2) + "\n";
