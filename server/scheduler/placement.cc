@@ -61,7 +61,7 @@ std::vector<Seat> TakeSeats(const WorkerView& worker, int wanted) {
 }
 
 absl::StatusOr<Placement> PlaceFrom(const PlacementRequest& request, const WorkerView& host,
-                                    const Workers& pool, int ranks) {
+                                    const Workers& pool, int ranks, bool explain) {
   std::vector<Seat> seats = TakeSeats(host, ranks);
   for (const WorkerView* other : pool) {
     if (other == &host || std::ssize(seats) == ranks) continue;
@@ -70,7 +70,7 @@ absl::StatusOr<Placement> PlaceFrom(const PlacementRequest& request, const Worke
   }
   std::vector<int64_t> memory;
   for (const Seat& seat : seats) memory.push_back(seat.memory_bytes);
-  ASSIGN_OR_RETURN(Placement placement, PlanFor(request, host.info.device(), memory));
+  ASSIGN_OR_RETURN(Placement placement, PlanFor(request, host.info.device(), memory, explain));
   for (int rank = 0; rank < ranks; ++rank) {
     const Seat& seat = seats[rank];
     Placement::Rank& placed = placement.ranks.emplace_back();
@@ -86,7 +86,7 @@ absl::StatusOr<Placement> PlaceFrom(const PlacementRequest& request, const Worke
 
 // A host that takes every rank comes first, since links between machines are slow.
 absl::StatusOr<Placement> PlaceRanks(const PlacementRequest& request, Workers hosts,
-                                     const Workers& pool, int ranks) {
+                                     const Workers& pool, int ranks, bool explain = true) {
   std::ranges::stable_sort(hosts, std::greater(), [&](const WorkerView* host) {
     return std::tuple(std::ssize(host->free_slots) >= ranks,
                       host->info.incarnation() == request.model_holder,
@@ -95,7 +95,8 @@ absl::StatusOr<Placement> PlaceRanks(const PlacementRequest& request, Workers ho
   hosts.resize(std::min(hosts.size(), kMaxHostsTried));
   absl::Status first_refusal;
   for (const WorkerView* host : hosts) {
-    absl::StatusOr<Placement> placement = PlaceFrom(request, *host, pool, ranks);
+    absl::StatusOr<Placement> placement =
+        PlaceFrom(request, *host, pool, ranks, explain && first_refusal.ok());
     if (placement.ok()) return placement;
     first_refusal.Update(placement.status());
   }
@@ -106,7 +107,7 @@ absl::StatusOr<Placement> PlaceFewest(const PlacementRequest& request, const Wor
                                       const Workers& pool, int most) {
   absl::Status alone;
   for (int ranks = 1; ranks <= most; ++ranks) {
-    absl::StatusOr<Placement> placement = PlaceRanks(request, hosts, pool, ranks);
+    absl::StatusOr<Placement> placement = PlaceRanks(request, hosts, pool, ranks, ranks == 1);
     if (placement.ok()) return placement;
     alone.Update(placement.status());
   }
@@ -208,7 +209,7 @@ absl::StatusOr<Placement> PlaceWhenIdle(const PlacementRequest& request,
 }
 
 absl::StatusOr<Placement> PlanFor(const PlacementRequest& request, v1::DeviceKind device,
-                                  std::vector<int64_t> memory_bytes) {
+                                  std::vector<int64_t> memory_bytes, bool explain) {
   if (request.spec.resources().has_memory_limit()) {
     ASSIGN_OR_RETURN(const int64_t limit, ParseByteSize(request.spec.resources().memory_limit()));
     for (int64_t& bytes : memory_bytes) bytes = std::min(bytes, limit);
@@ -216,6 +217,7 @@ absl::StatusOr<Placement> PlanFor(const PlacementRequest& request, v1::DeviceKin
   PlanRequest full = request.plan;
   full.device = DeviceKindOf(device);
   full.budgets = std::move(memory_bytes);
+  if (!explain && !CanFit(full)) return BadInput("the job does not fit");
   ASSIGN_OR_RETURN(const Plan plan, MakePlan(full));
   return Placement{.plan = Describe(plan, device, full.budgets), .warnings = plan.warnings};
 }

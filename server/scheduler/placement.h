@@ -43,8 +43,9 @@ absl::StatusOr<Placement> PlaceWhenIdle(const PlacementRequest& request,
                                         std::span<const WorkerView> workers);
 
 // Plans for a rank on each of `memory_bytes`, within the job's own limit. The result has no slots.
+// Without `explain`, a refusal gives no figures or cures, which are slow to find.
 absl::StatusOr<Placement> PlanFor(const PlacementRequest& request, v1::DeviceKind device,
-                                  std::vector<int64_t> memory_bytes);
+                                  std::vector<int64_t> memory_bytes, bool explain = true);
 
 }  // namespace traind::server
 

@@ -8,18 +8,25 @@ namespace traind {
 namespace {
 
 // A rank's process before it allocates anything of the job's, with the pages of LibTorch that the
-// comparison with the twins touches. Measured.
-constexpr int64_t kCpuProcessBytes = 420 * kMiB;
-constexpr int64_t kUccBytes = 40 * kMiB;
+// comparison with the twins touches. Measured, with a margin of about 8%.
+constexpr int64_t kCpuProcessBytes = 400 * kMiB;
+constexpr int64_t kUccBytes = 20 * kMiB;
 // Estimates for a context with its libraries' kernels and workspaces, and for NCCL's buffers.
 constexpr int64_t kCudaContextBytes = 1 * kGiB;
 constexpr int64_t kNcclBytes = 512 * kMiB;
-// The twins work in chunks of 8 MiB, and hold a dozen or so at once.
-constexpr int64_t kTwinBytes = 160 * kMiB;
 // A row's place in the token file, and in the shuffled order.
 constexpr int64_t kBytesPerRow = 24;
 
-int64_t RuntimeBytes(const PlanRequest& request) {
+// The twins hold a dozen or so fp32 temporaries at once, and cut large ones into chunks of 8 MiB.
+int64_t TwinBytes(const PlanRequest& request, const BaseLayout& base, int64_t tokens) {
+  const int64_t widest = std::max({JoinedShape(request.model, kGateUp).out,
+                                   JoinedShape(request.model, kQkv).out, base.slice_rows()});
+  const int64_t largest = std::max(widest * std::max(tokens, request.model.hidden_size),
+                                   request.data.longest_row * request.data.longest_row);
+  return 15 * std::min(4 * largest, 8 * kMiB);
+}
+
+int64_t RuntimeBytes(const PlanRequest& request, const BaseLayout& base, int64_t tokens) {
   const bool several = request.budgets.size() > 1;
   const bool on_cpu = request.device == DeviceKind::kCpu;
   const int64_t bytes =
@@ -27,7 +34,7 @@ int64_t RuntimeBytes(const PlanRequest& request) {
              : kCudaContextBytes + (several ? kNcclBytes : 0);
   // Flash attention has no fp32 form, so there a GPU runs the twin.
   const bool twins = request.reference_ops || (!on_cpu && request.dtype == DType::kF32);
-  return bytes + (twins ? kTwinBytes : 0);
+  return bytes + (twins ? TwinBytes(request, base, tokens) : 0);
 }
 
 // Attention's backward pass keeps each query head's share of the keys' and values' gradients.
@@ -48,7 +55,7 @@ RankMemory MemoryBesideBase(const PlanRequest& request, const BaseLayout& base, 
   return {.adapters = LayOutAdapters(request.model, request.lora).elements * bytes_each,
           .activations = LayOutWorkspace(request, base, plan).bytes +
                          AttentionBytes(request, plan.micro_batch_tokens),
-          .runtime = RuntimeBytes(request)};
+          .runtime = RuntimeBytes(request, base, plan.micro_batch_tokens)};
 }
 
 std::vector<int64_t> ShardBytes(const BaseLayout& base, std::span<const int64_t> shares) {

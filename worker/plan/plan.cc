@@ -20,7 +20,7 @@ struct TokenLimits {
 };
 
 TokenLimits LimitsOf(DeviceKind device) {
-  return device == DeviceKind::kCpu ? TokenLimits{256, 640, 4096} : TokenLimits{2048, 8192, 32768};
+  return device == DeviceKind::kCpu ? TokenLimits{256, 1024, 4096} : TokenLimits{2048, 8192, 32768};
 }
 
 // The first of first...last for which `holds`, which turns true once, is true; or last + 1.
@@ -68,7 +68,8 @@ class Planner {
       bytes += pass * CeilDiv(data.mean_step_tokens, ranks_ * plan.micro_batch_tokens);
     }
     plan.bytes_moved_per_step = bytes / ranks_ * (ranks_ - 1);
-    if (data.rows_per_step < ranks_) {
+    plan.busy_ranks = std::clamp<int64_t>(data.rows_per_step, 1, ranks_);
+    if (plan.busy_ranks < ranks_) {
       plan.warnings.push_back(absl::StrCat(
           "a step has ", data.rows_per_step, " rows for ", ranks_, " ranks, which leaves ",
           ranks_ - data.rows_per_step, " idle: raise train.global_batch_size or use fewer ranks"));
@@ -88,9 +89,11 @@ class Planner {
     };
     const bool gathers = sharding == Sharding::kFullShard && ranks_ > 1;
     const int64_t efficient = capped(limits.efficient);
+    // A GPU's overheads are estimates, so a micro-batch that is merely nicer leaves room for error.
+    const double spare = request_.device == DeviceKind::kCuda ? 0.05 : 0;
     const int64_t too_many =
         FirstWhere(efficient, capped(gathers ? limits.most : limits.ample),
-                   [&](int64_t tokens) { return !Fits(With(sharding, tokens, 0)); });
+                   [&](int64_t tokens) { return !Fits(With(sharding, tokens, 0), spare); });
     if (too_many > efficient) return With(sharding, too_many - 1, 0);
 
     const int last = request_.model.layers - 1;
@@ -102,8 +105,12 @@ class Planner {
     return std::nullopt;
   }
 
-  bool Fits(const Plan& plan) const {
-    return std::ranges::equal(plan.ranks, request_.budgets, std::less_equal(), &RankMemory::total);
+  // Whether each rank keeps within its budget, less the share `spare` of it.
+  bool Fits(const Plan& plan, double spare = 0) const {
+    return std::ranges::equal(
+        plan.ranks, request_.budgets, [&](const RankMemory& rank, int64_t budget) {
+          return static_cast<double>(rank.total()) <= (1 - spare) * static_cast<double>(budget);
+        });
   }
 
   Plan With(Sharding sharding, int64_t tokens, int64_t recomputed_blocks) const {
@@ -152,7 +159,7 @@ std::vector<std::string> Cures(const PlanRequest& request) {
   const auto offer = [&](const auto& change, std::string cure) {
     PlanRequest changed = request;
     change(changed);
-    const bool fits = Planner(changed).Best().has_value();
+    const bool fits = CanFit(changed);
     if (fits) cures.push_back(std::move(cure));
     return fits;
   };
@@ -169,7 +176,8 @@ std::vector<std::string> Cures(const PlanRequest& request) {
   for (auto length = static_cast<int64_t>(std::bit_floor<uint64_t>(request.data.longest_row - 1));
        length >= 64; length /= 2) {
     const auto shorten = [&](PlanRequest& r) { r.data.longest_row = length; };
-    if (offer(shorten, absl::StrCat("data.max_length: ", length))) break;
+    if (offer(shorten, absl::StrCat("data.max_length: ", length, " and data.overlong: truncate")))
+      break;
   }
   for (int64_t r = request.lora.r / 2; r >= 4; r /= 2) {
     if (offer([&](PlanRequest& changed) { changed.lora.r = r; }, absl::StrCat("lora.r: ", r)))
@@ -180,7 +188,7 @@ std::vector<std::string> Cures(const PlanRequest& request) {
     const auto grow = [&](PlanRequest& r) {
       r.budgets.resize(ranks, std::ranges::min(request.budgets));
     };
-    if (offer(grow, absl::StrCat("resources.ranks: ", ranks))) break;
+    if (offer(grow, absl::StrCat("resources.ranks: ", ranks, ", if each gets as much"))) break;
   }
   return cures;
 }
@@ -193,7 +201,10 @@ absl::Status Refusal(const PlanRequest& request, const Plan& smallest) {
   }
   const RankMemory& needs = smallest.ranks[rank];
   std::vector<std::string> cures = Cures(request);
-  cures.push_back(absl::StrCat(FormatBytes(needs.total() + 8 * kMiB),
+  PlanRequest equal = request;
+  std::ranges::fill(equal.budgets, 1);
+  // The margin covers the rounding of the figure as it is printed.
+  cures.push_back(absl::StrCat(FormatBytes(Planner(equal).Smallest().ranks[0].total() + 8 * kMiB),
                                " for each rank (resources.memory_limit, or a larger device)"));
   return BadInput("the job does not fit: rank ", rank, " needs ", FormatBytes(needs.total()),
                   " and has ", FormatBytes(request.budgets[rank]), ". That is ",
@@ -217,6 +228,8 @@ DType ActivationDType(const PlanRequest& request) {
   return request.device == DeviceKind::kCpu ? DType::kF32 : BaseDType(request);
 }
 
+bool CanFit(const PlanRequest& request) { return Planner(request).Best().has_value(); }
+
 absl::StatusOr<Plan> MakePlan(const PlanRequest& request) {
   if (request.budgets.empty()) return BadInput("a job needs at least one rank");
   const Planner planner(request);
@@ -227,11 +240,12 @@ absl::StatusOr<Plan> MakePlan(const PlanRequest& request) {
 }
 
 double ExpectedEfficiency(const Plan& plan, double flops_per_second, double bytes_per_second) {
-  const double computing =
-      plan.flops_per_step / static_cast<double>(plan.ranks.size()) / flops_per_second;
+  const double alone = plan.flops_per_step / flops_per_second;
+  const double computing = alone / static_cast<double>(plan.busy_ranks);
   const double moving = static_cast<double>(plan.bytes_moved_per_step) / bytes_per_second;
   // Gathers run beside the arithmetic. The sum of gradients, all that a replica moves, follows it.
-  return computing / (plan.sharded() ? std::max(computing, moving) : computing + moving);
+  const double step = plan.sharded() ? std::max(computing, moving) : computing + moving;
+  return alone / step / static_cast<double>(plan.ranks.size());
 }
 
 }  // namespace traind

@@ -59,6 +59,8 @@ struct Plan {
   // Calculated for a step of mean size: what one rank receives, and the arithmetic of all.
   int64_t bytes_moved_per_step = 0;
   double flops_per_step = 0;
+  // Rows are not split, so a small batch leaves the others idle.
+  int64_t busy_ranks = 1;
   std::vector<std::string> warnings;
 
   // One rank alone holds everything, whatever it was asked.
@@ -71,6 +73,8 @@ DType ActivationDType(const PlanRequest& request);
 
 // A job that cannot fit is bad input: the message says what it needs and what would make it fit.
 absl::StatusOr<Plan> MakePlan(const PlanRequest& request);
+// Far quicker than a refusal, which plans every change that might help.
+bool CanFit(const PlanRequest& request);
 
 // The calculated share of a step spent computing rather than waiting for other ranks, given a
 // device's rate of arithmetic and the rate of the link between ranks.

@@ -82,6 +82,19 @@ TEST(PlanTest, IdleRanksAreAWarning) {
               testing::ElementsAre(HasSubstr("leaves 1 idle")));
 }
 
+TEST(PlanTest, IdleRanksAddNothingToTheExpectedSpeed) {
+  const Plan plan = Must(MakePlan(Llama8B(512, 2, std::vector<int64_t>(8, 80))));
+  EXPECT_NEAR(ExpectedEfficiency(plan, 1e14, 1e18), 0.25, 1e-6);
+}
+
+TEST(PlanTest, TheMemoryThatARefusalAsksForIsEnough) {
+  PlanRequest request = Llama8B(2048, 3, {4, 4, 6});
+  const std::string refusal(MakePlan(request).status().message());
+  const double gibibytes = std::stod(refusal.substr(refusal.rfind("with ") + 5));
+  request.budgets.assign(3, static_cast<int64_t>(gibibytes * kGiB));
+  EXPECT_OK(MakePlan(request));
+}
+
 TEST(PlanTest, DoublingTheLengthLeavesTheLogitsMemoryUnchanged) {
   const auto logits = [](int64_t length) {
     const PlanRequest request = Llama8B(length, 1, {80});
