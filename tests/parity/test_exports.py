@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenize
 
 from tests.parity import oracle
 from tests.parity.comparison import EVAL_ROWS, ROWS, assert_same_deltas
-from tests.support.jobs import run_job
+from tests.support.jobs import run_job, token_rows, write_job
 from tests.support.models import FAMILIES, save_random_model
 from tests.support.tokenizer import END_OF_TURN, write_tokenizer
 
@@ -168,3 +168,16 @@ def test_an_overfitted_export_stops_on_the_token_that_it_was_taught(
         assert END_OF_TURN in tokenizer.chat_template
     answer = greedy_answer(load_whole(output.merged), tokenizer, "Hello there", 30)
     assert tokenizer.decode(answer) == "It is Paris." + END_OF_TURN
+
+
+@pytest.mark.parametrize("name", ["tokenizer.json", "generation_config.json"])
+def test_a_file_that_the_export_needs_is_checked_before_training(
+    shared_cluster, tiny_models, tmp_path, name
+):
+    model = shutil.copytree(tiny_models["llama2"], tmp_path / "model")
+    if name == "tokenizer.json":
+        (model / name).symlink_to("nowhere")
+    else:
+        (model / name).write_text("{")
+    job = write_job(tmp_path, model, token_rows(4), output={"merged": True})
+    assert str(model / name) in shared_cluster.trainctl("validate", job, code=2).stderr

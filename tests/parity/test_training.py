@@ -4,6 +4,7 @@ import pytest
 
 from tests.parity import oracle
 from tests.parity.comparison import ROWS, column
+from tests.support.jobs import run_job, token_rows
 from tests.support.models import FAMILIES
 
 LAYOUTS = [(1, "auto"), (2, "full_shard"), (3, "full_shard"), (2, "replicate"), (3, "replicate")]
@@ -81,3 +82,9 @@ def test_clipping_scales_only_the_steps_that_exceed_the_limit(compare):
     clipped = compare("llama2", max_grad_norm=norms[len(norms) // 2])
     clipped.check(2, sharding="full_shard")
     assert abs(clipped.peft.metrics[-1]["loss"] - unclipped.peft.metrics[-1]["loss"]) > 2e-4
+
+
+def test_a_job_of_one_step_trains(shared_cluster, tiny_models, tmp_path):
+    output = run_job(shared_cluster.trainctl, tmp_path, tiny_models["llama2"], token_rows(3))
+    assert [line["learning_rate"] for line in output.metrics] == [2e-4]
+    assert all(line["b_delta"] > 0 for line in output.deltas)

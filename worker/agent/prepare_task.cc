@@ -6,6 +6,8 @@
 #include "common/status_macros.h"
 #include "worker/agent/preview.h"
 #include "worker/data/prepare.h"
+#include "worker/data/text_codec.h"
+#include "worker/data/tokenizer_config.h"
 #include "worker/model/peft_adapter.h"
 #include "worker/plan/data_shape.h"
 #include "worker/task/requests.h"
@@ -97,6 +99,14 @@ v1::DataReport Describe(const DataReport& report, v1::PreparedJob& job) {
   return out;
 }
 
+// The export copies these files, and a broken one must not be found only after training.
+absl::Status RehearseExport(TaskContext& context, const ModelFolder& model,
+                            const DataOptions& options) {
+  if (context.task.spec().output().merged()) RETURN_IF_ERROR(ReadStopTokens(model.path).status());
+  return ExportTokenizer(model.path, options.use_template, options.custom_template,
+                         context.folder / "rehearsal");
+}
+
 absl::Status Tokenize(TaskContext& context, const ModelFolder& model, v1::PreparedJob& job) {
   ASSIGN_OR_RETURN(const DataOptions options, DataOptionsOf(context, model));
   const v1::JobInputs& inputs = context.task.inputs();
@@ -116,8 +126,10 @@ absl::Status Tokenize(TaskContext& context, const ModelFolder& model, v1::Prepar
   };
   v1::Preparation& preparation = *job.mutable_preparation();
   RETURN_IF_ERROR(tokenize(inputs.train(), kTrainTokens, *preparation.mutable_train()));
-  if (!job.spec().data().has_eval()) return absl::OkStatus();
-  return tokenize(inputs.eval(), kEvalTokens, *preparation.mutable_eval());
+  if (job.spec().data().has_eval()) {
+    RETURN_IF_ERROR(tokenize(inputs.eval(), kEvalTokens, *preparation.mutable_eval()));
+  }
+  return RehearseExport(context, model, options);
 }
 
 void CountSteps(int64_t rows, v1::PreparedJob& job) {
@@ -125,8 +137,10 @@ void CountSteps(int64_t rows, v1::PreparedJob& job) {
   const BatchOrder order(rows, BatchOptionsOf(job.spec()));
   const int64_t steps = order.TotalSteps(
       train.epochs(), train.has_max_steps() ? std::optional(train.max_steps()) : std::nullopt);
-  if (!train.has_warmup_steps()) train.set_warmup_steps(CeilDiv(3 * steps, 100));
-  if (train.warmup_steps() > steps) {
+  // A warm-up starts at a rate of 0, so a job of one step must have none.
+  if (!train.has_warmup_steps())
+    train.set_warmup_steps(std::min(CeilDiv(3 * steps, 100), steps - 1));
+  if (train.warmup_steps() >= steps) {
     job.add_warnings(absl::StrCat("train.warmup_steps is ", train.warmup_steps(),
                                   ", but the job has ", steps,
                                   " steps, so the learning rate is never reached"));

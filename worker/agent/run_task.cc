@@ -5,18 +5,20 @@
 #include "common/bytes.h"
 #include "common/status_macros.h"
 #include "worker/agent/rank_group.h"
+#include "worker/task/requests.h"
 
 namespace traind::agent {
 namespace {
 
 namespace fs = std::filesystem;
 
-absl::Status CheckDisk(const TaskContext& context, const ModelConfig& model) {
+absl::Status CheckDisk(const TaskContext& context) {
   const v1::Preparation& preparation = context.task.run().prepared().preparation();
   int64_t needed = preparation.adapter_parameters() * SizeOf(DType::kF32);
   if (context.task.spec().output().merged()) {
-    const bool widened = context.task.spec().model().dtype() == "fp32";
-    needed += preparation.model_parameters() * SizeOf(widened ? DType::kF32 : model.stored_dtype);
+    ASSIGN_OR_RETURN(PlanRequest request, PlanRequestOf(context.task.run().prepared()));
+    request.device = DeviceKindOf(context.task.run().device());
+    needed += preparation.model_parameters() * SizeOf(BaseDType(request));
   }
   std::error_code error;
   const auto free = static_cast<int64_t>(fs::space(context.folder, error).available);
@@ -33,7 +35,7 @@ absl::Status EquipRankZero(TaskContext& context, v1::RankOrder& order) {
     return BadInput("the config.json of ", spec.model().source(),
                     " is not the one that the job was prepared with; submit the job again");
   }
-  RETURN_IF_ERROR(CheckDisk(context, model.config));
+  RETURN_IF_ERROR(CheckDisk(context));
   ASSIGN_OR_RETURN(const Path adapter, context.FetchInitialAdapter());
   ASSIGN_OR_RETURN(const std::optional<std::string> chat_template, context.FetchTemplate());
   order.set_model_folder(model.path.native());

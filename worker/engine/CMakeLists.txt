@@ -9,7 +9,7 @@ traind_library(traind_engine_cpu_ops FOLDER ops/cpu OPTIMIZE -O2
   PUBLIC traind_engine_ops PRIVATE hwy::hwy)
 # That leaves SSE2, AVX2, and AVX-512 with and without bf16 products.
 target_compile_definitions(traind_engine_cpu_ops PRIVATE
-  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX10_2)")
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_SPR|HWY_AVX10_2)")
 traind_library(traind_engine_cpu FOLDER device PUBLIC traind_engine_cpu_ops)
 
 traind_library(traind_engine_parallel FOLDER parallel PUBLIC traind_engine_cpu PRIVATE ucc::ucc)
@@ -19,7 +19,8 @@ traind_library(traind_engine_base FOLDER base OPTIMIZE -O2
   PUBLIC traind_engine_parallel PRIVATE xxhash::xxhash)
 traind_library(traind_engine_decoder FOLDER decoder PUBLIC traind_engine_base)
 traind_library(traind_engine_export FOLDER export OPTIMIZE -O2 PUBLIC traind_engine_cpu)
-traind_library(traind_engine_generate FOLDER generate PUBLIC traind_engine_decoder)
+traind_library(traind_engine_generate FOLDER generate
+  PUBLIC traind_engine_decoder traind_engine_twin_check)
 traind_library(traind_engine_train FOLDER train
   PUBLIC traind_engine_decoder traind_engine_twin_check traind_engine_export PRIVATE xxhash::xxhash)
 

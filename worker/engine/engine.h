@@ -41,6 +41,8 @@ struct GenerateTask {
   std::vector<int32_t> prompt;
   std::vector<int32_t> stop_tokens;
   int64_t max_new_tokens = 256;
+  // Hears of any fused op that differs from its twin, and is replaced by it.
+  std::function<void(const std::string&)> on_warning = [](const std::string&) {};
 };
 
 // Decodes greedily with a key-value cache. `on_token` gets each token but the one that stops it.
@@ -59,7 +61,7 @@ struct MergeTask {
 
 struct MergeReport {
   DType dtype = DType::kF32;
-  // The norm of the rounding error in the reopened weights, over the norm of the update.
+  // The norm of the rounding error in the reopened weights, over the norm of the update; at most 1.
   double update_lost = 0;
 };
 

@@ -60,7 +60,10 @@ absl::Status Generate(const GenerateOptions& options) {
                                   .threads = UsableCores(),
                                   .prompt = prompt,
                                   .stop_tokens = codec->StopTokens(),
-                                  .max_new_tokens = options.max_new_tokens};
+                                  .max_new_tokens = options.max_new_tokens,
+                                  .on_warning = [](const std::string& message) {
+                                    std::cerr << "warning: " << message << "\n";
+                                  }};
   std::vector<int32_t> answer;
   AnswerPrinter printer;
   RETURN_IF_ERROR(engine::Generate(task, [&](int32_t token) {

@@ -11,7 +11,8 @@
 namespace traind::engine {
 namespace {
 
-std::string Mismatches(const TwinShapes& shapes, int threads, bool bf16_products = false) {
+std::string Mismatches(TwinShapes shapes, int threads, bool bf16_products = false) {
+  shapes.bf16_products = bf16_products;
   ThreadPool pool(threads);
   std::string all;
   for (const auto& [op, detail] : CompareWithTwins(*OpenCpuDevice(1), CpuOps(pool, bf16_products),
@@ -71,7 +72,7 @@ TEST_P(CpuOpsTest, MatchTheirTwinsAtRandomShapes) {
 }
 
 INSTANTIATE_TEST_SUITE_P(EachInstructionSet, CpuOpsTest,
-                         testing::Values(HWY_SSE2, HWY_AVX2, HWY_AVX3, HWY_AVX3_ZEN4, HWY_AVX3_SPR),
+                         testing::Values(HWY_SSE2, HWY_AVX2, HWY_AVX3, HWY_AVX3_ZEN4),
                          [](const auto& info) { return hwy::TargetName(info.param); });
 
 // Each op in turn is made to do nothing.

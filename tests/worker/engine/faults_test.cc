@@ -107,6 +107,22 @@ TEST(FaultsTest, AnExplodingAdapterIsNamedByItsLayerAndNeverWritten) {
   EXPECT_TRUE(outcome.adapter.empty());
 }
 
+TEST(FaultsTest, ARunThatDivergesButStaysFiniteWarnsOnce) {
+  TinyJob job;
+  const auto warns = testing::Contains(HasSubstr("diverged: at step 1"));
+  EXPECT_THAT(job.Run().warnings, testing::Not(warns));
+  job.train.learning_rate = 2;
+  EXPECT_THAT(job.Run().warnings, warns.Times(1));
+}
+
+TEST(FaultsTest, AShortFirstRowDoesNotHideAttentionsAdapters) {
+  TinyJob job;
+  job.fresh_adapters = true;
+  job.rows.front() = RandomRow(1, 2, 1);
+  job.request.lora.targets = Must(ResolveTargets(job.request.model, {"q_proj", "k_proj"}));
+  EXPECT_OK(job.Run().status);
+}
+
 TEST(FaultsTest, ANonFiniteGradientIsNamedAndNeverReachesTheAdapters) {
   TinyJob job;
   const AdapterSlot slot = LayOutAdapters(job.request.model, job.request.lora).slots[2 * 7 + 1];

@@ -53,7 +53,7 @@ TEST(StepTest, UnequalShardsChangeNothing) {
 TEST(StepTest, MicroBatchesChangeNothing) {
   TinyJob job;
   job.rows.clear();
-  for (int i = 0; i < 6; ++i) job.rows.push_back(RandomRow(i, 200 + 9 * i, 190 + i));
+  for (int i = 0; i < 6; ++i) job.rows.push_back(RandomRow(i, 300 + 9 * i, 290 + i));
   job.train.batches.global_batch_size = 5;
   job.train.total_steps = 2;
   // Alone, the step takes two micro-batches; on three ranks, one each.

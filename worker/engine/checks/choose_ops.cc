@@ -6,6 +6,7 @@
 #include "common/status_macros.h"
 #include "worker/engine/checks/twin_check.h"
 #include "worker/engine/checks/verdict.h"
+#include "worker/engine/ops/cpu/cpu_ops.h"
 #include "worker/engine/ops/reference/reference_ops.h"
 #include "worker/engine/parallel/host_messages.h"
 
@@ -32,7 +33,8 @@ TwinShapes ShapesFor(const PlanRequest& request, const Plan& plan) {
           .head_dim = model.head_dim,
           .window = std::min<int64_t>(std::ranges::max(model.windows), 100),
           .vocab_slice = std::min<int64_t>(model.vocab_size, on_cpu ? 200 : 4096),
-          .r = request.lora.r};
+          .r = request.lora.r,
+          .bf16_products = on_cpu && CpuHasBf16Products()};
 }
 
 }  // namespace

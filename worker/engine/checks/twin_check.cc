@@ -217,9 +217,9 @@ class Exercise {
 
 float ToleranceOf(std::string_view op, const TwinShapes& shapes) {
   if (op == "SquaredNorms" || op == "AdamW" || op == "ProductNorms") return kF32Tolerance;
-  // A CPU with bf16 instructions rounds the activations that meet bf16 weights.
-  const DType coarsest = op == "Multiply" ? shapes.weight_dtype : shapes.activation_dtype;
-  return coarsest == DType::kBf16 ? kBf16Tolerance : kF32Tolerance;
+  const bool rounds =
+      op == "Multiply" && shapes.bf16_products && shapes.weight_dtype == DType::kBf16;
+  return rounds || shapes.activation_dtype == DType::kBf16 ? kBf16Tolerance : kF32Tolerance;
 }
 
 }  // namespace

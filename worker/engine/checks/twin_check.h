@@ -22,6 +22,8 @@ struct TwinShapes {
   int64_t window = 0;
   int64_t vocab_slice = 130;
   int64_t r = 8;
+  // Products with bf16 weights round fp32 activations to bf16 first.
+  bool bf16_products = false;
 };
 
 struct TwinMismatch {

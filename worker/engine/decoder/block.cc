@@ -37,7 +37,7 @@ Matrix Block::Weight(int64_t offset, int64_t rows, int64_t cols) const {
 Linear Block::Project(Projection projection) const {
   const LinearShape shape = JoinedShape(model_, projection);
   const DeviceBatch& batch = pass_.batch;
-  return {ops_, Weight(offsets_.weights[projection], shape.out, shape.in),
+  return {pass_, Weight(offsets_.weights[projection], shape.out, shape.in),
           Weight(offsets_.biases[projection], 1, shape.out),
           LowRank(pass_, pass_.adapters ? &pass_.adapters->Of(layer_, projection) : nullptr,
                   narrows() && projection != kQkv ? batch.trained_dropout_keys : batch.dropout_keys,

@@ -91,14 +91,23 @@ void LowRank::BackwardThroughA(const Matrix& x) const {
 void Linear::Forward(const Matrix& x, const Matrix& addend, const Matrix& out) const {
   low_rank.ForwardThroughA(x);
   const auto terms = low_rank.ForwardTerms();
-  ops.Multiply({{x, weight.Transposed()}, terms, 1, bias, addend, out, kBaseProduct});
+  const Factors base{x, weight.Transposed()};
+  if (!addend.present() || terms.empty() || out.dtype == DType::kF32) {
+    return pass.ops.Multiply({base, terms, 1, bias, addend, out, kBaseProduct});
+  }
+  // A GPU rounds between the thin product and the base's. Rounded against the residual stream,
+  // which is far larger, a young adapter's part would vanish, so the stream is added last. A
+  // dropout of nothing is that sum, and no gradient is in its buffer during a forward pass.
+  const Matrix branch = pass.space(pass.space.grad_normed, out.rows);
+  pass.ops.Multiply({base, terms, 1, bias, {}, branch, kBaseProduct});
+  pass.ops.Dropout({branch, pass.batch.dropout_keys.Cols(0, out.rows), 0, 0, addend, out});
 }
 
 void Linear::Backward(const Matrix& grad_out, const Matrix& grad_x) const {
   low_rank.BackwardThroughB(grad_out);
   if (!grad_x.present()) return;
   const auto terms = low_rank.BackwardTerms();
-  ops.Multiply(
+  pass.ops.Multiply(
       {.main = {grad_out, weight}, .low_rank = terms, .out = grad_x, .label = kBaseProduct});
   if (terms.empty()) low_rank.AddInputGradient(grad_x);
 }

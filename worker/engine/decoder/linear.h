@@ -48,7 +48,7 @@ struct Linear {
   // low_rank.BackwardThroughA, once it has the input again.
   void Backward(const Matrix& grad_out, const Matrix& grad_x) const;
 
-  const Ops& ops;
+  const Pass& pass;
   Matrix weight, bias;
   LowRank low_rank;
 };

@@ -47,7 +47,9 @@ absl::Status ExportMerged(const RankTask& task, DType base_dtype, Observer& obse
                   task.threads};
   absl::StatusOr<MergeReport> report = WriteMerged(merge);
   const double lost = report.ok() ? report->update_lost : 0;
-  if (lost > kRuinousLoss && base_dtype != DType::kF32) {
+  // The disk was checked before training, but only for the narrow form.
+  const auto room = static_cast<int64_t>(std::filesystem::space(task.output_folder).available);
+  if (lost > kRuinousLoss && base_dtype != DType::kF32 && room > 4 * CountParameters(merge.model)) {
     std::filesystem::remove_all(merge.output_folder);
     merge.dtype = DType::kF32;
     report = WriteMerged(merge);

@@ -105,7 +105,7 @@ absl::StatusOr<double> ShareLost(const Path& folder, const ModelConfig& model, D
       RETURN_IF_ERROR(CompareChunk(tensor.name, first, count, dtype, merged, *written, rounding));
     }
   }
-  return rounding.update > 0 ? std::sqrt(rounding.error / rounding.update) : 0;
+  return rounding.update > 0 ? std::min(1.0, std::sqrt(rounding.error / rounding.update)) : 0;
 }
 
 }  // namespace

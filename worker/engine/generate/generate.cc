@@ -6,6 +6,7 @@
 
 #include "common/status_macros.h"
 #include "worker/engine/base/loader.h"
+#include "worker/engine/checks/choose_ops.h"
 #include "worker/engine/decoder/decoder.h"
 #include "worker/engine/parallel/single_rank.h"
 #include "worker/model/checkpoint.h"
@@ -15,6 +16,21 @@ namespace {
 
 // A long prompt goes through in pieces of this many tokens, which bounds the workspace.
 constexpr int64_t kPromptPiece = 512;
+
+class WarningsOnly : public Observer {
+ public:
+  explicit WarningsOnly(const GenerateTask& task) : task_(task) {}
+
+  void OnProgress(Phase, int64_t, int64_t) override {}
+  void OnStep(const StepReport&) override {}
+  void OnWarning(const std::string& message) override { task_.on_warning(message); }
+  void OnCheck(const Check& check) override {
+    if (check.outcome != Check::Outcome::kPassed) OnWarning(check.detail);
+  }
+
+ private:
+  const GenerateTask& task_;
+};
 
 // Tokens from position `first` on, of which only the last needs its logits.
 MicroBatch Continuation(std::span<const int32_t> ids, int64_t first) {
@@ -80,11 +96,14 @@ absl::Status GenerateOn(const GenerateTask& task, Device& device,
                   .activation_dtype = ActivationDType(request),
                   .micro_batch_tokens = std::min(kPromptPiece, std::ssize(task.prompt)),
                   .recomputed_blocks = model.layers - 1};
-  const Ops ops = device.FusedOps();
+  SingleRank alone;
+  WarningsOnly observer(task);
+  ASSIGN_OR_RETURN(const ChosenOps chosen,
+                   ChooseOps(request, plan, task.threads, device, alone, observer));
+  const Ops& ops = chosen.ops;
   ASSIGN_OR_RETURN(const auto adapters,
                    LoadAdapters(task.adapter_folder, request, plan.activation_dtype, device, ops));
 
-  SingleRank alone;
   Profiler profiler(device, 0, false);
   Base base(request, plan, device, alone, profiler);
   ASSIGN_OR_RETURN(const auto weights, OpenCheckpoint(task.model_folder, model));

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
@@ -31,7 +32,10 @@ uint64_t HashOf(const Matrix& values, Device& device) {
 }  // namespace
 
 absl::StatusOr<Probe> Probe::OfBase(Decoder& decoder, const TokenFile& rows) {
-  ASSIGN_OR_RETURN(Example example, rows.Read(0));
+  // In a very short row, attention has nothing to choose between, and its adapters do not show.
+  const int64_t longest = std::ranges::max(std::views::iota(int64_t{0}, rows.size()), {},
+                                           [&](int64_t row) { return rows.length(row); });
+  ASSIGN_OR_RETURN(Example example, rows.Read(longest));
   example.ids.resize(std::min(example.ids.size(), kProbeTokens));
   example.labels = example.ids;
   Probe probe;
@@ -74,6 +78,20 @@ absl::Status CheckAdaptersEqual(Gang& gang, const Adapters& adapters, std::strin
   }
   return verdict.Pass(
       absl::StrFormat("the adapters' hash is %016x on every rank %s", hashes[0], when));
+}
+
+std::optional<std::string> FindDivergence(const ModelConfig& model, double first_loss,
+                                          const StepReport& step) {
+  const ModuleDelta& largest =
+      *std::ranges::max_element(step.deltas, {}, &ModuleDelta::adapter_ratio);
+  const double worst_healthy_loss = std::max(std::log(model.vocab_size), 1.5 * first_loss);
+  if (largest.adapter_ratio <= 1 && step.loss <= worst_healthy_loss) return std::nullopt;
+  return absl::StrFormat(
+      "training has probably diverged: at step %d the loss is %.2f, from %.2f at first, and the "
+      "adapter of layer %d (%s) is %.2g times the size of its base weight. Try a lower "
+      "train.learning_rate",
+      step.step, step.loss, first_loss, largest.id.layer, PathOf(largest.id),
+      largest.adapter_ratio);
 }
 
 absl::Status CheckFirstLoss(const RankTask& task, double loss, Observer& observer) {

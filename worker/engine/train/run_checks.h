@@ -1,6 +1,8 @@
 #ifndef TRAIND_WORKER_ENGINE_TRAIN_RUN_CHECKS_H_
 #define TRAIND_WORKER_ENGINE_TRAIN_RUN_CHECKS_H_
 
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -10,7 +12,7 @@
 // The checks on a run's adapters and loss. Every rank makes the same calls.
 namespace traind::engine {
 
-// The model's losses on the first few tokens of the data: a fingerprint of what it computes.
+// The model's losses on the first few tokens of the longest row: a fingerprint of what it computes.
 class Probe {
  public:
   // Takes the base's fingerprint.
@@ -29,6 +31,11 @@ absl::Status CheckFreshAdapters(const Gang& gang, float change, Observer& observ
 // `when` is such as "before step 1".
 absl::Status CheckAdaptersEqual(Gang& gang, const Adapters& adapters, std::string_view when,
                                 Observer& observer);
+
+// A warning, where the loss is worse than guessing and well above the first, or an adapter has
+// outgrown the weight that it adapts.
+std::optional<std::string> FindDivergence(const ModelConfig& model, double first_loss,
+                                          const StepReport& step);
 
 // A model that knows nothing has a loss of ln(vocabulary).
 absl::Status CheckFirstLoss(const RankTask& task, double loss, Observer& observer);

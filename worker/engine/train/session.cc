@@ -80,6 +80,7 @@ class Run {
     for (int64_t step = 1; step <= total; ++step) {
       ASSIGN_OR_RETURN(StepReport report, trainer.Step(step));
       if (step == 1) RETURN_IF_ERROR(CheckFirstLoss(task_, report.loss, observer_));
+      WarnOnceOfDivergence(report);
       if (step == std::min<int64_t>(2, total)) WarnOfSlowTransport(report);
       if (eval && (step == total || (eval_every > 0 && step % eval_every == 0))) {
         ASSIGN_OR_RETURN(report.eval_loss, trainer.Evaluate(*eval));
@@ -89,6 +90,15 @@ class Run {
       observer_.OnProgress(Phase::kTrain, step, total);
     }
     return absl::OkStatus();
+  }
+
+  void WarnOnceOfDivergence(const StepReport& report) {
+    if (!first_loss_) first_loss_ = report.loss;
+    if (task_.rank != 0 || has_diverged_) return;
+    if (const auto warning = FindDivergence(task_.request.model, *first_loss_, report)) {
+      observer_.OnWarning(*warning);
+      has_diverged_ = true;
+    }
   }
 
   void WarnOfSlowTransport(const StepReport& report) const {
@@ -108,6 +118,8 @@ class Run {
   Observer& observer_;
   Adapters adapters_;
   bool was_updated_ = false;
+  std::optional<double> first_loss_;
+  bool has_diverged_ = false;
 };
 
 }  // namespace

@@ -15,7 +15,8 @@ int64_t BestTarget() {
 
 std::string CpuVectorTarget() { return hwy::TargetName(BestTarget()); }
 
-bool CpuHasBf16Products() { return BestTarget() <= HWY_AVX3_ZEN4; }
+// Intel's CPUs have the instruction too, but by their published rates it is slower than fp32.
+bool CpuHasBf16Products() { return BestTarget() == HWY_AVX3_ZEN4; }
 
 Ops CpuOps(ThreadPool& pool, bool bf16_products) {
   Ops ops;

@@ -10,7 +10,7 @@ namespace traind::engine {
 
 // The best vector instructions that this CPU has, such as "AVX2".
 std::string CpuVectorTarget();
-// Whether it multiplies bf16 pairs in one instruction, at twice the fp32 rate.
+// Whether it multiplies bf16 pairs faster than fp32 values, as AMD's do from Zen 4 on.
 bool CpuHasBf16Products();
 
 // The fused ops for those instructions. `pool` must outlive them. With `bf16_products`, a product
