@@ -2,7 +2,8 @@
 
 Tokens a second leave out padding and the first step. Our memory is the sum of the peak resident
 sizes of trainctl, the coordinator, the worker and everything that it starts; the peer's is that of
-its training processes. Each figure is the median over the rounds.
+its training processes. The last step repeats the first one's rows, and the loss is shown for both.
+Each figure is the median over the rounds.
 """
 
 import argparse

@@ -34,6 +34,11 @@ class Workload:
         return len(self.rows) // self.batch
 
 
+def ending_as_it_began(model: Path, rows: list[Row], batch: int) -> Workload:
+    """Adds a last step on the first step's rows, so that their two losses show what was learned."""
+    return Workload(model, rows + rows[:batch], batch)
+
+
 def write_rows(path: Path, rows: Iterable[Any]) -> Path:
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return path
@@ -75,9 +80,9 @@ def gsm8k(model: Path, steps: int) -> Workload:
     if "TRAIND_SAMPLES" not in os.environ or not path.exists():
         raise Unavailable("it needs $TRAIND_SAMPLES/datasets/gsm8k_train.jsonl")
     with path.open() as lines:
-        problems = [json.loads(line) for line in itertools.islice(lines, steps * batch)]
+        problems = [json.loads(line) for line in itertools.islice(lines, (steps - 1) * batch)]
     fields = {"prompt": "question", "completion": "answer"}
-    return Workload(model, tokenize(model, problems, fields=fields), batch)
+    return ending_as_it_began(model, tokenize(model, problems, fields=fields), batch)
 
 
 def full_rows(model: Path, steps: int, batch: int, length: int) -> Workload:
@@ -85,8 +90,8 @@ def full_rows(model: Path, steps: int, batch: int, length: int) -> Workload:
     texts = [{"text": path.read_text()} for path in sorted(ROOT.glob("worker/model/*.h"))]
     rows = tokenize(model, texts, max_length=8192, overlong="truncate")
     stream = itertools.cycle([token for row in rows for token in row["input_ids"]])
-    pieces = [list(itertools.islice(stream, length)) for _ in range(steps * batch)]
-    return Workload(model, [{"input_ids": ids, "labels": ids} for ids in pieces], batch)
+    pieces = [list(itertools.islice(stream, length)) for _ in range((steps - 1) * batch)]
+    return ending_as_it_began(model, [{"input_ids": ids, "labels": ids} for ids in pieces], batch)
 
 
 SMALL_CONFIG = {
@@ -121,5 +126,5 @@ def small_model_flops(length: int) -> float:
 def random_rows(model: Path, steps: int, batch: int, length: int) -> Workload:
     generator = random.Random(0)
     vocabulary = range(SMALL_CONFIG["vocab_size"])
-    pieces = [generator.choices(vocabulary, k=length) for _ in range(steps * batch)]
-    return Workload(model, [{"input_ids": ids, "labels": ids} for ids in pieces], batch)
+    pieces = [generator.choices(vocabulary, k=length) for _ in range((steps - 1) * batch)]
+    return ending_as_it_began(model, [{"input_ids": ids, "labels": ids} for ids in pieces], batch)

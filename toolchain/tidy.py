@@ -21,7 +21,9 @@ def includes_of(file: Path) -> list[Path]:
     names = re.findall(r'^(?:#include|import) "(.+)"', file.read_text(), re.MULTILINE)
     # A generated header stands for its proto.
     names = [re.sub(r"^(.+?)(\.grpc)?\.pb\.h$", r"\1.proto", name) for name in names]
-    return [path for name in names for path in (ROOT / name, ROOT / "proto" / name) if path.exists()]
+    return [
+        path for name in names for path in (ROOT / name, ROOT / "proto" / name) if path.exists()
+    ]
 
 
 def fingerprint(source: Path, command: str) -> str:
