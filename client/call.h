@@ -7,7 +7,7 @@
 #include <chrono>
 
 #include "client/client.h"
-#include "common/rpc/channel.h"
+#include "common/rpc/errors.h"
 
 namespace traind::client {
 

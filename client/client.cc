@@ -4,6 +4,7 @@
 
 #include "absl/time/clock.h"
 #include "client/call.h"
+#include "common/rpc/channel.h"
 #include "common/status_macros.h"
 #include "traind/v1/job_service.grpc.pb.h"
 
@@ -114,6 +115,25 @@ absl::StatusOr<v1::Job> Client::Cancel(const std::string& job_id) const {
   return response.job();
 }
 
+absl::StatusOr<v1::Job> Client::Pause(const std::string& job_id) const {
+  v1::PauseJobRequest request;
+  request.set_job_id(job_id);
+  ASSIGN_OR_RETURN(const auto response,
+                   Ask<v1::PauseJobResponse>(&Stub::PrepareAsyncPauseJob, request));
+  if (response.job().state() == v1::JOB_STATE_PAUSED) return response.job();
+  return Wait(job_id, {}, /*stop_when_paused=*/true);
+}
+
+absl::StatusOr<v1::Job> Client::Resume(const std::string& job_id, std::optional<int> ranks) const {
+  v1::ResumeJobRequest request;
+  request.set_job_id(job_id);
+  if (ranks) request.set_ranks(*ranks);
+  v1::ResumeJobResponse response;
+  RETURN_IF_ERROR(
+      Call(pulse_).Unary(Stub(channel_), &Stub::PrepareAsyncResumeJob, request, response));
+  return response.job();
+}
+
 absl::Status Client::Watch(v1::WatchJobRequest request, const Sink<v1::Event>& sink) const {
   return Persist([&] {
     return Call(pulse_).Stream<v1::WatchJobResponse>(
@@ -126,8 +146,10 @@ absl::Status Client::Watch(v1::WatchJobRequest request, const Sink<v1::Event>& s
   });
 }
 
-absl::StatusOr<v1::Job> Client::Wait(const std::string& job_id, const Sink<v1::Event>& sink) const {
+absl::StatusOr<v1::Job> Client::Wait(const std::string& job_id, const Sink<v1::Event>& sink,
+                                     bool stop_when_paused) const {
   v1::WatchJobRequest request;
+  request.set_stop_when_paused(stop_when_paused);
   request.set_job_id(job_id);
   request.set_omit_deltas(true);
   RETURN_IF_ERROR(Watch(request, sink));
@@ -146,8 +168,10 @@ absl::Status Client::ReadLogs(v1::ReadLogsRequest request, const Sink<v1::LogLin
   });
 }
 
-absl::StatusOr<std::vector<v1::FileRef>> Client::ListArtifacts(const std::string& job_id) const {
+absl::StatusOr<std::vector<v1::FileRef>> Client::ListArtifacts(
+    const std::string& job_id, std::optional<int64_t> checkpoint_step) const {
   v1::ListArtifactsRequest request;
+  if (checkpoint_step) request.set_checkpoint_step(*checkpoint_step);
   request.set_job_id(job_id);
   ASSIGN_OR_RETURN(const auto response,
                    Ask<v1::ListArtifactsResponse>(&Stub::PrepareAsyncListArtifacts, request));

@@ -3,7 +3,9 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
+
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -36,11 +38,16 @@ class Client {
   // Newest first.
   absl::StatusOr<std::vector<v1::Job>> List(int64_t limit) const;
   absl::StatusOr<v1::Job> Cancel(const std::string& job_id) const;
+  // The job, once it is paused or, having been too near its end, has ended.
+  absl::StatusOr<v1::Job> Pause(const std::string& job_id) const;
+  absl::StatusOr<v1::Job> Resume(const std::string& job_id, std::optional<int> ranks = {}) const;
   absl::Status Watch(v1::WatchJobRequest request, const Sink<v1::Event>& sink) const;
-  // The job, once it has ended.
-  absl::StatusOr<v1::Job> Wait(const std::string& job_id, const Sink<v1::Event>& sink = {}) const;
+  // The job, once it has ended; or, with `stop_when_paused`, once it is paused.
+  absl::StatusOr<v1::Job> Wait(const std::string& job_id, const Sink<v1::Event>& sink = {},
+                               bool stop_when_paused = false) const;
   absl::Status ReadLogs(v1::ReadLogsRequest request, const Sink<v1::LogLine>& sink) const;
-  absl::StatusOr<std::vector<v1::FileRef>> ListArtifacts(const std::string& job_id) const;
+  absl::StatusOr<std::vector<v1::FileRef>> ListArtifacts(
+      const std::string& job_id, std::optional<int64_t> checkpoint_step = {}) const;
   absl::StatusOr<std::vector<v1::Worker>> ListWorkers() const;
 
   absl::StatusOr<v1::FileRef> Upload(const Path& path, const std::string& name,

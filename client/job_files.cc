@@ -46,8 +46,10 @@ absl::StatusOr<v1::JobInputs> UploadInputs(const Client& client, const v1::JobSp
 
 absl::StatusOr<Installation> FetchResults(const Client& client, const std::string& job_id,
                                           const OutputFolder& folder,
-                                          const TransferProgress& progress) {
-  ASSIGN_OR_RETURN(const std::vector<v1::FileRef> files, client.ListArtifacts(job_id));
+                                          const TransferProgress& progress,
+                                          std::optional<int64_t> checkpoint_step) {
+  ASSIGN_OR_RETURN(const std::vector<v1::FileRef> files,
+                   client.ListArtifacts(job_id, checkpoint_step));
   int64_t total = 0;
   for (const v1::FileRef& file : files) total += file.size();
   int64_t done = 0;

@@ -13,10 +13,12 @@ namespace traind::client {
 absl::StatusOr<v1::JobInputs> UploadInputs(const Client& client, const v1::JobSpec& spec,
                                            const TransferProgress& progress = {});
 
-// Downloads the artifacts of a job that has ended, and only then installs them.
+// Downloads the artifacts of a job that has ended, or the adapter of any job's checkpoint, and only
+// then installs them.
 absl::StatusOr<Installation> FetchResults(const Client& client, const std::string& job_id,
                                           const OutputFolder& folder,
-                                          const TransferProgress& progress = {});
+                                          const TransferProgress& progress = {},
+                                          std::optional<int64_t> checkpoint_step = {});
 
 }  // namespace traind::client
 

@@ -37,7 +37,10 @@ absl::Status BadInput(const Parts&... parts) {
 // Puts `place` in front of an error's message.
 inline absl::Status At(std::string_view place, const absl::Status& status) {
   if (status.ok()) return status;
-  return {status.code(), absl::StrCat(place, ": ", status.message())};
+  absl::Status placed(status.code(), absl::StrCat(place, ": ", status.message()));
+  status.ForEachPayload(
+      [&](std::string_view type, const absl::Cord& payload) { placed.SetPayload(type, payload); });
+  return placed;
 }
 
 }  // namespace traind

@@ -57,8 +57,9 @@ constexpr PeerKeys kPeerKeys[] = {
     {"task_type", "remove it: every job trains a causal language model"},
     {"train_on_inputs assistant_only_loss completion_only_loss",
      "remove it: only answers are trained; write rows of `text` to train on everything"},
-    {"checkpoint_every save_steps save_strategy",
-     "remove it: checkpoints are not supported yet, and the adapter is saved at the end"},
+    {"save_steps save_strategy", "write train.checkpoint_every, in steps"},
+    {"save_total_limit", "write train.keep_checkpoints"},
+    {"resume_from_checkpoint", "remove it: `trainctl resume JOB` continues a paused job"},
 };
 
 size_t EditDistance(std::string_view from, std::string_view to) {

@@ -13,6 +13,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kRecordName = "job.pb";
+
+constexpr std::string_view kOutputName = "output-folder";
 // A younger folder's owner may not have locked it yet.
 constexpr std::chrono::minutes kAbandonedAfter(10);
 
@@ -53,6 +55,15 @@ bool HasJobRecord(const Path& folder) {
   // When in doubt it has one, since a folder without one is removed.
   std::error_code error;
   return fs::exists(folder / kRecordName, error) || error;
+}
+
+absl::Status RecordOutputFolder(const Path& folder, const Path& output) {
+  return WriteFile(folder / kOutputName, output.native());
+}
+
+absl::StatusOr<Path> RecordedOutputFolder(const Path& folder) {
+  ASSIGN_OR_RETURN(const std::string output, ReadFile(folder / kOutputName));
+  return Path(output);
 }
 
 absl::StatusOr<std::vector<PrivateJob>> RecordedJobs() {

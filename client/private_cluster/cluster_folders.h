@@ -23,7 +23,12 @@ absl::StatusOr<Path> CreateClusterFolder();
 absl::Status RecordJob(const Path& folder, const v1::Job& job);
 bool HasJobRecord(const Path& folder);
 
+// Where the job's results belong, for the command that resumes it.
+absl::Status RecordOutputFolder(const Path& folder, const Path& output);
+absl::StatusOr<Path> RecordedOutputFolder(const Path& folder);
+
 // Newest first.
+
 absl::StatusOr<std::vector<PrivateJob>> RecordedJobs();
 
 }  // namespace traind::client

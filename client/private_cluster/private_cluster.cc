@@ -62,8 +62,7 @@ absl::StatusOr<std::unique_ptr<PrivateCluster>> PrivateCluster::Create(
     return absl::ErrnoToStatus(errno, absl::StrCat("cannot lock ", folder.native()));
   }
   RETURN_IF_ERROR(cluster->StartCoordinator());
-  const std::string device = resources.has_device() ? resources.device() : "auto";
-  RETURN_IF_ERROR(cluster->StartWorker(device, resources.ranks()));
+  RETURN_IF_ERROR(cluster->StartWorker(resources));
   return cluster;
 }
 
@@ -76,13 +75,13 @@ absl::StatusOr<std::unique_ptr<PrivateCluster>> PrivateCluster::Open(const Priva
 
 PrivateCluster::~PrivateCluster() {
   worker_.reset();
-  const bool ours = coordinator_ != nullptr;
   coordinator_.reset();
   std::error_code ignored;
   if (!HasJobRecord(folder_)) {
     fs::remove_all(folder_, ignored);
-  } else if (ours) {
-    fs::remove_all(folder_ / "work", ignored);
+  } else {
+    // Only if it is empty: the worker of a command that resumes the job may be using it.
+    fs::remove(folder_ / "work", ignored);
   }
   if (folder_descriptor_ >= 0) close(folder_descriptor_);
 }
@@ -97,7 +96,7 @@ absl::Status PrivateCluster::Supervise() {
   if (coordinator_) return coordinator_->CheckRunning();
   if (!lock_->TryLock()) return absl::OkStatus();
   RETURN_IF_ERROR(StartCoordinator());
-  return EndOrphanedJob();
+  return worker_ ? absl::OkStatus() : PauseOrphanedJob();
 }
 
 absl::Status PrivateCluster::StartCoordinator() {
@@ -112,6 +111,10 @@ absl::Status PrivateCluster::StartCoordinator() {
     RETURN_IF_ERROR(coordinator_->CheckRunning());
     return fs::exists(address_file, ignored);
   });
+}
+
+absl::Status PrivateCluster::StartWorker(const v1::ResourceSpec& resources) {
+  return StartWorker(resources.has_device() ? resources.device() : "auto", resources.ranks());
 }
 
 absl::Status PrivateCluster::StartWorker(const std::string& device, int ranks) {
@@ -140,11 +143,13 @@ absl::Status PrivateCluster::FitToWorker(const Client& client, v1::ResourceSpec&
 }
 
 // The command that owned the job has gone, and with it the only worker that could run it.
-absl::Status PrivateCluster::EndOrphanedJob() {
+absl::Status PrivateCluster::PauseOrphanedJob() {
+  std::error_code ignored;
   ASSIGN_OR_RETURN(const Client client, Client::Connect(address()));
   ASSIGN_OR_RETURN(v1::Job job, client.Get(job_id_));
-  if (!HasEnded(job)) {
-    ASSIGN_OR_RETURN(job, client.Cancel(job_id_));
+  if (!HasEnded(job) && job.state() != v1::JOB_STATE_PAUSED) {
+    fs::remove_all(folder_ / "work", ignored);
+    ASSIGN_OR_RETURN(job, client.Pause(job_id_));
   }
   return RecordJob(folder_, job);
 }

@@ -26,7 +26,9 @@ class PrivateCluster {
 
   // To be called from the client's pulse. Fails if one of our processes has died.
   absl::Status Supervise();
-  // Waits for a new cluster's worker. On GPUs, unset ranks become the number of them.
+  // Starts a worker that suits `resources`, in place of any that this object had.
+  absl::Status StartWorker(const v1::ResourceSpec& resources);
+  // Waits for that worker. On GPUs, unset ranks become the number of them.
   absl::Status FitToWorker(const Client& client, v1::ResourceSpec& resources);
 
  private:
@@ -35,7 +37,7 @@ class PrivateCluster {
 
   absl::Status StartCoordinator();
   absl::Status StartWorker(const std::string& device, int ranks);
-  absl::Status EndOrphanedJob();
+  absl::Status PauseOrphanedJob();
 
   const Path folder_;
   int folder_descriptor_ = -1;

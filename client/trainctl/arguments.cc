@@ -94,7 +94,15 @@ class Grammar {
     deltas.add_option("--measure", to_.measure, "What to draw; default: adapter_ratio")
         ->check(CLI::IsMember({"adapter_ratio", "adapter_norm", "a_delta", "b_delta"}));
     JobVerb("cancel", Cancel, "Stop a job, and wait until it has stopped");
+    JobVerb("pause", Pause, "Checkpoint a job and free its ranks, and wait until it has");
+    CLI::App& resume = JobVerb("resume", Resume, "Continue a paused job from its checkpoint");
+    resume.add_option("--ranks", to_.ranks, "Default: as many as before")->check(AtLeast(1));
+    resume.add_flag("--overwrite", to_.overwrite, "Replace the results in a private job's folder");
     CLI::App& fetch = JobVerb("fetch", Fetch, "Download a job's results");
+
+    fetch.add_option("--checkpoint", to_.checkpoint, "Get the adapter of a step that `get` lists")
+        ->type_name("STEP")
+        ->check(AtLeast(1));
     fetch.add_option("--out", to_.out, "The folder for them")->required()->type_name("DIR");
     fetch.add_flag("--overwrite", to_.overwrite, "Replace the results in that folder");
   }

@@ -28,6 +28,9 @@ struct Arguments {
   std::optional<std::string> devices;
   std::optional<int64_t> rows;
   std::optional<int64_t> step;
+
+  std::optional<int64_t> checkpoint;
+  std::optional<int> ranks;
   std::string measure = "adapter_ratio";
   int64_t limit = 100;
 

@@ -23,6 +23,8 @@ v1::Job Abridge(v1::Job job) {
   job.clear_ranks();
   job.clear_checks();
   job.clear_warnings();
+
+  job.clear_checkpoints();
   return job;
 }
 

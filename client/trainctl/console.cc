@@ -10,7 +10,12 @@ namespace traind::trainctl {
 namespace {
 
 std::atomic<bool> interrupted = false;
+std::atomic<bool> hangups_count = true;
 std::atomic<bool> pipe_broke = false;
+
+void NoteInterrupt(int signal) {
+  if (signal != SIGHUP || hangups_count.exchange(false)) interrupted = true;
+}
 
 void Handle(int signal, void (*handler)(int), int flags) {
   struct sigaction action = {};
@@ -40,7 +45,8 @@ void CatchInterrupts() {
   sigaction(SIGHUP, nullptr, &hangup);
   for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
     if (signal == SIGHUP && hangup.sa_handler == SIG_IGN) continue;
-    Handle(signal, [](int) { interrupted = true; }, SA_RESETHAND);
+    // A lost terminal may send SIGHUP twice: through the shell, and through the kernel.
+    Handle(signal, NoteInterrupt, signal == SIGHUP ? 0 : SA_RESETHAND);
   }
   Handle(SIGPIPE, [](int) { pipe_broke = true; }, 0);
 }

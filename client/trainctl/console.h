@@ -15,7 +15,7 @@ inline void PrintResult(std::string_view text) { terminal::Write(stdout, text); 
 // A line on standard error. `text` may be anyone's.
 void Note(std::string_view text);
 
-// From now on the first Ctrl-C, SIGTERM or SIGHUP is only noted; another of the same ends us.
+// From now on the first Ctrl-C, SIGTERM or SIGHUP is only noted. Another Ctrl-C or SIGTERM ends us.
 void CatchInterrupts();
 bool Interrupted();
 // Lets calls run again, to tidy up after an interrupt.

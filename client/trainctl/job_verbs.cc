@@ -7,6 +7,7 @@
 #include "client/views/job_report.h"
 #include "client/views/json.h"
 #include "client/views/lists.h"
+#include "common/rpc/attempts.h"
 #include "common/status_macros.h"
 
 namespace traind::trainctl {
@@ -29,11 +30,16 @@ absl::Status ForEachDelta(
   v1::WatchJobRequest request;
   request.set_job_id(job_id);
   request.set_stop_at_present(true);
+  ASSIGN_OR_RETURN(const v1::Job job, client.Get(job_id));
   v1::Preparation preparation;
+
   bool found = false;
   RETURN_IF_ERROR(client.Watch(request, [&](const v1::Event& event) {
     if (event.has_prepared()) preparation = event.prepared();
+    // An attempt that began just now is unknown to `job`, and may repeat its steps.
+    if (event.attempt() > job.attempts_size() || !IsStandingStep(event, job)) return;
     if (!views::HasDeltas(event.step(), preparation)) return;
+
     if (wanted && event.step().step() != *wanted) return;
     found = true;
     visit(event.step(), preparation);
@@ -58,7 +64,7 @@ absl::Status Watch(const Arguments& arguments) {
   ASSIGN_OR_RETURN(v1::Job job, session->client().Get(arguments.job_id));
   if (arguments.json) {
     const auto print = [](const v1::Event& event) { PrintResult(views::JsonObject(event).Line()); };
-    ASSIGN_OR_RETURN(job, session->client().Wait(job.id(), print));
+    ASSIGN_OR_RETURN(job, session->Wait(job.id(), print));
   } else {
     ASSIGN_OR_RETURN(job, Follow(*session, job, stdout));
     PrintJob(job, /*json=*/false);
@@ -68,7 +74,7 @@ absl::Status Watch(const Arguments& arguments) {
 
 absl::Status Wait(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const auto session, Session::ForJob(arguments));
-  ASSIGN_OR_RETURN(const v1::Job job, session->client().Wait(arguments.job_id));
+  ASSIGN_OR_RETURN(const v1::Job job, session->Wait(arguments.job_id));
   PrintState(job, arguments.json);
   return client::OutcomeOf(job);
 }
@@ -82,6 +88,15 @@ absl::Status Cancel(const Arguments& arguments) {
   PrintState(job, arguments.json);
   if (job.state() == v1::JOB_STATE_CANCELLED) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrCat("job ", job.id(), " had already ended"));
+}
+
+absl::Status Pause(const Arguments& arguments) {
+  ASSIGN_OR_RETURN(const auto session, Session::ForJob(arguments));
+  ASSIGN_OR_RETURN(const v1::Job job, session->client().Pause(arguments.job_id));
+  PrintState(job, arguments.json);
+  if (!client::HasEnded(job)) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat("job ", job.id(), " ended before it could be paused"));
 }
 
 absl::Status Logs(const Arguments& arguments) {

@@ -27,7 +27,7 @@ absl::StatusOr<v1::Job> Follow(Session& session, const v1::Job& job, std::FILE* 
       region.Draw(progress.LiveView(drawn, screen));
     });
   }
-  absl::StatusOr<v1::Job> ended = session.client().Wait(job.id(), [&](const v1::Event& event) {
+  absl::StatusOr<v1::Job> ended = session.Wait(job.id(), [&](const v1::Event& event) {
     const std::string lines = progress.Apply(event, screen);
     if (!lines.empty()) region.Draw({}, lines);
   });

@@ -27,7 +27,16 @@ class Session {
   bool is_private() const { return cluster_ != nullptr; }
   // Lets later commands find a private cluster's job. A server needs no such help.
   absl::Status Remember(const v1::Job& job) const;
+  // Null with a server.
+  client::PrivateCluster* cluster() const { return cluster_.get(); }
+  // The job, once it has ended. A private job is not waited for through a pause, which only
+  // another command with a worker of its own can end.
+  absl::StatusOr<v1::Job> Wait(const std::string& job_id,
+                               const client::Sink<v1::Event>& sink = {}) const {
+    return client_->Wait(job_id, sink, /*stop_when_paused=*/is_private());
+  }
   // `redraw` is called while calls wait, until it is replaced. It may be empty.
+
   void OnPulse(std::function<void()> redraw) { redraw_ = std::move(redraw); }
 
  private:

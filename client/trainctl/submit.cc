@@ -39,7 +39,7 @@ absl::StatusOr<v1::Job> Start(const Session& session, const v1::JobSpec& spec, b
   return job;
 }
 
-// A private job cannot outlive this command, so an interrupt cancels it.
+// A private job cannot run on without this command, so an interrupt pauses it.
 absl::StatusOr<v1::Job> SeeThrough(Session& session, const v1::Job& job,
                                    const Arguments& arguments) {
   const absl::StatusOr<v1::Job> ended = Follow(session, job, stderr);
@@ -50,17 +50,18 @@ absl::StatusOr<v1::Job> SeeThrough(Session& session, const v1::Job& job,
         Command(arguments, "fetch", job), " --out DIR\n  ", Command(arguments, "cancel", job)));
   }
   ClearInterrupt();
-  Note("Cancelling the job.");
-  const absl::Status cancelled = session.client().Cancel(job.id()).status();
-  if (!cancelled.ok() && !absl::IsFailedPrecondition(cancelled)) return cancelled;
-  return session.client().Wait(job.id());
+  Note("Pausing the job at a checkpoint; interrupt again to stop at once.");
+  const absl::StatusOr<v1::Job> paused = session.client().Pause(job.id());
+  return absl::IsFailedPrecondition(paused.status()) ? session.client().Wait(job.id()) : paused;
 }
 
 absl::StatusOr<std::vector<v1::FileRef>> Download(const Session& session, const v1::Job& job,
-                                                  const OutputFolder& folder) {
+                                                  const OutputFolder& folder,
+                                                  std::optional<int64_t> checkpoint = {}) {
   std::optional<TransferMeter> meter(std::in_place, "fetching the results");
-  ASSIGN_OR_RETURN(const client::Installation installation,
-                   client::FetchResults(session.client(), job.id(), folder, meter->progress()));
+  ASSIGN_OR_RETURN(
+      const client::Installation installation,
+      client::FetchResults(session.client(), job.id(), folder, meter->progress(), checkpoint));
   meter.reset();
   for (const Path& path : installation.moved_aside) {
     Note(absl::StrCat("warning: a file of yours was in the way, and is now ", ShownPath(path)));
@@ -81,7 +82,12 @@ absl::Status Deliver(const Session& session, const v1::Job& job, const OutputFol
                      const Arguments& arguments) {
   if (const absl::Status outcome = client::OutcomeOf(job); !outcome.ok()) {
     if (arguments.json) PrintResult(views::JsonObject(job).Line());
-    if (job.attempts_size() > 0) Note("For the job's log: " + Command(arguments, "logs", job));
+    if (job.state() == v1::JOB_STATE_PAUSED) {
+      Note(absl::StrCat("To continue the job: ", Command(arguments, "resume", job),
+                        arguments.overwrite ? " --overwrite" : ""));
+    } else if (job.attempts_size() > 0) {
+      Note("For the job's log: " + Command(arguments, "logs", job));
+    }
     return outcome;
   }
   if (const absl::Status fetched = Download(session, job, folder).status(); !fetched.ok()) {
@@ -96,6 +102,44 @@ absl::Status Deliver(const Session& session, const v1::Job& job, const OutputFol
   return absl::OkStatus();
 }
 
+absl::Status RunToEnd(Session& session, const v1::Job& started, const OutputFolder& folder,
+                      const Arguments& arguments) {
+  ASSIGN_OR_RETURN(const v1::Job job, SeeThrough(session, started, arguments));
+  // `list` asks the coordinator again where the record is stale, so the results come first.
+  session.Remember(job).IgnoreError();
+  return Deliver(session, job, folder, arguments);
+}
+
+// What a private job's new worker must offer.
+v1::ResourceSpec ResourcesToResume(const v1::Job& job, std::optional<int> ranks) {
+  v1::ResourceSpec resources = job.spec().resources();
+  if (!job.attempts().empty()) {
+    const v1::Plan& plan = job.attempts().rbegin()->plan();
+    resources.set_device(plan.device() == v1::DEVICE_KIND_CUDA ? "cuda" : "cpu");
+    if (!resources.has_ranks()) resources.set_ranks(plan.ranks_size());
+  }
+  if (ranks) resources.set_ranks(*ranks);
+  return resources;
+}
+
+absl::Status ResumePrivately(Session& session, const Arguments& arguments) {
+  ASSIGN_OR_RETURN(v1::Job job, session.client().Get(arguments.job_id));
+  if (job.state() != v1::JOB_STATE_PAUSED) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("job ", job.id(), " is not paused: it is ", views::StateName(job.state())));
+  }
+  client::PrivateCluster& cluster = *session.cluster();
+  ASSIGN_OR_RETURN(const Path output, client::RecordedOutputFolder(cluster.folder()));
+  const OutputFolder folder(output, arguments.overwrite);
+  RETURN_IF_ERROR(folder.Check());
+  v1::ResourceSpec resources = ResourcesToResume(job, arguments.ranks);
+  RETURN_IF_ERROR(cluster.StartWorker(resources));
+  RETURN_IF_ERROR(cluster.FitToWorker(session.client(), resources));
+  ASSIGN_OR_RETURN(job, session.client().Resume(job.id(), arguments.ranks));
+  Note(absl::StrCat("Resumed job ", job.id(), " on a private cluster."));
+  return RunToEnd(session, job, folder, arguments);
+}
+
 }  // namespace
 
 absl::Status Submit(const Arguments& arguments) {
@@ -108,16 +152,26 @@ absl::Status Submit(const Arguments& arguments) {
   RETURN_IF_ERROR(FolderFor(file, nullptr, arguments.overwrite).Check());
   ASSIGN_OR_RETURN(const auto session,
                    Session::ForNewWork(arguments, *file.spec.mutable_resources()));
-  ASSIGN_OR_RETURN(v1::Job job, Start(*session, file.spec, arguments.profile));
+  ASSIGN_OR_RETURN(const v1::Job job, Start(*session, file.spec, arguments.profile));
   if (arguments.detach) {
     PrintResult(arguments.json ? views::JsonObject(job).Line() : Printable(job.id()) + "\n");
     return absl::OkStatus();
   }
+  const OutputFolder folder = FolderFor(file, &job, arguments.overwrite);
+  if (session->is_private()) {
+    RETURN_IF_ERROR(client::RecordOutputFolder(session->cluster()->folder(), folder.path()));
+  }
   Note(absl::StrCat("Submitted job ", job.id(), "."));
-  ASSIGN_OR_RETURN(job, SeeThrough(*session, job, arguments));
-  // `list` asks the coordinator again where the record is stale, so the results come first.
-  session->Remember(job).IgnoreError();
-  return Deliver(*session, job, FolderFor(file, &job, arguments.overwrite), arguments);
+  return RunToEnd(*session, job, folder, arguments);
+}
+
+absl::Status Resume(const Arguments& arguments) {
+  ASSIGN_OR_RETURN(const auto session, Session::ForJob(arguments));
+  if (session->is_private()) return ResumePrivately(*session, arguments);
+  ASSIGN_OR_RETURN(const v1::Job job, session->client().Resume(arguments.job_id, arguments.ranks));
+  PrintResult(arguments.json ? views::JsonObject(job).Line()
+                             : views::StateName(job.state(), ResultScreen()) + "\n");
+  return absl::OkStatus();
 }
 
 absl::Status Fetch(const Arguments& arguments) {
@@ -127,14 +181,15 @@ absl::Status Fetch(const Arguments& arguments) {
   RETURN_IF_ERROR(folder.Check());
   ASSIGN_OR_RETURN(const auto session, Session::ForJob(arguments));
   ASSIGN_OR_RETURN(const v1::Job job, session->client().Get(arguments.job_id));
-  if (client::HasEnded(job) && job.state() != v1::JOB_STATE_SUCCEEDED) {
+  if (!arguments.checkpoint && client::HasEnded(job) && job.state() != v1::JOB_STATE_SUCCEEDED) {
     if (!OutputFolder(folder.path(), false).Check().ok()) {
       return BadInput("job ", job.id(), " did not succeed, so it may not overwrite results; ",
                       "fetch it into an empty folder");
     }
     Note(absl::StrCat("warning: job ", job.id(), " did not succeed, so it has no adapter"));
   }
-  ASSIGN_OR_RETURN(const std::vector<v1::FileRef> files, Download(*session, job, folder));
+  ASSIGN_OR_RETURN(const std::vector<v1::FileRef> files,
+                   Download(*session, job, folder, arguments.checkpoint));
   PrintResult(arguments.json ? views::JsonObject()
                                    .Set("id", job.id())
                                    .Set("output_dir", folder.path().native())

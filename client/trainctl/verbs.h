@@ -8,6 +8,7 @@ namespace traind::trainctl {
 
 // submit.cc
 absl::Status Submit(const Arguments& arguments);
+absl::Status Resume(const Arguments& arguments);
 absl::Status Fetch(const Arguments& arguments);
 
 // dry_run.cc
@@ -21,6 +22,8 @@ absl::Status Wait(const Arguments& arguments);
 absl::Status Logs(const Arguments& arguments);
 absl::Status Deltas(const Arguments& arguments);
 absl::Status Cancel(const Arguments& arguments);
+
+absl::Status Pause(const Arguments& arguments);
 
 // cluster_verbs.cc
 absl::Status List(const Arguments& arguments);

@@ -56,9 +56,13 @@ std::string JobProgress::Apply(const v1::Event& event, const Screen& screen) {
       line = absl::StrCat("prepared ", DataCounts(event.prepared().train()));
       break;
     case v1::Event::kStarted:
-      plan_ = event.started().plan();
-      line = absl::StrCat("started ", Layout(plan_));
+      line = ApplyStart(event.started());
       break;
+    case v1::Event::kCheckpoint:
+      line = absl::StrCat("kept the checkpoint of step ", event.checkpoint().step().step());
+      break;
+    case v1::Event::kInterrupted:
+      return WarningLine("interrupted: " + event.interrupted().cause().message(), screen);
     case v1::Event::kStep:
       line = ApplyStep(event.step());
       break;
@@ -100,6 +104,16 @@ std::string JobProgress::ApplyProgress(const v1::Progress& progress, absl::Time 
   return Activity({});
 }
 
+// There is a loss for each step so far, and the attempt takes again those from its first on.
+std::string JobProgress::ApplyStart(const v1::Attempt& attempt) {
+  plan_ = attempt.plan();
+  losses_.resize(std::clamp<int64_t>(attempt.first_step() - 1, 0, std::ssize(losses_)));
+  recent_steps_.clear();
+  peak_bytes_.clear();
+  if (attempt.number() <= 1) return absl::StrCat("started ", Layout(plan_));
+  return absl::StrCat("started again from step ", attempt.first_step(), ": ", Layout(plan_));
+}
+
 std::string JobProgress::ApplyStep(const v1::Step& step) {
   job_.mutable_progress()->set_phase(v1::PHASE_TRAIN);
   losses_.push_back(step.loss());
@@ -128,12 +142,13 @@ std::string JobProgress::Activity(const Screen& screen) const {
   if (job_.state() == v1::JOB_STATE_QUEUED) {
     return job_.wait_reason().empty() ? "waiting" : "waiting: " + Printable(job_.wait_reason());
   }
+  if (job_.state() == v1::JOB_STATE_PAUSED) return "waiting to be resumed";
   const v1::Progress& progress = job_.progress();
   if (progress.phase() != v1::PHASE_TRAIN) {
     return TransferLine(PhaseName(progress.phase()), progress.done(), progress.total(),
                         SecondsLeft(), screen);
   }
-  const int64_t done = recent_steps_.empty() ? 0 : recent_steps_.back().step();
+  const int64_t done = recent_steps_.empty() ? progress.done() : recent_steps_.back().step();
   const int64_t total = job_.preparation().total_steps();
   return Labelled("training", absl::StrCat(Bar(done, total, screen), "  step ", done, "/", total,
                                            TimeLeft(SecondsLeft())));
@@ -189,7 +204,8 @@ std::vector<std::string> JobProgress::LiveView(absl::Time now, const Screen& scr
       Printable(job_.id()), "  ", StateName(job_.state(), screen), "  ", Elapsed(job_, now))};
   if (plan_.ranks_size() > 0) lines.push_back(screen.Paint(Style::kDim, Layout(plan_)));
   lines.push_back(Activity(screen));
-  if (!losses_.empty()) lines.insert(lines.end(), {LossLine(screen), SpeedLine()});
+  if (!losses_.empty()) lines.push_back(LossLine(screen));
+  if (!recent_steps_.empty()) lines.push_back(SpeedLine());
   AddMemory(screen, lines);
   return lines;
 }

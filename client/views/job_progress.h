@@ -26,6 +26,7 @@ class JobProgress {
  private:
   std::string ApplyState(const v1::StateChange& change);
   std::string ApplyProgress(const v1::Progress& progress, absl::Time time);
+  std::string ApplyStart(const v1::Attempt& attempt);
   std::string ApplyStep(const v1::Step& step);
 
   std::optional<double> SecondsLeft() const;

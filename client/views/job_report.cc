@@ -14,7 +14,7 @@ namespace {
 std::string Status(const v1::Job& job, absl::Time now, const Screen& screen) {
   const std::string state =
       absl::StrCat(StateName(job.state(), screen), " after ", Elapsed(job, now));
-  if (job.has_end_time()) return state;
+  if (job.has_end_time() || job.state() == v1::JOB_STATE_PAUSED) return state;
   return absl::StrCat(state, ": ",
                       job.state() == v1::JOB_STATE_QUEUED ? Printable(job.wait_reason())
                                                           : PhaseName(job.progress().phase()));
@@ -31,6 +31,28 @@ std::string Checks(const v1::Job& job, const Screen& screen) {
   }
   if (!passed.empty()) {
     lines.push_back(screen.Paint(Style::kGreen, "passed") + " " + absl::StrJoin(passed, ", "));
+  }
+  return absl::StrJoin(lines, "\n");
+}
+
+std::string Checkpoints(const v1::Job& job) {
+  std::vector<int64_t> steps;
+  for (const v1::Checkpoint& kept : job.checkpoints()) steps.push_back(kept.step().step());
+  if (steps.empty()) return "";
+  return absl::StrCat(steps.size() == 1 ? "step " : "steps ", absl::StrJoin(steps, ", "));
+}
+
+// The latest few, where there was more than one or the only one was cut short.
+std::string Attempts(const v1::Job& job) {
+  constexpr int kShown = 5;
+  if (job.attempts_size() == 1 && !job.attempts(0).has_interruption()) return "";
+  std::vector<std::string> lines;
+  for (const v1::Attempt& attempt : job.attempts()) {
+    if (attempt.number() + kShown <= job.attempts_size()) continue;
+    lines.push_back(absl::StrCat(attempt.number(), ": from step ", attempt.first_step(), " on ",
+                                 Plural(attempt.plan().ranks_size(), "rank"),
+                                 attempt.has_interruption() ? "; " : "",
+                                 Printable(attempt.interruption().message())));
   }
   return absl::StrJoin(lines, "\n");
 }
@@ -88,7 +110,9 @@ std::string ProfileTable(const v1::Job& job, const Screen& screen) {
   double all_seconds = 0;
   for (const OpTotal& op : ops) all_seconds += op.seconds;
   if (all_seconds <= 0) return "";
-  const double steps = std::max<int64_t>(job.last_step().step(), 1);
+  // The ranks' figures are of the last attempt.
+  const int64_t before = job.attempts().empty() ? 0 : job.attempts().rbegin()->first_step() - 1;
+  const double steps = std::max<int64_t>(job.last_step().step() - std::max<int64_t>(before, 0), 1);
   const double rank_steps = steps * job.ranks_size();
   std::vector<Row> rows;
   for (const OpTotal& op : ops) {
@@ -116,7 +140,10 @@ std::string JobReport(const v1::Job& job, absl::Time now, const Screen& screen) 
   if (job.has_last_step()) {
     facts.Add("latest", StepLine(job.last_step(), job.preparation().total_steps()));
   }
+  facts.Add("attempts", Attempts(job));
+  facts.Add("checkpoints", Checkpoints(job));
   facts.Add("checks", Checks(job, screen));
+
   for (const std::string& warning : job.warnings()) {
     facts.Add("warning", screen.Paint(Style::kYellow, Printable(warning)));
   }

@@ -5,6 +5,7 @@
 #include "absl/time/clock.h"
 #include "common/bytes.h"
 #include "common/rpc/channel.h"
+#include "common/rpc/errors.h"
 #include "common/sha256.h"
 #include "common/status_macros.h"
 #include "traind/v1/blob_service.grpc.pb.h"

@@ -16,7 +16,6 @@ namespace {
 
 constexpr size_t kMaxTextBytes = 4096;
 constexpr size_t kMaxNameBytes = 128;
-constexpr int64_t kMaxRanks = 4096;
 constexpr int64_t kMaxSteps = 100'000'000;
 
 std::string Quote(std::string_view text) {
@@ -59,6 +58,17 @@ class Checker {
             !planned.empty() && value == planned
                 ? absl::StrCat(Quote(value), " is not supported yet; use one of: ", listed)
                 : absl::StrCat("must be one of: ", listed, "; not ", Quote(value)));
+  }
+
+  void Parsed(std::string field, const absl::Status& status) {
+    Require(status.ok(), std::move(field), std::string(status.message()));
+  }
+
+  void Labels(const std::string& field,
+              const google::protobuf::Map<std::string, std::string>& labels) {
+    Require(std::ssize(labels) <= kMaxLabels, field,
+            absl::StrCat("must have at most ", kMaxLabels, " entries"));
+    for (const auto& [name, value] : labels) Parsed(field, CheckLabel(name, value));
   }
 
   std::vector<SpecProblem> Finish() { return std::move(problems_); }
@@ -107,16 +117,33 @@ void CheckTrain(const v1::TrainSpec& train, Checker& check) {
   check.Between("train.seed", train.seed(), 0, INT64_MAX);
   check.Choice("train.kernels", train.kernels(), {"auto", "reference"});
   if (train.has_eval_every()) check.Between("train.eval_every", train.eval_every(), 1, kMaxSteps);
+
+  if (train.has_checkpoint_every()) {
+    check.Between("train.checkpoint_every", train.checkpoint_every(), 1, kMaxSteps);
+  }
+  check.Between("train.keep_checkpoints", train.keep_checkpoints(), 1, 100);
 }
 
 void CheckResources(const v1::ResourceSpec& resources, Checker& check) {
   if (resources.has_ranks()) check.Between("resources.ranks", resources.ranks(), 1, kMaxRanks);
+  if (resources.has_min_ranks()) {
+    check.Between("resources.min_ranks", resources.min_ranks(), 1,
+                  resources.ranks() > 0 ? resources.ranks() : kMaxRanks);
+  }
+  check.Between("resources.max_retries", resources.max_retries(), 0, 1000);
+  check.Between("resources.stall_seconds", resources.stall_seconds(), 1, 1'000'000);
   check.Choice("resources.device", resources.device(), {"auto", "cpu", "cuda"});
+
   check.Choice("resources.sharding", resources.sharding(), {"auto", "full_shard", "replicate"},
                "hybrid");
-  if (!resources.has_memory_limit()) return;
-  const absl::Status size = ParseByteSize(resources.memory_limit()).status();
-  check.Require(size.ok(), "resources.memory_limit", std::string(size.message()));
+  if (resources.has_memory_limit()) {
+    check.Parsed("resources.memory_limit", ParseByteSize(resources.memory_limit()).status());
+  }
+  check.Between("resources.priority", resources.priority(), -kMaxPriority, kMaxPriority);
+  check.Labels("resources.selector", resources.selector());
+  if (resources.has_max_run_time()) {
+    check.Parsed("resources.max_run_time", ParseDuration(resources.max_run_time()).status());
+  }
 }
 
 std::string NameAfter(std::string_view source) {
@@ -145,6 +172,11 @@ v1::JobSpec FixedDefaults() {
   train.set_seed(0);
   train.set_kernels("auto");
   train.set_allow_untrained_loss(false);
+
+  train.set_keep_checkpoints(2);
+  spec.mutable_resources()->set_max_retries(3);
+  spec.mutable_resources()->set_stall_seconds(600);
+  spec.mutable_resources()->set_priority(0);
   spec.mutable_resources()->set_device("auto");
   spec.mutable_resources()->set_sharding("auto");
   spec.mutable_output()->set_merged(false);
@@ -157,6 +189,7 @@ std::vector<SpecProblem> CheckSpec(const v1::JobSpec& spec) {
   const v1::JobSpec full = WithDefaults(spec);
   Checker check;
   if (spec.has_name()) check.Text("name", spec.name(), kMaxNameBytes);
+  check.Labels("labels", spec.labels());
   CheckModel(full.model(), check);
   CheckData(full.data(), check);
   CheckLora(spec.lora(), check);
@@ -198,6 +231,36 @@ absl::StatusOr<int64_t> ParseByteSize(std::string_view text) {
     }
   }
   return BadInput("must be a size with a unit, such as 20GiB or 512MiB, not ", Quote(text));
+}
+
+absl::StatusOr<absl::Duration> ParseDuration(std::string_view text) {
+  std::string packed = absl::AsciiStrToLower(text);
+  std::erase(packed, ' ');
+  // Abseil knows every unit but the day.
+  const size_t day = packed.find('d');
+  const std::string rest = packed.substr(day + 1);
+  absl::Duration days, time;
+  const bool read =
+      (day == packed.npos || absl::ParseDuration(packed.substr(0, day) + "h", &days)) &&
+      (rest.empty() || absl::ParseDuration(rest, &time));
+  time += 24 * days;
+  if (read && time >= absl::Seconds(1) && time < absl::InfiniteDuration()) return time;
+  return BadInput("must be a second or more, with a unit, such as 90m, 12h or 2d; not ", Quote(text));
+}
+
+absl::Status CheckLabel(std::string_view name, std::string_view value) {
+  const auto plain = [](char c) {
+    return absl::ascii_isalnum(c) || absl::StrContains("._-/", c);
+  };
+  if (name.empty() || name.size() > kMaxNameBytes || !std::ranges::all_of(name, plain)) {
+    return BadInput("must have names of 1 to ", kMaxNameBytes,
+                    " letters, digits and . _ - /, not ", Quote(name));
+  }
+  if (value.size() > kMaxNameBytes || std::ranges::any_of(value, absl::ascii_iscntrl)) {
+    return BadInput("must have values of at most ", kMaxNameBytes,
+                    " bytes with no control characters, unlike that of ", name);
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace traind

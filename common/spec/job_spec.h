@@ -7,9 +7,14 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "traind/v1/job_spec.pb.h"
 
 namespace traind {
+
+inline constexpr int64_t kMaxRanks = 4096;
+inline constexpr int kMaxPriority = 100;
+inline constexpr int kMaxLabels = 32;
 
 struct SpecProblem {
   // Such as "train.learning_rate".
@@ -32,6 +37,11 @@ bool HasLocalModel(const v1::JobSpec& spec);
 
 // Reads a size such as "20GiB", "1.5 GB" or "512MiB". The unit is required.
 absl::StatusOr<int64_t> ParseByteSize(std::string_view text);
+// Reads a time such as "90s", "1h30m" or "2d". The unit is required.
+absl::StatusOr<absl::Duration> ParseDuration(std::string_view text);
+
+// Whether a job or a worker may have this label. The message reads on from the place.
+absl::Status CheckLabel(std::string_view name, std::string_view value);
 
 }  // namespace traind
 

@@ -16,6 +16,8 @@ constexpr int kMaxSlots = 4096;
 // A heartbeat is held for this part of the lease, at most.
 constexpr int kHeartbeatsPerLease = 8;
 
+constexpr std::string_view kShutDown = "was shut down";
+
 absl::Status CheckWorker(const v1::WorkerInfo& info) {
   const bool gpu = info.device() == v1::DEVICE_KIND_CUDA;
   if (!info.name().empty() && !info.incarnation().empty() && info.slots() >= 1 &&
@@ -49,7 +51,8 @@ std::shared_ptr<Signal> Cluster::Renew(const v1::HeartbeatRequest& request) {
     LogInfo("worker ", info.name(), " joined with ", info.slots(), " slots on ",
             info.device_name());
   }
-  if (joined || !worker.connected || AnswersOf(request) != AnswersOf(worker.last_heartbeat)) {
+  if (joined || !worker.connected || request.draining() != worker.last_heartbeat.draining() ||
+      AnswersOf(request) != AnswersOf(worker.last_heartbeat)) {
     changed_.Raise();
   }
   worker.last_heartbeat = request;
@@ -84,7 +87,8 @@ absl::StatusOr<v1::HeartbeatResponse> Cluster::Heartbeat(const v1::HeartbeatRequ
 int64_t Cluster::VersionOfOrders(const Worker& worker) const {
   std::string summary;
   for (const Assignment& assignment : worker.assignments) {
-    absl::StrAppend(&summary, assignment.member().task.id(), assignment.gang->stopping(), "\n");
+    absl::StrAppend(&summary, assignment.member().task.id(), assignment.gang->stopping(),
+                    assignment.gang->suspending(), "\n");
   }
   for (const auto& [folder, question] : questions_) absl::StrAppend(&summary, folder, "\n");
   return static_cast<int64_t>(std::hash<std::string>()(summary));
@@ -96,6 +100,8 @@ v1::HeartbeatResponse Cluster::Orders(const Worker& worker) const {
   for (const Assignment& assignment : worker.assignments) {
     v1::Task& task = *orders.add_tasks() = assignment.member().task;
     task.set_stop(assignment.gang->stopping());
+
+    task.set_suspend(assignment.gang->suspending());
   }
   for (const auto& [folder, question] : questions_) orders.add_model_folders(folder);
   return orders;
@@ -151,9 +157,21 @@ void Cluster::Drop(const std::string& incarnation, std::string_view what_happene
   changed_.Raise();
 }
 
+// A dry run is left to finish, since nothing would start it again.
+void Cluster::EvictJobs(const Worker& worker, absl::Time now) {
+  for (const Assignment& assignment : worker.assignments) {
+    if (assignment.member().task.job_id().empty()) continue;
+    if (!assignment.gang->IsActive(assignment.index)) continue;
+    assignment.gang->Evict(LostWorker(worker.last_heartbeat.worker().name(), kShutDown), now);
+  }
+}
+
 void Cluster::Leave(const std::string& incarnation) {
   absl::MutexLock lock(mutex_);
-  Drop(incarnation, "was shut down", absl::Now());
+  if (const auto entry = workers_.find(incarnation); entry != workers_.end()) {
+    EvictJobs(entry->second, absl::Now());
+  }
+  Drop(incarnation, kShutDown, absl::Now());
 }
 
 Cluster::ModelQuestion Cluster::AskAbout(const std::string& model_folder) {
@@ -201,7 +219,11 @@ void Cluster::Tick(absl::Time now) {
   ExpireLeases(now);
   std::erase_if(questions_, [](const auto& entry) { return entry.second.expired(); });
   for (auto& [incarnation, worker] : workers_) {
+    if (worker.last_heartbeat.draining()) EvictJobs(worker, now);
+  }
+  for (auto& [incarnation, worker] : workers_) {
     for (const Assignment& assignment : worker.assignments) assignment.gang->Tick(now);
+
     std::erase_if(worker.assignments, [](const Assignment& assignment) {
       return !assignment.gang->IsActive(assignment.index);
     });
@@ -231,7 +253,7 @@ std::vector<WorkerView> Cluster::View() const {
   std::vector<WorkerView> views;
   absl::MutexLock lock(mutex_);
   for (const auto& [incarnation, worker] : workers_) {
-    if (worker.connected) views.push_back(ViewOf(worker));
+    if (worker.connected && !worker.last_heartbeat.draining()) views.push_back(ViewOf(worker));
   }
   std::ranges::stable_sort(views, {}, [](const WorkerView& view) { return view.info.name(); });
   return views;

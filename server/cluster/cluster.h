@@ -70,7 +70,9 @@ class Cluster {
   absl::StatusOr<Assignment> Find(const std::string& incarnation, const std::string& task_id) const;
   void Drop(const std::string& incarnation, std::string_view what_happened, absl::Time now)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  static void EvictJobs(const Worker& worker, absl::Time now);
   void ExpireLeases(absl::Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
   int64_t VersionOfOrders(const Worker& worker) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   v1::HeartbeatResponse Orders(const Worker& worker) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   static WorkerView ViewOf(const Worker& worker);

@@ -32,6 +32,16 @@ bool Gang::stopping() const {
   return stop_time_.has_value();
 }
 
+bool Gang::suspending() const {
+  absl::MutexLock lock(mutex_);
+  return suspending_;
+}
+
+std::optional<v1::JobError> Gang::eviction() const {
+  absl::MutexLock lock(mutex_);
+  return eviction_;
+}
+
 std::optional<v1::TaskEnd> Gang::result() const {
   absl::MutexLock lock(mutex_);
   if (std::ranges::count(active_, true) > 0) return std::nullopt;
@@ -45,7 +55,13 @@ absl::Status Gang::Report(size_t member, const v1::ReportRequest& request, absl:
   absl::MutexLock lock(inbox.mutex);
   if (request.batch() <= inbox.last_batch) return absl::OkStatus();
   if (!IsActive(member)) return absl::FailedPreconditionError("the task is over");
+  // Before the sink, so that whoever has seen a step and then pauses gets a checkpoint.
+  if (std::ranges::any_of(request.updates(), &v1::TaskUpdate::has_step)) {
+    absl::MutexLock state_lock(mutex_);
+    stepped_ = true;
+  }
   RETURN_IF_ERROR(sink_(request.updates()));
+
   inbox.last_batch = request.batch();
   for (const v1::TaskUpdate& update : request.updates()) {
     if (update.has_end()) End(member, update.end(), now);
@@ -72,6 +88,23 @@ void Gang::Stop(absl::Time now) {
   rendezvous_.Abort();
   absl::MutexLock lock(mutex_);
   if (!stop_time_) stop_time_ = now;
+}
+
+void Gang::Suspend(absl::Time now) {
+  {
+    absl::MutexLock lock(mutex_);
+    suspending_ = true;
+    if (stepped_) return;
+  }
+  Stop(now);
+}
+
+void Gang::Evict(const v1::JobError& cause, absl::Time now) {
+  {
+    absl::MutexLock lock(mutex_);
+    if (!eviction_) eviction_ = cause;
+  }
+  Suspend(now);
 }
 
 void Gang::Tick(absl::Time now) {

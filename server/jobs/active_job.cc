@@ -1,11 +1,17 @@
 #include "server/jobs/active_job.h"
 
+#include <algorithm>
+
 #include "absl/time/clock.h"
+#include "common/daemon/log.h"
 #include "common/rpc/timestamp.h"
 #include "common/spec/job_spec.h"
 #include "common/status_macros.h"
 #include "server/jobs/events.h"
+#include "server/jobs/job_state.h"
+#include "server/jobs/retry.h"
 #include "server/jobs/tasks.h"
+
 #include "worker/task/job_error.h"
 #include "worker/task/requests.h"
 
@@ -17,33 +23,56 @@ Ending Ending::Failure(const v1::JobError& error) {
   return ending;
 }
 
-ActiveJob::ActiveJob(JobRecord record, Journal& journal, Cluster& cluster)
-    : record_(std::move(record)), journal_(journal), cluster_(cluster) {
+ActiveJob::ActiveJob(JobRecord record, Journal& journal, Cluster& cluster, BlobStore& blobs)
+    : record_(std::move(record)), journal_(journal), cluster_(cluster), blobs_(blobs) {
   if (HasLocalModel(job().spec()))
     model_question_ = cluster.AskAbout(job().spec().model().source());
 }
 
+bool ActiveJob::IsHeld() const {
+  return job().state() == v1::JOB_STATE_PAUSED || job().has_requested_state();
+}
+
 std::optional<WaitingJob> ActiveJob::waiting() const {
-  if (gang_ != nullptr || ending_) return std::nullopt;
-  return WaitingJob{&job().spec(), plan_request_ ? &*plan_request_ : nullptr, model_holder_};
+  if (gang_ != nullptr || ending_ || retry_time_ || IsHeld()) return std::nullopt;
+  return WaitingJob{&job().spec(), plan_request_ ? &*plan_request_ : nullptr, model_holder_,
+                    job().attempts().empty() ? nullptr : &job().attempts().rbegin()->plan()};
 }
 
 absl::Status ActiveJob::Record(std::vector<v1::Event> events) {
-  return journal_.Record(record_, {.events = std::move(events)});
+  return Commit({.events = std::move(events)});
+}
+
+// A checkpoint's file goes only once the record that drops it is on disk.
+absl::Status ActiveJob::Commit(Journal::Entry entry) {
+  std::vector<std::string> files;
+  for (const v1::Checkpoint& kept : job().checkpoints()) files.push_back(kept.state().sha256());
+  for (const v1::Event& event : entry.events) {
+    if (event.has_checkpoint()) files.push_back(event.checkpoint().state().sha256());
+  }
+  RETURN_IF_ERROR(journal_.Record(record_, std::move(entry)));
+  for (const v1::Checkpoint& kept : job().checkpoints()) std::erase(files, kept.state().sha256());
+  for (const std::string& file : files) blobs_.Remove(file);
+  return absl::OkStatus();
 }
 
 absl::Status ActiveJob::Recover(JobStore& store) {
-  if (job().state() == v1::JOB_STATE_RUNNING) {
-    ending_ = Ending::Failure(
-        MakeJobError(v1::ERROR_REASON_COORDINATOR_RESTARTED,
-                     "the coordinator stopped while the job was running; submit it again"));
+  if (job().requested_state() == v1::JOB_STATE_CANCELLED) {
+    Cancel();
     return absl::OkStatus();
   }
   if (job().has_preparation()) {
     ASSIGN_OR_RETURN(v1::PreparedJob prepared, store.GetPrepared(job().id()));
     UsePrepared(std::move(prepared));
   }
-  return Record({StateEvent(v1::JOB_STATE_QUEUED, "the coordinator has restarted")});
+  if (job().state() == v1::JOB_STATE_PAUSED) return absl::OkStatus();
+  const std::string reason = "the coordinator has restarted";
+  if (job().state() != v1::JOB_STATE_RUNNING) {
+    return Record({StateEvent(v1::JOB_STATE_QUEUED, reason)});
+  }
+  v1::Interruption interruption;
+  *interruption.mutable_cause() = MakeJobError(v1::ERROR_REASON_COORDINATOR_RESTARTED, reason);
+  return Restart(interruption);
 }
 
 absl::Status ActiveJob::Apply(const Decision& decision, Gang::Sink sink) {
@@ -67,26 +96,39 @@ absl::Status ActiveJob::Run(const Placement& placement, Gang::Sink sink) {
   v1::Event started;
   v1::Attempt& attempt = *started.mutable_started();
   attempt.set_number(job().attempts_size() + 1);
-  attempt.set_first_step(1);
+  attempt.set_first_step(CheckpointedStep(job()) + 1);
   *attempt.mutable_start_time() = ToTimestamp(absl::Now());
   *attempt.mutable_plan() = placement.plan;
   std::vector<v1::Event> events = {StateEvent(v1::JOB_STATE_RUNNING), started};
   for (const std::string& warning : placement.warnings) events.push_back(WarningEvent(warning));
   events.push_back(PhaseEvent(v1::PHASE_START));
   RETURN_IF_ERROR(Record(std::move(events)));
-  model_question_ = nullptr;
+  model_holder_ = placement.ranks.front().incarnation;
   gang_ = cluster_.Launch(MakeRunTasks(job(), prepared_, placement), std::move(sink));
   return absl::OkStatus();
 }
 
-absl::Status ActiveJob::Hear(const Gang::Updates& updates) {
-  if (gang_ == nullptr) return absl::FailedPreconditionError("the task is over");
+v1::Event ActiveJob::AdmitCheckpoint(const v1::Checkpoint& checkpoint) const {
+  if (const absl::Status held = blobs_.Require(checkpoint.state()); !held.ok()) {
+    return WarningEvent(
+        absl::StrCat("step ", checkpoint.step().step(), " has no checkpoint: ", held.message()));
+  }
+  v1::Event event;
+  *event.mutable_checkpoint() = checkpoint;
+  return event;
+}
+
+absl::Status ActiveJob::Hear(int64_t gang, const Gang::Updates& updates) {
+  if (gang_ == nullptr || gang != gangs_ended_) {
+    return absl::FailedPreconditionError("the task is over");
+  }
   Journal::Entry entry;
   for (const v1::TaskUpdate& update : updates) {
     if (update.has_log()) entry.logs.push_back(update.log());
     if (std::optional<v1::Event> event = EventOf(update)) entry.events.push_back(*std::move(event));
+    if (update.has_checkpoint()) entry.events.push_back(AdmitCheckpoint(update.checkpoint()));
   }
-  return journal_.Record(record_, std::move(entry));
+  return Commit(std::move(entry));
 }
 
 void ActiveJob::UsePrepared(v1::PreparedJob prepared) {
@@ -110,27 +152,98 @@ absl::Status ActiveJob::KeepPrepared(const v1::PreparedJob& prepared) {
   return absl::OkStatus();
 }
 
-absl::Status ActiveJob::Collect() {
-  const std::optional<v1::TaskEnd> result = gang_ ? gang_->result() : std::nullopt;
-  if (!result) return absl::OkStatus();
-  if (ending_) {
-    // It was cancelled, and what its gang then says changes nothing.
-  } else if (result->has_error()) {
-    ending_ = Ending::Failure(result->error());
-  } else if (result->stopped()) {
-    ending_ = Ending::Failure(
-        MakeJobError(v1::ERROR_REASON_TASK_FAILED, "a worker stopped its task unasked"));
-  } else if (job().state() == v1::JOB_STATE_PREPARING) {
-    RETURN_IF_ERROR(KeepPrepared(result->prepared()));
-  } else {
-    ending_ = Ending{StateEvent(v1::JOB_STATE_SUCCEEDED), *result};
-  }
-  gang_ = nullptr;
+absl::Status ActiveJob::Restart(const v1::Interruption& interruption) {
+  std::vector<v1::Event> events;
+  if (interruption.has_cause()) *events.emplace_back().mutable_interrupted() = interruption;
+  const int retry = interruption.spends_retry() ? job().retries() + 1 : 0;
+  const bool pausing = job().requested_state() == v1::JOB_STATE_PAUSED;
+  const std::string reason =
+      retry == 0 ? "restarting"
+                 : absl::StrCat("retry ", retry, " of ", job().spec().resources().max_retries(),
+                                ", after ", absl::FormatDuration(BackOff(retry)));
+  events.push_back(pausing ? StateEvent(v1::JOB_STATE_PAUSED)
+                           : StateEvent(v1::JOB_STATE_QUEUED, reason));
+  RETURN_IF_ERROR(Record(std::move(events)));
+  if (retry > 0 && !pausing) retry_time_ = absl::Now() + BackOff(retry);
   return absl::OkStatus();
+}
+
+absl::Status ActiveJob::Conclude(const v1::TaskEnd& result) {
+  if (result.has_error() || result.stopped()) {
+    const Setback setback = JudgeSetback(job(), result, gang_->suspending(), gang_->eviction());
+    if (const auto* interruption = std::get_if<v1::Interruption>(&setback)) {
+      return Restart(*interruption);
+    }
+    ending_ = Ending::Failure(std::get<v1::JobError>(setback));
+  } else if (job().state() == v1::JOB_STATE_PREPARING) {
+    return KeepPrepared(result.prepared());
+  } else {
+    ending_ = Ending{StateEvent(v1::JOB_STATE_SUCCEEDED), result};
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ActiveJob::Collect() {
+  if (const std::optional<v1::TaskEnd> result = gang_ ? gang_->result() : std::nullopt) {
+    // What the gang of a cancelled job says changes nothing.
+    if (!ending_) RETURN_IF_ERROR(Conclude(*result));
+    gang_ = nullptr;
+    ++gangs_ended_;
+  }
+  if (retry_time_ && absl::Now() >= *retry_time_) {
+    retry_time_.reset();
+    cluster_.changed().Raise();
+  }
+  if (gang_ != nullptr || ending_ || job().requested_state() != v1::JOB_STATE_PAUSED) {
+    return absl::OkStatus();
+  }
+  return Record({StateEvent(v1::JOB_STATE_PAUSED)});
+}
+
+absl::Status ActiveJob::Pause() {
+  if (ending_) {
+    return absl::FailedPreconditionError(absl::StrCat("job ", job().id(), " is ending"));
+  }
+  if (job().state() == v1::JOB_STATE_PAUSED) return absl::OkStatus();
+  RETURN_IF_ERROR(Record({RequestEvent(v1::JOB_STATE_PAUSED)}));
+  if (gang_ != nullptr) gang_->Suspend(absl::Now());
+  return Collect();
+}
+
+absl::Status ActiveJob::CheckFit(int ranks) const {
+  const int least = std::max(1, job().spec().resources().min_ranks());
+  if (ranks < least || ranks > kMaxRanks) {
+    return BadInput("the number of ranks must be from ", least,
+                    least > 1 ? " (resources.min_ranks)" : "", " to ", kMaxRanks);
+  }
+  if (!plan_request_) return absl::OkStatus();
+  v1::JobSpec spec = job().spec();
+  spec.mutable_resources()->set_ranks(ranks);
+  if (!job().attempts().empty()) KeepDevice(job().attempts().rbegin()->plan(), spec);
+  const absl::Status fit = PlaceWhenIdle({spec, *plan_request_}, cluster_.View()).status();
+  return absl::IsInvalidArgument(fit) ? fit : absl::OkStatus();
+}
+
+absl::Status ActiveJob::Resume(std::optional<int> ranks) {
+  if (ending_ || job().state() != v1::JOB_STATE_PAUSED) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("job ", job().id(), " is not paused: it is ",
+                     ending_ ? "ending" : StateName(job().state())));
+  }
+  v1::Event event = StateEvent(v1::JOB_STATE_QUEUED, "resuming");
+  if (ranks) {
+    RETURN_IF_ERROR(CheckFit(*ranks));
+    event.mutable_state()->set_ranks(*ranks);
+  }
+  return Record({event});
 }
 
 void ActiveJob::Cancel() {
   if (ending_) return;
+  // So that a restart does not revive it. A disk that is full must not keep it running, though.
+  if (const absl::Status noted = Record({RequestEvent(v1::JOB_STATE_CANCELLED)}); !noted.ok()) {
+    LogWarning("job ", job().id(), ": ", noted.message());
+  }
   ending_ = Ending{StateEvent(v1::JOB_STATE_CANCELLED)};
   if (gang_ != nullptr) gang_->Stop(absl::Now());
 }

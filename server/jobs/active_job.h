@@ -9,6 +9,8 @@
 #include "server/jobs/journal.h"
 #include "server/scheduler/scheduler.h"
 
+#include "server/store/blob_store.h"
+
 namespace traind::server {
 
 // How a job ends, known before its outputs are written.
@@ -24,7 +26,7 @@ struct Ending {
 // stored before it takes effect, so a call that fails can simply be made again. Not thread-safe.
 class ActiveJob {
  public:
-  ActiveJob(JobRecord record, Journal& journal, Cluster& cluster);
+  ActiveJob(JobRecord record, Journal& journal, Cluster& cluster, BlobStore& blobs);
 
   const v1::Job& job() const { return record_.job; }
   // Set once nothing runs for the job, and nothing more will.
@@ -34,29 +36,46 @@ class ActiveJob {
 
   // Takes up a job that an earlier coordinator left.
   absl::Status Recover(JobStore& store);
-  // A gang that it launches reports to `sink`, which should pass the updates to Hear.
+  // A gang that it launches reports to `sink`, which should pass the updates to Hear, with the
+  // number that gangs_ended() now gives. So an earlier gang can add nothing to a later one's.
   absl::Status Apply(const Decision& decision, Gang::Sink sink);
-  absl::Status Hear(const Gang::Updates& updates);
-  // Moves on if the gang has ended.
+  int64_t gangs_ended() const { return gangs_ended_; }
+  absl::Status Hear(int64_t gang, const Gang::Updates& updates);
+  // Moves on if the gang has ended, a back-off is over, or a pause can be completed.
   absl::Status Collect();
   // Does nothing to a job whose ending is already known.
   void Cancel();
+
+  // Errors are as JobService documents them.
+  absl::Status Pause();
+  absl::Status Resume(std::optional<int> ranks);
   absl::Status End(const Ending& ending, std::vector<v1::FileRef> artifacts);
 
  private:
   absl::Status Record(std::vector<v1::Event> events);
+  absl::Status Commit(Journal::Entry entry);
+  v1::Event AdmitCheckpoint(const v1::Checkpoint& checkpoint) const;
+  absl::Status Conclude(const v1::TaskEnd& result);
+  absl::Status Restart(const v1::Interruption& interruption);
+  absl::Status CheckFit(int ranks) const;
+  bool IsHeld() const;
   absl::Status KeepPrepared(const v1::PreparedJob& prepared);
+
   void UsePrepared(v1::PreparedJob prepared);
   absl::Status Run(const Placement& placement, Gang::Sink sink);
 
   JobRecord record_;
   Journal& journal_;
   Cluster& cluster_;
+
+  BlobStore& blobs_;
   Cluster::ModelQuestion model_question_;
   std::string model_holder_;
   v1::PreparedJob prepared_;
   std::optional<PlanRequest> plan_request_;
   std::shared_ptr<Gang> gang_;
+  int64_t gangs_ended_ = 0;
+  std::optional<absl::Time> retry_time_;
   std::optional<Ending> ending_;
 };
 

@@ -73,7 +73,7 @@ absl::Status Coordinator::Recover() {
 }
 
 ActiveJob& Coordinator::Add(JobRecord record) {
-  const auto added = jobs_.emplace(jobs_.end(), std::move(record), journal_, cluster_);
+  const auto added = jobs_.emplace(jobs_.end(), std::move(record), journal_, cluster_, blobs_);
   by_id_[added->job().id()] = added;
   return *added;
 }
@@ -133,11 +133,35 @@ void Coordinator::Cancel(const std::string& id) {
   cluster_.changed().Raise();
 }
 
-absl::Status Coordinator::Hear(const std::string& id, const Gang::Updates& updates) {
+absl::StatusOr<v1::Job> Coordinator::Change(const std::string& id,
+                                            const std::function<absl::Status(ActiveJob&)>& change) {
+  absl::MutexLock lock(mutex_);
+  ActiveJob* active = Find(id);
+  if (active == nullptr) {
+    ASSIGN_OR_RETURN(const v1::JobState state, store_.GetState(id));
+    return absl::FailedPreconditionError(
+        absl::StrCat("job ", id, " has already ended: it is ", StateName(state)));
+  }
+  RETURN_IF_ERROR(change(*active));
+  cluster_.changed().Raise();
+  return active->job();
+}
+
+absl::StatusOr<v1::Job> Coordinator::Pause(const std::string& id) {
+  return Change(id, &ActiveJob::Pause);
+}
+
+absl::StatusOr<v1::Job> Coordinator::Resume(const v1::ResumeJobRequest& request) {
+  return Change(request.job_id(), [&](ActiveJob& job) {
+    return job.Resume(request.has_ranks() ? std::optional(request.ranks()) : std::nullopt);
+  });
+}
+
+absl::Status Coordinator::Hear(const std::string& id, int64_t gang, const Gang::Updates& updates) {
   absl::MutexLock lock(mutex_);
   ActiveJob* active = Find(id);
   if (active == nullptr) return absl::FailedPreconditionError("the job has ended");
-  return active->Hear(updates);
+  return active->Hear(gang, updates);
 }
 
 void Coordinator::Advance() {
@@ -168,9 +192,8 @@ void Coordinator::ScheduleJobs() {
   const std::vector<Decision> decisions = Schedule(waiting, cluster_.View());
   for (size_t index = 0; index < jobs.size(); ++index) {
     ActiveJob& job = *jobs[index];
-    const auto sink = [this, id = job.job().id()](const Gang::Updates& updates) {
-      return Hear(id, updates);
-    };
+    const auto sink = [this, id = job.job().id(), gang = job.gangs_ended()](
+                          const Gang::Updates& updates) { return Hear(id, gang, updates); };
     WarnOnError(job.job(), job.Apply(decisions[index], sink));
   }
 }

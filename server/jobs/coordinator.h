@@ -35,6 +35,10 @@ class Coordinator {
   // Returns at once; the job ends when its processes have.
   void Cancel(const std::string& id);
 
+  // Errors are as JobService documents them.
+  absl::StatusOr<v1::Job> Pause(const std::string& id);
+  absl::StatusOr<v1::Job> Resume(const v1::ResumeJobRequest& request);
+
  private:
   using Jobs = std::list<ActiveJob>;
 
@@ -44,7 +48,9 @@ class Coordinator {
   absl::Status Recover();
   ActiveJob& Add(JobRecord record) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   ActiveJob* Find(const std::string& id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status Hear(const std::string& id, const Gang::Updates& updates);
+  absl::StatusOr<v1::Job> Change(const std::string& id,
+                                 const std::function<absl::Status(ActiveJob&)>& change);
+  absl::Status Hear(const std::string& id, int64_t gang, const Gang::Updates& updates);
   void Advance();
   void ScheduleJobs() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void PublishEndings();

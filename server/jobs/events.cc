@@ -24,9 +24,10 @@ std::string NarrateStart(const v1::Attempt& attempt) {
   std::set<std::string> workers;
   for (const v1::RankPlan& rank : attempt.plan().ranks()) workers.insert(rank.worker());
   const int ranks = attempt.plan().ranks_size();
-  return absl::StrFormat("attempt %d: %d rank%s on %s, %s, %s", attempt.number(), ranks,
-                         ranks == 1 ? "" : "s", absl::StrJoin(workers, ", "),
-                         attempt.plan().sharding(), attempt.plan().base_dtype());
+  return absl::StrFormat("attempt %d, from step %d: %d rank%s on %s, %s, %s", attempt.number(),
+                         attempt.first_step(), ranks, ranks == 1 ? "" : "s",
+                         absl::StrJoin(workers, ", "), attempt.plan().sharding(),
+                         attempt.plan().base_dtype());
 }
 
 std::string NarrateStep(const v1::Step& step, int64_t total) {
@@ -66,6 +67,12 @@ v1::Event PhaseEvent(v1::Phase phase) {
   return event;
 }
 
+v1::Event RequestEvent(v1::JobState state) {
+  v1::Event event;
+  event.set_requested_state(state);
+  return event;
+}
+
 std::optional<v1::Event> EventOf(const v1::TaskUpdate& update) {
   v1::Event event;
   if (update.has_progress()) *event.mutable_progress() = update.progress();
@@ -73,6 +80,7 @@ std::optional<v1::Event> EventOf(const v1::TaskUpdate& update) {
   if (update.has_usage()) *event.mutable_usage() = update.usage();
   if (update.has_check()) *event.mutable_check() = update.check();
   if (update.has_warning()) event.set_warning(update.warning());
+
   if (update.has_rank_finished()) *event.mutable_rank_finished() = update.rank_finished();
   if (event.kind_case() == v1::Event::KIND_NOT_SET) return std::nullopt;
   return event;
@@ -83,7 +91,13 @@ bool IsNews(const v1::Event& event, const v1::Job& job) {
     return job.warnings_size() < kMaxWarnings &&
            std::ranges::count(job.warnings(), event.warning()) == 0;
   }
+  if (event.has_checkpoint()) {
+    const int64_t step = event.checkpoint().step().step();
+    return step > CheckpointedStep(job) && step <= job.last_step().step();
+  }
+  if (event.has_requested_state()) return event.requested_state() != job.requested_state();
   if (!event.has_check()) return true;
+
   return std::ranges::none_of(job.checks(), [&](const v1::Check& known) {
     return known.name() == event.check().name() && known.outcome() >= event.check().outcome();
   });
@@ -95,7 +109,17 @@ std::string Narrate(const v1::Event& event, const v1::Job& job) {
   if (event.has_step()) return NarrateStep(event.step(), job.preparation().total_steps());
   if (event.has_check()) return NarrateCheck(event.check());
   if (event.has_warning()) return absl::StrCat("warning: ", event.warning());
+  if (event.has_checkpoint()) {
+    return absl::StrCat("kept the checkpoint of step ", event.checkpoint().step().step());
+  }
+  if (event.has_interrupted()) {
+    return absl::StrCat("interrupted: ", event.interrupted().cause().message());
+  }
+  if (event.has_requested_state()) {
+    return absl::StrCat("asked to be ", StateName(event.requested_state()));
+  }
   if (!event.has_prepared()) return "";
+
   const v1::Preparation& prepared = event.prepared();
   return absl::StrFormat("prepared %d rows of %d tokens in all, for %d steps",
                          prepared.train().rows(), prepared.train().tokens(),

@@ -24,6 +24,14 @@ constexpr std::pair<v1::JobState, v1::JobState> kLegalChanges[] = {
     {v1::JOB_STATE_RUNNING, v1::JOB_STATE_SUCCEEDED},
     {v1::JOB_STATE_RUNNING, v1::JOB_STATE_FAILED},
     {v1::JOB_STATE_RUNNING, v1::JOB_STATE_CANCELLED},
+
+    {v1::JOB_STATE_RUNNING, v1::JOB_STATE_QUEUED},
+    {v1::JOB_STATE_QUEUED, v1::JOB_STATE_PAUSED},
+    {v1::JOB_STATE_PREPARING, v1::JOB_STATE_PAUSED},
+    {v1::JOB_STATE_RUNNING, v1::JOB_STATE_PAUSED},
+    {v1::JOB_STATE_PAUSED, v1::JOB_STATE_QUEUED},
+    {v1::JOB_STATE_PAUSED, v1::JOB_STATE_FAILED},
+    {v1::JOB_STATE_PAUSED, v1::JOB_STATE_CANCELLED},
 };
 
 absl::Status ChangeState(const v1::Event& event, v1::Job& job) {
@@ -36,7 +44,13 @@ absl::Status ChangeState(const v1::Event& event, v1::Job& job) {
   job.set_state(change.state());
   job.set_wait_reason(change.wait_reason());
   if (change.has_error()) *job.mutable_error() = change.error();
-  if (change.state() == v1::JOB_STATE_QUEUED) job.clear_progress();
+  if (change.has_ranks()) job.mutable_spec()->mutable_resources()->set_ranks(change.ranks());
+  if (change.state() == v1::JOB_STATE_QUEUED || change.state() == v1::JOB_STATE_PAUSED) {
+    job.clear_progress();
+  }
+  if (change.state() == job.requested_state() || HasEnded(change.state())) {
+    job.clear_requested_state();
+  }
   if (HasEnded(change.state())) *job.mutable_end_time() = event.time();
   return absl::OkStatus();
 }
@@ -50,7 +64,36 @@ void ApplyStep(const v1::Step& step, v1::Job& job) {
   progress.set_total(job.preparation().total_steps());
 }
 
+// The attempt goes on from the newest checkpoint, so what was reported since then is void.
+void ApplyStart(const v1::Attempt& attempt, v1::Job& job) {
+  *job.add_attempts() = attempt;
+  job.clear_usage();
+  job.clear_ranks();
+  job.clear_last_step();
+  if (!job.checkpoints().empty()) *job.mutable_last_step() = job.checkpoints().rbegin()->step();
+}
+
+void ApplyCheckpoint(const v1::Checkpoint& checkpoint, v1::Job& job) {
+  auto& kept = *job.mutable_checkpoints();
+  *kept.Add() = checkpoint;
+  const int surplus = kept.size() - std::max(1, job.spec().train().keep_checkpoints());
+  if (surplus > 0) kept.DeleteSubrange(0, surplus);
+  job.set_retries(0);
+}
+
+void ApplyInterruption(const v1::Interruption& interruption, v1::Job& job) {
+  const v1::JobError& cause = interruption.cause();
+  if (interruption.spends_retry()) job.set_retries(job.retries() + 1);
+  if (job.state() == v1::JOB_STATE_RUNNING && !job.attempts().empty()) {
+    *job.mutable_attempts()->rbegin()->mutable_interruption() = cause;
+  }
+  if (cause.reason() == v1::ERROR_REASON_CHECKPOINT_DAMAGED && !job.checkpoints().empty()) {
+    job.mutable_checkpoints()->RemoveLast();
+  }
+}
+
 template <typename Entry>
+
 void PutByRank(const Entry& entry, google::protobuf::RepeatedPtrField<Entry>& entries) {
   const auto old = std::ranges::find(entries, entry.rank(), &Entry::rank);
   *(old == entries.end() ? entries.Add() : &*old) = entry;
@@ -76,6 +119,10 @@ bool HasEnded(v1::JobState state) {
          state == v1::JOB_STATE_CANCELLED;
 }
 
+int64_t CheckpointedStep(const v1::Job& job) {
+  return job.checkpoints().empty() ? 0 : job.checkpoints().rbegin()->step().step();
+}
+
 bool CanChange(v1::JobState from, v1::JobState to) {
   return std::ranges::count(kLegalChanges, std::pair(from, to)) > 0;
 }
@@ -87,7 +134,10 @@ absl::Status ApplyEvent(const v1::Event& event, v1::Job& job) {
   if (event.has_state()) return ChangeState(event, job);
   if (event.has_progress()) *job.mutable_progress() = event.progress();
   if (event.has_prepared()) *job.mutable_preparation() = event.prepared();
-  if (event.has_started()) *job.add_attempts() = event.started();
+  if (event.has_started()) ApplyStart(event.started(), job);
+  if (event.has_checkpoint()) ApplyCheckpoint(event.checkpoint(), job);
+  if (event.has_interrupted()) ApplyInterruption(event.interrupted(), job);
+  if (event.has_requested_state()) job.set_requested_state(event.requested_state());
   if (event.has_step()) ApplyStep(event.step(), job);
   if (event.has_usage()) PutByRank(event.usage(), *job.mutable_usage());
   if (event.has_check()) PutCheck(event.check(), job);

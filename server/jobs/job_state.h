@@ -11,6 +11,9 @@ namespace traind::server {
 // Such as "RUNNING".
 std::string StateName(v1::JobState state);
 bool HasEnded(v1::JobState state);
+
+// Of the newest checkpoint; 0 where there is none.
+int64_t CheckpointedStep(const v1::Job& job);
 // The one table of legal changes. A new job's state is unspecified.
 bool CanChange(v1::JobState from, v1::JobState to);
 

@@ -44,7 +44,7 @@ absl::Status Journal::Record(JobRecord& record, Entry entry) {
 
 void Journal::Announce(const v1::Job& job, std::span<const v1::Event> events) {
   for (const v1::Event& event : events) {
-    if (event.has_state() || event.has_started())
+    if (event.has_state() || event.has_started() || event.has_interrupted())
       LogInfo("job ", job.id(), " ", Narrate(event, job));
     if (event.has_step()) ++steps_;
     tokens_ += event.step().tokens();

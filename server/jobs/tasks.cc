@@ -27,6 +27,11 @@ std::vector<Gang::Member> MakeRunTasks(const v1::Job& job, const v1::PreparedJob
   *run.mutable_prepared() = prepared;
   run.set_device(placement.plan.device());
   run.set_profile(job.profile());
+
+  if (!job.checkpoints().empty()) {
+    *run.mutable_checkpoint() = job.checkpoints().rbegin()->state();
+    run.set_checkpoint_step(job.checkpoints().rbegin()->step().step());
+  }
   for (const v1::RankPlan& rank : placement.plan.ranks()) run.add_budgets(rank.budget_bytes());
 
   // A worker's ranks are consecutive.

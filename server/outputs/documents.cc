@@ -53,11 +53,13 @@ Json Attempts(const v1::Job& job) {
   for (const v1::Attempt& attempt : job.attempts()) {
     Json workers = Json::array();
     for (const v1::RankPlan& rank : attempt.plan().ranks()) workers.push_back(rank.worker());
-    attempts.push_back({{"number", attempt.number()},
-                        {"ranks", attempt.plan().ranks_size()},
-                        {"first_step", attempt.first_step()},
-                        {"start_time", Seconds(attempt.start_time())},
-                        {"workers", workers}});
+    attempts.push_back(
+        {{"number", attempt.number()},
+         {"ranks", attempt.plan().ranks_size()},
+         {"first_step", attempt.first_step()},
+         {"start_time", Seconds(attempt.start_time())},
+         {"workers", workers},
+         {"interruption", attempt.has_interruption() ? MessageJson(attempt.interruption()) : Json()}});
   }
   return attempts;
 }

@@ -1,7 +1,9 @@
 #include "server/outputs/outputs.h"
 
 #include "common/bytes.h"
+#include "common/rpc/attempts.h"
 #include "common/status_macros.h"
+
 #include "server/outputs/documents.h"
 
 namespace traind::server {
@@ -10,15 +12,15 @@ namespace {
 // deltas.jsonl has every step up to this many, and an even choice of about as many beyond.
 constexpr int64_t kDeltaSteps = 1000;
 
-// Appends to `file` the text that `format` gives for each of the job's steps.
-absl::Status WriteSteps(JobStore& store, const std::string& id, File& file,
+// Appends to `file` the text that `format` gives for each of the job's steps, once.
+absl::Status WriteSteps(JobStore& store, const v1::Job& job, File& file,
                         const std::function<std::string(const v1::Step&)>& format) {
   for (int64_t after = 0;;) {
-    ASSIGN_OR_RETURN(const std::vector<v1::Event> events, store.ReadEvents(id, after));
+    ASSIGN_OR_RETURN(const std::vector<v1::Event> events, store.ReadEvents(job.id(), after));
     if (events.empty()) return absl::OkStatus();
     std::string text;
     for (const v1::Event& event : events) {
-      if (event.has_step()) text += format(event.step());
+      if (IsStandingStep(event, job)) text += format(event.step());
     }
     RETURN_IF_ERROR(file.Append(text));
     after = events.back().sequence();
@@ -26,7 +28,7 @@ absl::Status WriteSteps(JobStore& store, const std::string& id, File& file,
 }
 
 absl::Status WriteMetrics(const v1::Job& job, JobStore& store, File& file, StepTotals& totals) {
-  return WriteSteps(store, job.id(), file, [&](const v1::Step& step) {
+  return WriteSteps(store, job, file, [&](const v1::Step& step) {
     totals.Add(step);
     return MetricsLine(step);
   });
@@ -35,7 +37,7 @@ absl::Status WriteMetrics(const v1::Job& job, JobStore& store, File& file, StepT
 absl::Status WriteDeltas(const v1::Job& job, JobStore& store, File& file) {
   const int64_t last = job.last_step().step();
   const int64_t stride = std::max<int64_t>(1, CeilDiv(last, kDeltaSteps));
-  return WriteSteps(store, job.id(), file, [&](const v1::Step& step) {
+  return WriteSteps(store, job, file, [&](const v1::Step& step) {
     return (last - step.step()) % stride == 0 ? DeltaLines(step, job.preparation()) : "";
   });
 }

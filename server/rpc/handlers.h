@@ -7,7 +7,7 @@
 #include <memory>
 #include <utility>
 
-#include "common/rpc/channel.h"
+#include "common/rpc/errors.h"
 #include "server/service.h"
 
 namespace traind::server {

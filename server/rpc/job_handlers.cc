@@ -4,7 +4,9 @@
 #include "absl/time/clock.h"
 #include "common/status_macros.h"
 #include "server/jobs/job_state.h"
+#include "server/outputs/checkpoint_adapter.h"
 #include "server/rpc/handlers.h"
+
 #include "traind/v1/job_service.grpc.pb.h"
 
 namespace traind::server {
@@ -26,6 +28,8 @@ void DropDetails(v1::Job& job) {
   job.clear_ranks();
   job.clear_checks();
   job.clear_warnings();
+
+  job.clear_checkpoints();
 }
 
 absl::StatusOr<v1::ListJobsResponse> List(Coordinator& coordinator, int64_t start, int count) {
@@ -62,13 +66,22 @@ absl::StatusOr<v1::Job> Cancel(Service& service, const std::string& id) {
       absl::StrCat("job ", id, " has already ended: it is ", StateName(job.state())));
 }
 
-absl::StatusOr<v1::ListArtifactsResponse> Artifacts(JobStore& store, const std::string& id) {
+absl::StatusOr<std::vector<v1::FileRef>> Results(JobStore& store, const std::string& id) {
   ASSIGN_OR_RETURN(const v1::JobState state, store.GetState(id));
   if (!HasEnded(state)) {
     return absl::FailedPreconditionError(
         absl::StrCat("job ", id, " has no results yet: it is ", StateName(state)));
   }
-  ASSIGN_OR_RETURN(const std::vector<v1::FileRef> files, store.GetArtifacts(id));
+  return store.GetArtifacts(id);
+}
+
+absl::StatusOr<v1::ListArtifactsResponse> Artifacts(Service& service,
+                                                    const v1::ListArtifactsRequest& request) {
+  ASSIGN_OR_RETURN(const std::vector<v1::FileRef> files,
+                   request.has_checkpoint_step()
+                       ? WriteCheckpointAdapter(request.job_id(), request.checkpoint_step(),
+                                                *service.store, *service.blobs)
+                       : Results(*service.store, request.job_id()));
   v1::ListArtifactsResponse response;
   response.mutable_files()->Assign(files.begin(), files.end());
   return response;
@@ -136,12 +149,30 @@ class JobHandlers : public v1::JobService::Service {
     return Reply(Cancel(service_, request->job_id()), response->mutable_job());
   }
 
+  grpc::Status PauseJob(Context*, const v1::PauseJobRequest* request,
+                        v1::PauseJobResponse* response) override {
+    return Reply(service_.coordinator->Pause(request->job_id()), response->mutable_job());
+  }
+
+  grpc::Status ResumeJob(Context*, const v1::ResumeJobRequest* request,
+                         v1::ResumeJobResponse* response) override {
+    return Reply(service_.coordinator->Resume(*request), response->mutable_job());
+  }
+
   grpc::Status WatchJob(Context* context, const v1::WatchJobRequest* request,
+
                         grpc::ServerWriter<v1::WatchJobResponse>* writer) override {
     v1::WatchJobRequest cursor = *request;
-    return ToGrpc(service_.journal->Follow(
-        cursor.job_id(), [&] { return SendEvents(*service_.store, cursor, *writer); },
-        [&] { return !cursor.stop_at_present() && !context->IsCancelled(); }));
+    bool paused = false;
+    const auto send = [&]() -> absl::StatusOr<bool> {
+      // Read first, so that the event of the pause is among those that are sent.
+      ASSIGN_OR_RETURN(const v1::JobState state, service_.store->GetState(cursor.job_id()));
+      paused = cursor.stop_when_paused() && state == v1::JOB_STATE_PAUSED;
+      return SendEvents(*service_.store, cursor, *writer);
+    };
+    return ToGrpc(service_.journal->Follow(cursor.job_id(), send, [&] {
+      return !paused && !cursor.stop_at_present() && !context->IsCancelled();
+    }));
   }
 
   grpc::Status ReadLogs(Context* context, const v1::ReadLogsRequest* request,
@@ -154,7 +185,7 @@ class JobHandlers : public v1::JobService::Service {
 
   grpc::Status ListArtifacts(Context*, const v1::ListArtifactsRequest* request,
                              v1::ListArtifactsResponse* response) override {
-    return Reply(Artifacts(*service_.store, request->job_id()), response);
+    return Reply(Artifacts(service_, *request), response);
   }
 
   grpc::Status ListWorkers(Context*, const v1::ListWorkersRequest*,

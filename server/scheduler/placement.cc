@@ -60,6 +60,17 @@ std::vector<Seat> TakeSeats(const WorkerView& worker, int wanted) {
   return seats;
 }
 
+// The same budgets give the same plan, and so the same sums in the same order.
+absl::Status RepeatPlan(const v1::Plan& earlier, std::vector<Seat>& seats) {
+  for (const v1::RankPlan& rank : earlier.ranks()) {
+    Seat& seat = seats[rank.rank()];
+    if (seat.memory_bytes < rank.total_bytes()) return BadInput("its earlier plan does not fit");
+    seat.memory_bytes = rank.budget_bytes();
+    seat.threads = rank.threads();
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Placement> PlaceFrom(const PlacementRequest& request, const WorkerView& host,
                                     const Workers& pool, int ranks, bool explain) {
   std::vector<Seat> seats = TakeSeats(host, ranks);
@@ -68,7 +79,11 @@ absl::StatusOr<Placement> PlaceFrom(const PlacementRequest& request, const Worke
     const std::vector<Seat> more = TakeSeats(*other, ranks - static_cast<int>(seats.size()));
     seats.insert(seats.end(), more.begin(), more.end());
   }
+  if (request.earlier != nullptr && request.earlier->ranks_size() == ranks) {
+    RETURN_IF_ERROR(RepeatPlan(*request.earlier, seats));
+  }
   std::vector<int64_t> memory;
+
   for (const Seat& seat : seats) memory.push_back(seat.memory_bytes);
   ASSIGN_OR_RETURN(Placement placement, PlanFor(request, host.info.device(), memory, explain));
   for (int rank = 0; rank < ranks; ++rank) {
@@ -152,6 +167,10 @@ v1::Plan Describe(const Plan& plan, v1::DeviceKind device, std::span<const int64
 }
 
 }  // namespace
+
+void KeepDevice(const v1::Plan& earlier, v1::JobSpec& spec) {
+  spec.mutable_resources()->set_device(earlier.device() == v1::DEVICE_KIND_CUDA ? "cuda" : "cpu");
+}
 
 absl::StatusOr<std::vector<const WorkerView*>> FindHosts(const v1::JobSpec& spec,
                                                          std::span<const WorkerView> workers) {

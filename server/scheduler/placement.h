@@ -29,7 +29,12 @@ struct PlacementRequest {
   const PlanRequest& plan;
   // The incarnation that has already downloaded the model, if any.
   std::string_view model_holder;
+  // A plan to repeat, with its threads, where the job has as many ranks.
+  const v1::Plan* earlier = nullptr;
 };
+
+// Holds a job to the kind of device on which it began, since that decides its dtypes.
+void KeepDevice(const v1::Plan& earlier, v1::JobSpec& spec);
 
 // The workers that have the job's kind of device, and are able to read its model. Not empty.
 absl::StatusOr<std::vector<const WorkerView*>> FindHosts(const v1::JobSpec& spec,

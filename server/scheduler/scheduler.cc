@@ -34,6 +34,49 @@ Decision DecideRun(const PlacementRequest& request, std::span<const WorkerView> 
   return Wait{"needs more memory than running jobs have left free"};
 }
 
+// As many as before or, if `resources.min_ranks` allows it, as many as the cluster still has room
+// for.
+int RanksToRestart(const WaitingJob& job, std::span<const WorkerView> workers) {
+  const v1::ResourceSpec& resources = job.spec->resources();
+  const int wanted = resources.has_ranks()
+                         ? resources.ranks()
+                         : std::max(resources.min_ranks(), job.earlier->ranks_size());
+  if (!resources.has_min_ranks()) return wanted;
+  int slots = 0;
+  for (const WorkerView& worker : workers) {
+    if (worker.info.device() == job.earlier->device()) slots += worker.info.slots();
+  }
+  return std::min(wanted, std::max(slots, resources.min_ranks()));
+}
+
+// A job that has run is never refused, since the workers that suited it may return.
+Decision DecideRestart(const WaitingJob& job, std::span<const WorkerView> workers) {
+  v1::JobSpec spec = *job.spec;
+  KeepDevice(*job.earlier, spec);
+  spec.mutable_resources()->set_ranks(RanksToRestart(job, workers));
+  Decision decision = DecideRun({spec, *job.plan, job.model_holder, job.earlier}, workers);
+  if (!std::holds_alternative<Refuse>(decision)) return decision;
+
+  decision = DecideRun({spec, *job.plan, job.model_holder}, workers);
+  if (const auto* refuse = std::get_if<Refuse>(&decision)) {
+    // Without the figures, which drift, and would each time be news.
+    const std::string_view cause = refuse->cause.message();
+    return Wait{std::string(cause.substr(0, cause.find(": rank ")))};
+  }
+  if (auto* placement = std::get_if<Placement>(&decision)) {
+    placement->warnings.emplace_back(
+        "the job's earlier plan no longer fits, so it goes on under a new one, which may round "
+        "differently");
+  }
+  return decision;
+}
+
+Decision Decide(const WaitingJob& job, std::span<const WorkerView> workers) {
+  if (job.plan == nullptr) return DecidePreparation(*job.spec, workers);
+  if (job.earlier != nullptr) return DecideRestart(job, workers);
+  return DecideRun({*job.spec, *job.plan, job.model_holder}, workers);
+}
+
 void Reserve(const Decision& decision, std::span<WorkerView> workers) {
   const auto find = [&](const std::string& incarnation) -> WorkerView& {
     return *std::ranges::find(workers, incarnation,
@@ -54,9 +97,7 @@ void Reserve(const Decision& decision, std::span<WorkerView> workers) {
 std::vector<Decision> Schedule(std::span<const WaitingJob> jobs, std::vector<WorkerView> workers) {
   std::vector<Decision> decisions;
   for (const WaitingJob& job : jobs) {
-    decisions.push_back(job.plan == nullptr
-                            ? DecidePreparation(*job.spec, workers)
-                            : DecideRun({*job.spec, *job.plan, job.model_holder}, workers));
+    decisions.push_back(Decide(job, workers));
     Reserve(decisions.back(), workers);
   }
   return decisions;

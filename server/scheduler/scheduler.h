@@ -16,6 +16,9 @@ struct WaitingJob {
   // Null until the job is prepared.
   const PlanRequest* plan = nullptr;
   std::string_view model_holder;
+
+  // Of its last attempt; null if it has yet to run.
+  const v1::Plan* earlier = nullptr;
 };
 
 struct Wait {

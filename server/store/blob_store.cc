@@ -116,12 +116,25 @@ absl::StatusOr<BlobUpload> BlobStore::StartUpload(const std::string& sha256, int
   return upload;
 }
 
+void BlobStore::Remove(const std::string& sha256) {
+  if (CheckHash(sha256).ok()) ::unlink(WholePath(sha256).c_str());
+}
+
+Path BlobStore::TemporaryPath() const { return folder_ / "new" / RandomHex(16); }
+
 absl::StatusOr<v1::FileRef> BlobStore::Put(const std::string& name,
+
                                            const std::function<absl::Status(File&)>& write) {
-  const Path path = folder_ / "new" / RandomHex(16);
+  const Path path = TemporaryPath();
   ASSIGN_OR_RETURN(File file, File::Create(path));
   const absl::Cleanup remove = [&] { ::unlink(path.c_str()); };
   RETURN_IF_ERROR(write(file));
+
+  return Adopt(name, path);
+}
+
+absl::StatusOr<v1::FileRef> BlobStore::Adopt(const std::string& name, const Path& path) {
+  ASSIGN_OR_RETURN(File file, File::OpenToRead(path));
   ASSIGN_OR_RETURN(const int64_t size, file.Size());
   v1::FileRef ref;
   ref.set_name(name);

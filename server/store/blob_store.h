@@ -49,6 +49,14 @@ class BlobStore {
   absl::StatusOr<v1::FileRef> Put(const std::string& name,
                                   const std::function<absl::Status(File&)>& write);
 
+  // Moves in a file that lies at or below a TemporaryPath.
+  absl::StatusOr<v1::FileRef> Adopt(const std::string& name, const Path& path);
+  // For a blob that nothing else can refer to. Whoever has it open can read on.
+
+  void Remove(const std::string& sha256);
+  // A new path on the store's disk, for the caller to use and remove. A restart removes it too.
+  Path TemporaryPath() const;
+
  private:
   explicit BlobStore(Path folder) : folder_(std::move(folder)) {}
 

@@ -26,7 +26,8 @@ absl::Status NoSuchJob(std::string_view id) {
 }
 
 bool IsControl(const v1::Event& event) {
-  return event.has_state() || event.has_prepared() || event.has_started();
+  return event.has_state() || event.has_prepared() || event.has_started() ||
+         event.has_checkpoint() || event.has_interrupted() || event.has_requested_state();
 }
 
 absl::Status PutJob(Database& database, const JobRecord& record) {

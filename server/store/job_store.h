@@ -44,8 +44,8 @@ class JobStore {
   static absl::StatusOr<std::unique_ptr<JobStore>> Open(const Path& file);
 
   // `record` is the job after the change. A change of state, or of anything else that control
-  // depends on, is synced to disk; steps and logs survive a crash of the process, not of the
-  // machine.
+  // depends on, such as a checkpoint, is synced to disk with all that came before it. Later steps
+  // and logs survive a crash of the process, not of the machine.
   absl::Status Commit(const JobRecord& record, const JobChange& change);
 
   // As of the job's last synced change.

@@ -35,13 +35,15 @@ def following(trainctl, log, *words):
 
 
 @pytest.mark.parametrize("interrupt", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupt_cancels_a_private_job(trainctl, endless_job, tmp_path, interrupt):
+def test_an_interrupt_pauses_a_private_job(trainctl, endless_job, tmp_path, interrupt):
     with following(trainctl, tmp_path / "log", "submit", endless_job) as submit:
         assert processes_of(trainctl).keys() >= {"traind", "traind-worker", "traind-rank"}
         submit.send_signal(interrupt)
         assert submit.wait(30) == 1
     assert processes_of(trainctl) == {}
-    assert [job["state"] for job in trainctl.json("list")] == ["CANCELLED"]
+    (job,) = trainctl.json("list")
+    assert job["state"] == "PAUSED"
+    assert trainctl("cancel", job["id"]).stdout == "CANCELLED\n"
 
 
 def test_a_killed_command_leaves_no_process_and_its_watcher_sees_the_end(
@@ -53,7 +55,7 @@ def test_a_killed_command_leaves_no_process_and_its_watcher_sees_the_end(
             submit.kill()
             assert watch.wait(60) == 1
     wait_until(lambda: not processes_of(trainctl), "the processes to end", seconds=20)
-    assert trainctl.json("list")[0]["state"] in ("FAILED", "CANCELLED")
+    assert trainctl.json("list")[0]["state"] == "PAUSED"
 
 
 def test_a_private_worker_that_dies_ends_the_command(trainctl, endless_job, tmp_path):

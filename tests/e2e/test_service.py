@@ -17,6 +17,8 @@ from tests.support.trainctl import program
 
 ENDLESS = 1_000_000
 
+NO_RETRY = ("--set", "resources.max_retries=0")
+
 
 def grpcurl(cluster, method, **request):
     return ["grpcurl", "-plaintext", "-d", json.dumps(request), cluster.address, method]
@@ -181,7 +183,7 @@ def test_a_cancelled_job_leaves_no_process_and_frees_its_slots_for_the_next(clus
 
 
 def test_a_killed_rank_is_named_and_no_process_is_left(shared_cluster, submit, tmp_path):
-    job = submit(shared_cluster, ENDLESS, ranks=3)
+    job = submit(shared_cluster, ENDLESS, ranks=3, flags=NO_RETRY)
     ranks = rank_processes(shared_cluster, job)
     os.kill(ranks[1], signal.SIGKILL)
     error = ended(shared_cluster, job)["error"]
@@ -194,7 +196,7 @@ def test_a_killed_rank_is_named_and_no_process_is_left(shared_cluster, submit, t
 
 
 def test_a_ranks_own_error_ends_the_job_on_every_worker(two_workers, submit):
-    job = submit(two_workers, ENDLESS)
+    job = submit(two_workers, ENDLESS, flags=NO_RETRY)
     ranks = rank_processes(two_workers, job)
     worker = get(two_workers, job)["attempts"][0]["plan"]["ranks"][1]["worker"]
     (tokens,) = (two_workers.folder / worker).rglob("train.tokens")
@@ -204,26 +206,23 @@ def test_a_ranks_own_error_ends_the_job_on_every_worker(two_workers, submit):
     assert not any(map(alive, ranks.values()))
 
 
-@pytest.mark.parametrize(
-    ("how", "said"), [(signal.SIGKILL, "was lost"), (signal.SIGTERM, "was shut down")]
-)
-def test_a_worker_that_goes_fails_its_job_by_name(two_workers, submit, how, said):
-    job = submit(two_workers, ENDLESS)
+def test_a_killed_worker_fails_its_job_by_name(two_workers, submit):
+    job = submit(two_workers, ENDLESS, flags=NO_RETRY)
     ranks = rank_processes(two_workers, job)
-    two_workers.workers[1].send_signal(how)
+    two_workers.workers[1].kill()
     error = ended(two_workers, job)["error"]
     assert error["reason"] == "ERROR_REASON_WORKER_LOST"
-    assert error["message"].startswith(f"worker worker-1 {said}")
+    assert error["message"].startswith("worker worker-1 was lost")
     assert not any(map(alive, ranks.values()))
     assert [worker["name"] for worker in call(two_workers, "ListWorkers")[0]["workers"]] == [
         "worker-0"
     ]
 
 
-def test_a_killed_coordinator_keeps_finished_and_queued_jobs(cluster, submit, tmp_path):
+def test_a_killed_coordinator_keeps_finished_running_and_queued_jobs(cluster, submit, tmp_path):
     finished = submit(cluster, steps=2)
     before = ended(cluster, finished)
-    running = submit(cluster, ENDLESS)
+    running = submit(cluster, ENDLESS, flags=NO_RETRY)
     ranks = rank_processes(cluster, running)
     queued = submit(cluster, steps=2)
     cluster.coordinator.kill()
@@ -231,8 +230,10 @@ def test_a_killed_coordinator_keeps_finished_and_queued_jobs(cluster, submit, tm
     cluster.start_coordinator(cluster.address)
 
     assert get(cluster, finished) == before
-    assert get(cluster, running)["error"]["reason"] == "ERROR_REASON_COORDINATOR_RESTARTED"
-    assert fetch(cluster, running, tmp_path / "running").metrics
+    interruption = get(cluster, running)["attempts"][0]["interruption"]
+    assert interruption["reason"] == "ERROR_REASON_COORDINATOR_RESTARTED"
+    wait_until(lambda: len(get(cluster, running)["attempts"]) == 2, "a second attempt")
+    call(cluster, "CancelJob", job_id=running)
     assert ended(cluster, queued)["state"] == "JOB_STATE_SUCCEEDED"
     assert not any(map(alive, ranks.values()))
     weights = [

@@ -72,6 +72,29 @@ class SchedulerTest : public testing::Test {
   std::vector<WaitingJob> jobs_;
 };
 
+TEST_F(SchedulerTest, ARestartRepeatsItsPlanWhereThatFitsAndIsNeverRefused) {
+  AddJob(0);
+  const v1::Plan first = std::get<Placement>(Last({Cpu("a", 2, 60)})).plan;
+  jobs_[0].earlier = &first;
+  WorkerView larger = Cpu("a", 2, 200);
+  larger.info.set_cores(64);
+  EXPECT_EQ(std::get<Placement>(Last({larger, Gpus("g", {80})})).plan.DebugString(),
+            first.DebugString());
+  EXPECT_THAT(std::get<Placement>(Last({Cpu("a", 2, 18)})).warnings,
+              ElementsAre(testing::HasSubstr("no longer fits")));
+  EXPECT_EQ(Reason({Cpu("a", 2, 4)}), "the job does not fit");
+}
+
+TEST_F(SchedulerTest, ARestartTakesFewerRanksOnlyDownToMinRanks) {
+  v1::JobSpec& spec = AddJob(4);
+  const v1::Plan first = std::get<Placement>(Last({Gpus("a", {80, 80, 80, 80})})).plan;
+  jobs_[0].earlier = &first;
+  EXPECT_EQ(Reason({Gpus("a", {80, 80, 80})}), "needs 4 GPUs, the cluster has 3");
+  spec.mutable_resources()->set_min_ranks(2);
+  EXPECT_EQ(WorkersOf(Last({Gpus("a", {80, 80, 80})})).size(), 3);
+  EXPECT_EQ(Reason({Gpus("a", {80})}), "needs 2 GPUs, the cluster has 1");
+}
+
 TEST_F(SchedulerTest, AWaitingJobSaysWhy) {
   AddJob(2);
   AddJob(4).mutable_resources()->set_device("cuda");

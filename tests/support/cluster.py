@@ -21,7 +21,9 @@ def wait_until(condition, what, seconds=60):
 class Cluster:
     """A context manager. `coordinator` and `workers` are Popen objects, with logs in `folder`."""
 
-    def __init__(self, folder, model_root, workers=1, slots=3, env=None):
+    def __init__(self, folder, model_root, workers=1, slots=3, env=None, flags=None):
+        """`flags` are the coordinator's, as in {"worker-timeout": 2}."""
+        self.flags = flags or {}
         self.folder = folder
         self.model_root = model_root
         self.env = env or {}
@@ -52,7 +54,7 @@ class Cluster:
             "metrics-listen": "127.0.0.1:0",
             "address-file": address_file,
         }
-        self.coordinator = self._spawn("traind", "traind", flags)
+        self.coordinator = self._spawn("traind", "traind", flags | self.flags)
         self._wait_for(self.coordinator, "traind", address_file.exists)
         addresses = json.loads(address_file.read_text())
         self.address = addresses["listen"]

@@ -10,32 +10,57 @@
 
 namespace traind::agent {
 
+namespace {
+
+// A checkpoint needs the coordinator, so a drain does not wait long for one that is gone.
+constexpr absl::Duration kDrainPatience = absl::Seconds(2);
+
+}  // namespace
+
 Agent::Agent(Node& node, const v1::WorkerInfo& info) : node_(node), slots_(info.slots()) {
   *heartbeat_.mutable_worker() = info;
 }
 
-void Agent::Run(const std::stop_token& stop) {
-  for (bool first = true; !stop.stop_requested(); first = false) {
-    RefreshMemory();
-    const absl::StatusOr<v1::HeartbeatResponse> orders = node_.link.Heartbeat(heartbeat_, stop);
-    if (stop.stop_requested()) break;
-    const bool changed = connected_.exchange(orders.ok()) != orders.ok() || first;
-    if (orders.ok()) {
-      if (changed) LogInfo("connected to the coordinator");
-      Obey(*orders);
-      AnswerQuestions(*orders);
-      heartbeat_.set_orders_version(orders->orders_version());
-    } else {
-      if (changed) LogWarning("waiting for the coordinator: ", orders.status().message());
-      SleepFor(absl::Milliseconds(100), stop);
-    }
+bool Agent::Beat(const std::stop_token& stop) {
+  RefreshMemory();
+  const absl::StatusOr<v1::HeartbeatResponse> orders = node_.link.Heartbeat(heartbeat_, stop);
+  if (stop.stop_requested()) return false;
+  const bool first = std::exchange(first_beat_, false);
+  const bool changed = connected_.exchange(orders.ok()) != orders.ok() || first;
+  if (!orders.ok()) {
+    if (changed) LogWarning("waiting for the coordinator: ", orders.status().message());
+    SleepFor(absl::Milliseconds(100), stop);
+    return false;
   }
-  for (const auto& [id, task] : tasks_) task->Abandon();
+  if (changed) LogInfo("connected to the coordinator");
+  Obey(*orders);
+  AnswerQuestions(*orders);
+  heartbeat_.set_orders_version(orders->orders_version());
+  return true;
 }
 
-bool Agent::AwaitTasks(absl::Duration timeout) {
+void Agent::Run(const std::stop_token& stop) {
+  while (!stop.stop_requested()) Beat(stop);
+}
+
+bool Agent::IsBusy() const {
+  return std::ranges::any_of(tasks_, [](const auto& task) { return !task.second->finished(); });
+}
+
+void Agent::Drain(absl::Duration timeout, const std::stop_token& stop) {
+  heartbeat_.set_draining(true);
   const absl::Time deadline = absl::Now() + timeout;
-  while (std::ranges::any_of(tasks_, [](const auto& task) { return !task.second->finished(); })) {
+  absl::Time answered = absl::Now();
+  while (IsBusy() && !stop.stop_requested() &&
+         absl::Now() < std::min(deadline, answered + kDrainPatience)) {
+    if (Beat(stop)) answered = absl::Now();
+  }
+}
+
+bool Agent::EndTasks(absl::Duration timeout) {
+  for (const auto& [id, task] : tasks_) task->Abandon();
+  const absl::Time deadline = absl::Now() + timeout;
+  while (IsBusy()) {
     if (absl::Now() > deadline) return false;
     absl::SleepFor(absl::Milliseconds(10));
   }
@@ -55,6 +80,8 @@ void Agent::Obey(const v1::HeartbeatResponse& orders) {
     std::unique_ptr<TaskRunner>& runner = tasks_[task.id()];
     if (runner == nullptr) runner = std::make_unique<TaskRunner>(node_, task);
     if (task.stop()) runner->Stop();
+
+    if (task.suspend()) runner->Suspend();
   }
   has_run_task_ = std::ranges::any_of(orders.tasks(), &v1::Task::has_run);
 }

@@ -17,15 +17,22 @@ class Agent {
  public:
   Agent(Node& node, const v1::WorkerInfo& info);
 
-  // Returns once `stop` is requested, having told every task to end.
+  // Returns once `stop` is requested. The tasks go on.
   void Run(const std::stop_token& stop);
-  // After Run: whether they all ended in time.
-  bool AwaitTasks(absl::Duration timeout);
+  // After Run: has the coordinator suspend this worker's jobs. Returns once it has no task left,
+  // or the coordinator is gone, or at `timeout` or `stop`.
+  void Drain(absl::Duration timeout, const std::stop_token& stop);
+  // Tells every task to end. Whether they all did in time.
+  bool EndTasks(absl::Duration timeout);
   // Thread-safe.
   void Measure(Scrape& scrape) const;
 
  private:
+  // Whether it was answered.
+  bool Beat(const std::stop_token& stop);
+  bool IsBusy() const;
   void Obey(const v1::HeartbeatResponse& orders);
+
   void AnswerQuestions(const v1::HeartbeatResponse& orders);
   void RefreshMemory();
 
@@ -35,6 +42,8 @@ class Agent {
   // A task stays after its end for as long as it is ordered, so that it is not started twice.
   std::map<std::string, std::unique_ptr<TaskRunner>> tasks_;
   bool has_run_task_ = false;
+
+  bool first_beat_ = true;
   std::atomic<bool> connected_ = false;
 };
 

@@ -3,6 +3,7 @@
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
 #include "common/rpc/channel.h"
+#include "common/rpc/errors.h"
 #include "common/status_macros.h"
 #include "traind/v1/worker_service.grpc.pb.h"
 

@@ -23,7 +23,12 @@ int main(int argc, char** argv) {
   app.add_option("--work-dir", options.work_folder, "For tokens and results; by default $TMPDIR");
   app.add_option("--metrics-listen", options.metrics_listen, "HOST:PORT for Prometheus's /metrics");
   app.add_option("--address-file", options.address_file, "Gets the bound address, as JSON");
+  app.add_option("--drain-timeout", options.drain_timeout_seconds,
+                 "Seconds that jobs get to checkpoint after SIGTERM")
+      ->check(CLI::Range(0.0, 86400.0))
+      ->capture_default_str();
   app.add_option("--log-level", log_level, "debug includes the ranks' output")
+
       ->check(CLI::IsMember({"debug", "info", "warning", "error"}))
       ->capture_default_str();
   try {

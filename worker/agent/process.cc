@@ -121,6 +121,11 @@ Process::Exit Process::AwaitExit() const {
   return info.si_code == CLD_EXITED ? Exit{.code = info.si_status} : Exit{.signal = info.si_status};
 }
 
+bool Process::IsStopped() const {
+  siginfo_t info{};
+  return waitid(P_PID, pid_, &info, WSTOPPED | WNOHANG | WNOWAIT) == 0 && info.si_pid != 0;
+}
+
 void Process::Kill() const { kill(-pid_, SIGKILL); }
 
 }  // namespace traind::agent

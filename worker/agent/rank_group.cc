@@ -18,6 +18,19 @@ namespace {
 
 constexpr int kMaxLogLines = 100'000;
 
+// Silence is counted in ticks, so that time for which the worker was itself frozen is no part of
+// it.
+constexpr absl::Duration kTick = absl::Milliseconds(250);
+constexpr absl::Duration kFrozenAfter = absl::Seconds(7);
+// A rank has no pulse until its libraries are loaded, perhaps from a cold network disk.
+constexpr absl::Duration kTimeToStart = absl::Minutes(5);
+
+v1::TaskEnd Failure(v1::JobError error) {
+  v1::TaskEnd end;
+  *end.mutable_error() = std::move(error);
+  return end;
+}
+
 // UCX aborts a process whose peer dies during a copy between them, and says so only in its output.
 bool ShowsDeadPeer(std::string_view line) {
   return absl::StrContains(line, "process_vm_") && absl::StrContains(line, "No such process");
@@ -29,11 +42,12 @@ class Outcome {
   explicit Outcome(int ranks) : running_(ranks) {}
 
   // What is heard after the outcome is settled is the effect of our own killing.
-  void End(const std::optional<v1::JobError>& error) {
+  void End(const v1::TaskEnd& end) {
     absl::MutexLock lock(mutex_);
     if (settled_) return;
     --running_;
-    if (error) cause_.Add(*error, absl::Now());
+    suspended_ |= end.stopped();
+    if (end.has_error()) cause_.Add(end.error(), absl::Now());
   }
 
   void Settle() {
@@ -41,20 +55,25 @@ class Outcome {
     settled_ = true;
   }
 
-  std::optional<v1::JobError> Await() {
+  // Nothing if it is still open after `timeout`.
+  std::optional<v1::TaskEnd> Await(absl::Duration timeout) {
+    const auto over = [this] { return settled_ || running_ == 0; };
     absl::MutexLock lock(mutex_);
-    while (!settled_ && running_ > 0 && absl::Now() < cause_.stop_time()) {
-      const auto changed = [this, seen = running_] { return settled_ || running_ != seen; };
-      mutex_.AwaitWithDeadline(absl::Condition(&changed), cause_.stop_time());
-    }
+    mutex_.AwaitWithTimeout(absl::Condition(&over), timeout);
+    if (!over() && absl::Now() < cause_.stop_time()) return std::nullopt;
     settled_ = true;
-    return cause_.error();
+    if (cause_.error()) return Failure(*cause_.error());
+    v1::TaskEnd end;
+    end.set_stopped(suspended_);
+    return end;
   }
 
  private:
   absl::Mutex mutex_;
   int running_;
   bool settled_ = false;
+
+  bool suspended_ = false;
   FirstError cause_;
 };
 
@@ -62,15 +81,19 @@ class Outcome {
 class Rank {
  public:
   Rank(TaskContext& context, const v1::RankOrder& order, std::unique_ptr<Process> process,
-       Outcome& outcome)
-      : context_(context), rank_(order.slot().rank()), process_(std::move(process)) {
+       Outcome& outcome, const OnCheckpoint& on_checkpoint)
+      : context_(context),
+        rank_(order.slot().rank()),
+        process_(std::move(process)),
+        outcome_(outcome),
+        on_checkpoint_(on_checkpoint) {
     ++context.node.running_ranks;
     ++context.node.started_ranks;
     Log(absl::StrCat("started on worker ", context.node.name, " as process ", process_->pid()));
     output_ = std::jthread([this] { RelayOutput(); });
-    messages_ = std::jthread([this, &order, &outcome](const std::stop_token& stop) {
+    messages_ = std::jthread([this, &order](const std::stop_token& stop) {
       process_->socket().Send(order);
-      outcome.End(Attribute(RelayMessages(stop)));
+      End(RelayMessages(stop));
     });
   }
 
@@ -83,7 +106,21 @@ class Rank {
 
   void Kill() { process_->Kill(); }
 
+  // Call it once a tick.
+  void CheckPulse() {
+    const absl::Duration limit = heard_ || process_->IsStopped() ? kFrozenAfter : kTimeToStart;
+    if (ended_ || ++silent_ticks_ * kTick < limit) return;
+    End(Failure(MakeJobError(v1::ERROR_REASON_STALLED,
+                             absl::StrCat("the process is frozen: it gave no sign of life for ",
+                                          absl::FormatDuration(limit)))));
+  }
+
  private:
+  void Send(const v1::WorkerMessage& message) {
+    absl::MutexLock lock(send_mutex_);
+    process_->socket().Send(message);
+  }
+
   void Log(std::string_view text) {
     WriteLog(LogLevel::kDebug,
              absl::StrCat("job ", context_.task.job_id(), " rank ", rank_, ": ", text));
@@ -105,25 +142,35 @@ class Rank {
     });
   }
 
-  // Gives the rank's error; nothing where it finished.
-  std::optional<v1::JobError> RelayMessages(const std::stop_token& stop) {
+  v1::TaskEnd RelayMessages(const std::stop_token& stop) {
     // Exchanges run beside this loop, so that a rank that dies while it waits is noticed.
     std::jthread exchange;
     int64_t round = 0;
     for (v1::RankMessage message; process_->socket().Receive(message);) {
-      if (message.has_exchange()) {
+      heard_ = true;
+      silent_ticks_ = 0;
+      if (message.has_pulse()) {
+        PassOnSuspension();
+      } else if (message.has_checkpointed()) {
+        on_checkpoint_(message.checkpointed());
+      } else if (message.has_exchange()) {
         if (exchange.joinable()) exchange.join();
         exchange =
             std::jthread(std::bind_front(&Rank::Exchange, this), round++, message.exchange());
       } else if (!message.update().has_end()) {
         context_.outbox.Post(std::move(*message.mutable_update()));
       } else {
-        const v1::TaskEnd& end = message.update().end();
-        return end.has_error() ? std::optional(end.error()) : std::nullopt;
+        return message.update().end();
       }
     }
-    if (stop.stop_requested()) return std::nullopt;
-    return ExplainDeath();
+    return stop.stop_requested() ? v1::TaskEnd() : Failure(ExplainDeath());
+  }
+
+  void PassOnSuspension() {
+    if (!context_.suspend.stop_requested()) return;
+    v1::WorkerMessage message;
+    message.set_suspend(true);
+    Send(message);
   }
 
   void Exchange(const std::stop_token& stop, int64_t round, const std::string& bytes) {
@@ -136,7 +183,9 @@ class Rank {
         context_.node.link.Exchange(request, stop);
     if (!response.ok() && !stop.stop_requested()) Log(response.status().message());
     // An empty answer fails the rank's call.
-    process_->socket().Send(response.value_or(v1::ExchangeResponse()));
+    v1::WorkerMessage message;
+    *message.mutable_exchange() = response.value_or(v1::ExchangeResponse());
+    Send(message);
   }
 
   v1::JobError ExplainDeath() {
@@ -154,19 +203,29 @@ class Rank {
                         absl::StrCat("the process ", exit.Describe(), hint));
   }
 
-  std::optional<v1::JobError> Attribute(std::optional<v1::JobError> error) const {
-    if (!error) return error;
-    error->set_rank(rank_);
-    error->set_worker(context_.node.name);
-    error->set_message(
-        absl::StrCat("rank ", rank_, " on worker ", context_.node.name, ": ", error->message()));
-    return error;
+  void End(v1::TaskEnd end) {
+    if (ended_.exchange(true)) return;
+    if (end.has_error()) {
+      v1::JobError& error = *end.mutable_error();
+      error.set_rank(rank_);
+      error.set_worker(context_.node.name);
+      error.set_message(
+          absl::StrCat("rank ", rank_, " on worker ", context_.node.name, ": ", error.message()));
+    }
+    outcome_.End(end);
   }
 
   TaskContext& context_;
   const int rank_;
   const std::unique_ptr<Process> process_;
+  Outcome& outcome_;
+  const OnCheckpoint& on_checkpoint_;
+  absl::Mutex send_mutex_;
+  std::atomic<bool> heard_ = false;
+  std::atomic<bool> ended_ = false;
+  std::atomic<int> silent_ticks_ = 0;
   std::string last_line_;
+
   bool peer_died_ = false;
   std::jthread output_;
   std::jthread messages_;
@@ -174,8 +233,8 @@ class Rank {
 
 }  // namespace
 
-absl::StatusOr<std::optional<v1::JobError>> RunRanks(TaskContext& context,
-                                                     std::span<const v1::RankOrder> orders) {
+absl::StatusOr<v1::TaskEnd> RunRanks(TaskContext& context, std::span<const v1::RankOrder> orders,
+                                     const OnCheckpoint& on_checkpoint) {
   Outcome outcome(static_cast<int>(orders.size()));
   const std::stop_callback on_stop(context.stop, [&] { outcome.Settle(); });
   std::list<Rank> ranks;
@@ -185,12 +244,15 @@ absl::StatusOr<std::optional<v1::JobError>> RunRanks(TaskContext& context,
                      Process::Start({context.node.rank_program.native(), "run",
                                      context.task.job_id(), absl::StrCat(order.slot().rank())},
                                     {{"OMP_NUM_THREADS", absl::StrCat(order.slot().threads())}}));
-    ranks.emplace_back(context, order, std::move(process), outcome);
+    ranks.emplace_back(context, order, std::move(process), outcome, on_checkpoint);
   }
-  std::optional<v1::JobError> error = outcome.Await();
+  std::optional<v1::TaskEnd> end;
+  while (!(end = outcome.Await(kTick))) {
+    for (Rank& rank : ranks) rank.CheckPulse();
+  }
   for (Rank& rank : ranks) rank.Kill();
-  if (!error) RETURN_IF_ERROR(context.CheckStop());
-  return error;
+  if (!end->has_error()) RETURN_IF_ERROR(context.CheckStop());
+  return *std::move(end);
 }
 
 }  // namespace traind::agent

@@ -1,7 +1,7 @@
 #ifndef TRAIND_WORKER_AGENT_RANK_GROUP_H_
 #define TRAIND_WORKER_AGENT_RANK_GROUP_H_
 
-#include <optional>
+#include <functional>
 #include <span>
 
 #include "absl/status/statusor.h"
@@ -10,10 +10,14 @@
 
 namespace traind::agent {
 
+// Hears that rank 0 has written the checkpoint of a step. It must be quick.
+using OnCheckpoint = std::function<void(const v1::Step&)>;
+
 // Runs a process for each order, and relays what they say, until all have finished, one has failed
-// or the task is stopped. Gives the failure's cause, if any. No process is left when it returns.
-absl::StatusOr<std::optional<v1::JobError>> RunRanks(TaskContext& context,
-                                                     std::span<const v1::RankOrder> orders);
+// or frozen, or the task is stopped. The end has the failure's cause, or says that they were
+// suspended. No process is left when it returns.
+absl::StatusOr<v1::TaskEnd> RunRanks(TaskContext& context, std::span<const v1::RankOrder> orders,
+                                     const OnCheckpoint& on_checkpoint);
 
 }  // namespace traind::agent
 

@@ -4,7 +4,9 @@
 
 #include "common/bytes.h"
 #include "common/status_macros.h"
+#include "worker/agent/checkpoint_uploader.h"
 #include "worker/agent/rank_group.h"
+#include "worker/model/training_state.h"
 #include "worker/task/requests.h"
 
 namespace traind::agent {
@@ -14,7 +16,8 @@ namespace fs = std::filesystem;
 
 absl::Status CheckDisk(const TaskContext& context) {
   const v1::Preparation& preparation = context.task.run().prepared().preparation();
-  int64_t needed = preparation.adapter_parameters() * SizeOf(DType::kF32);
+  // The adapter; and two checkpoints, each of three times its size.
+  int64_t needed = 7 * preparation.adapter_parameters() * SizeOf(DType::kF32);
   if (context.task.spec().output().merged()) {
     ASSIGN_OR_RETURN(PlanRequest request, PlanRequestOf(context.task.run().prepared()));
     request.device = DeviceKindOf(context.task.run().device());
@@ -23,9 +26,23 @@ absl::Status CheckDisk(const TaskContext& context) {
   std::error_code error;
   const auto free = static_cast<int64_t>(fs::space(context.folder, error).available);
   if (error || needed <= free) return absl::OkStatus();
-  return absl::ResourceExhaustedError(
-      absl::StrCat("the results need ", FormatBytes(needed), " of disk, and ", FormatBytes(free),
-                   " is free; make room, or give the worker another --work-dir"));
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "the checkpoints and results need ", FormatBytes(needed), " of disk, and ", FormatBytes(free),
+      " is free; make room, or give the worker another --work-dir"));
+}
+
+absl::Status EquipForCheckpoints(const TaskContext& context, v1::RankOrder& order) {
+  order.set_task_id(context.task.id());
+  order.set_checkpoint_folder((context.folder / "checkpoints").native());
+  RETURN_IF_ERROR(CreateFolders(order.checkpoint_folder()));
+  const v1::RunTask& run = context.task.run();
+  if (!run.has_checkpoint()) return absl::OkStatus();
+  const absl::StatusOr<Path> file = context.Download(run.checkpoint(), "resumed.checkpoint");
+  if (absl::IsDataLoss(file.status()) || absl::IsNotFound(file.status())) {
+    return DamagedState(run.checkpoint_step(), file.status().message());
+  }
+  if (file.ok()) order.set_checkpoint_file(file->native());
+  return file.status();
 }
 
 absl::Status EquipRankZero(TaskContext& context, v1::RankOrder& order) {
@@ -42,6 +59,7 @@ absl::Status EquipRankZero(TaskContext& context, v1::RankOrder& order) {
   order.set_initial_adapter(adapter.native());
   order.set_output_folder((context.folder / "output").native());
   if (chat_template) order.set_chat_template(*chat_template);
+  RETURN_IF_ERROR(EquipForCheckpoints(context, order));
   return CreateFolders(order.output_folder());
 }
 
@@ -91,16 +109,22 @@ absl::Status UploadOutputs(TaskContext& context, const Path& folder, v1::TaskEnd
   return absl::OkStatus();
 }
 
+absl::StatusOr<v1::TaskEnd> Train(TaskContext& context, std::span<const v1::RankOrder> orders) {
+  // Where this worker has rank 0, that is its first.
+  CheckpointUploader uploader(context, orders.front());
+  ASSIGN_OR_RETURN(v1::TaskEnd end,
+                   RunRanks(context, orders, std::bind_front(&CheckpointUploader::Add, &uploader)));
+  // After a failure, the restart matters more than the last checkpoint.
+  if (!end.has_error()) uploader.Flush();
+  return end;
+}
+
 }  // namespace
 
 absl::StatusOr<v1::TaskEnd> RunAttempt(TaskContext& context) {
   ASSIGN_OR_RETURN(const std::vector<v1::RankOrder> orders, MakeOrders(context));
-  ASSIGN_OR_RETURN(const std::optional<v1::JobError> error, RunRanks(context, orders));
-  v1::TaskEnd end;
-  if (error) {
-    *end.mutable_error() = *error;
-    return end;
-  }
+  ASSIGN_OR_RETURN(v1::TaskEnd end, Train(context, orders));
+  if (end.has_error() || end.stopped()) return end;
   for (const v1::RankOrder& order : orders) {
     if (order.slot().rank() == 0)
       RETURN_IF_ERROR(UploadOutputs(context, order.output_folder(), end));

@@ -37,6 +37,15 @@ absl::StatusOr<Path> FindRankProgram() {
       absl::StrCat(program.native(), " is missing; it belongs beside traind-worker"));
 }
 
+std::stop_token NextStopSignal() {
+  const std::stop_source source;
+  std::thread([signalled = source]() mutable {
+    AwaitStopSignal();
+    signalled.request_stop();
+  }).detach();
+  return source.get_token();
+}
+
 absl::Status RunUntilStopped(const Options& options, Node& node, const v1::WorkerInfo& info) {
   Agent agent(node, info);
   ASSIGN_OR_RETURN(const std::unique_ptr<MetricsEndpoint> metrics,
@@ -49,7 +58,8 @@ absl::Status RunUntilStopped(const Options& options, Node& node, const v1::Worke
     AwaitStopSignal();
     LogInfo("stopping");
   }
-  const bool ended = agent.AwaitTasks(kTimeToEndTasks);
+  agent.Drain(absl::Seconds(options.drain_timeout_seconds), NextStopSignal());
+  const bool ended = agent.EndTasks(kTimeToEndTasks);
   node.link.Leave();
   // A task that is stuck in a call cannot be joined. Its ranks die with us, and the next worker to
   // start removes its files.

@@ -21,9 +21,11 @@ struct Options {
   Path work_folder;
   std::string metrics_listen;
   Path address_file;
+
+  double drain_timeout_seconds = 120;
 };
 
-// Runs the worker until SIGTERM or SIGINT.
+// Runs the worker until SIGTERM or SIGINT, and then drains it.
 absl::Status Serve(const Options& options);
 
 }  // namespace traind::agent

@@ -36,6 +36,8 @@ struct TaskContext {
   const Path folder;
   Outbox& outbox;
   const std::stop_token stop;
+  // Asks the ranks to checkpoint and end.
+  const std::stop_token suspend;
   ProgressThrottle throttle;
 
   absl::Status CheckStop() const;

@@ -50,8 +50,9 @@ v1::TaskEnd TaskRunner::Conclude(const absl::StatusOr<v1::TaskEnd>& result) cons
     return end;
   }
   const absl::Status& status = result.status();
-  *end.mutable_error() = ToJobError(
-      absl::IsInvalidArgument(status) ? status : At(absl::StrCat("worker ", node_.name), status));
+  const bool ours = !absl::IsInvalidArgument(status) && !IsDamagedState(status);
+  *end.mutable_error() =
+      ToJobError(ours ? At(absl::StrCat("worker ", node_.name), status) : status);
   end.mutable_error()->set_worker(node_.name);
   return end;
 }
@@ -59,8 +60,12 @@ v1::TaskEnd TaskRunner::Conclude(const absl::StatusOr<v1::TaskEnd>& result) cons
 void TaskRunner::Run() {
   LogInfo("starting ", Describe(task_));
   static std::atomic<int64_t> serial = 0;
-  TaskContext context{node_, task_, node_.scratch / absl::StrCat(++serial), outbox_,
-                      stop_.get_token()};
+  TaskContext context{node_,
+                      task_,
+                      node_.scratch / absl::StrCat(++serial),
+                      outbox_,
+                      stop_.get_token(),
+                      suspend_.get_token()};
   v1::TaskUpdate update;
   const v1::TaskEnd& end = *update.mutable_end() = Conclude(CarryOut(context));
   std::error_code ignored;

@@ -17,7 +17,10 @@ class TaskRunner {
 
   // Ends the task's processes, and then reports that.
   void Stop() { stop_.request_stop(); }
+  // Lets them checkpoint first.
+  void Suspend() { suspend_.request_stop(); }
   // Ends them, and reports nothing more.
+
   void Abandon();
   // Whether destroying it would be quick.
   bool finished() const { return finished_; }
@@ -30,6 +33,8 @@ class TaskRunner {
   const v1::Task task_;
   Outbox outbox_;
   std::stop_source stop_;
+
+  std::stop_source suspend_;
   std::atomic<bool> finished_ = false;
   std::jthread thread_;
 };

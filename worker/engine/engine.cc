@@ -9,7 +9,9 @@
 #include "worker/engine/generate/generate.h"
 #include "worker/engine/parallel/single_rank.h"
 #include "worker/engine/parallel/ucc_collectives.h"
+#include "worker/engine/parallel/watched_collectives.h"
 #include "worker/engine/train/session.h"
+
 #include "worker/model/checkpoint.h"
 
 namespace traind::engine {
@@ -41,7 +43,8 @@ absl::StatusOr<RankSummary> RunRank(const RankTask& task, Rendezvous& rendezvous
     ASSIGN_OR_RETURN(const auto device,
                      OpenDevice(task.request.device, task.cuda_device, task.threads));
     ASSIGN_OR_RETURN(const auto ranks, Connect(task, rendezvous));
-    return RunRankOn(task, *device, *ranks, weights.get(), observer);
+    WatchedCollectives watched(*ranks, *task.control);
+    return RunRankOn(task, *device, watched, weights.get(), observer);
   });
 }
 

@@ -36,6 +36,9 @@ struct StepReport {
   // In the order of LoraConfig::targets.
   std::vector<ModuleDelta> deltas;
 
+  // Some rank was asked to suspend the run, and all have learned that in this step.
+  bool suspend = false;
+
   // This rank's own.
   double wait_seconds = 0;
   int64_t peak_host_bytes = 0;
@@ -58,6 +61,8 @@ struct OpTime {
 };
 
 struct RankSummary {
+  // The run ended at a checkpoint before its last step, and exported nothing.
+  bool suspended = false;
   int64_t base_bytes = 0;
   int64_t planned_bytes = 0;
   // Peak resident memory: before allocating, after loading, and at the end.
@@ -89,6 +94,10 @@ class Observer {
   virtual void OnCheck(const Check& check) = 0;
   virtual void OnWarning(const std::string& message) = 0;
   virtual void OnStep(const StepReport& report) = 0;
+
+  // On rank 0, after OnStep but from another thread: the step's file is whole, or `written` says
+  // why there is none.
+  virtual void OnCheckpoint(const StepReport& /*report*/, const absl::Status& /*written*/) {}
 };
 
 }  // namespace traind::engine

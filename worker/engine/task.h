@@ -2,11 +2,15 @@
 #define TRAIND_WORKER_ENGINE_TASK_H_
 
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <string>
 
 #include "common/file.h"
 #include "worker/data/batch_order.h"
+#include "worker/engine/run_control.h"
 #include "worker/model/peft_adapter.h"
+
 #include "worker/plan/plan.h"
 
 namespace traind::engine {
@@ -28,7 +32,20 @@ struct TrainOptions {
   bool stop_on_untrained_loss = true;
 };
 
+struct CheckpointOptions {
+  // Gets a file for each checkpoint, named by its step. Empty for no checkpoints.
+  Path folder;
+  // In steps. Unset is every five minutes.
+  std::optional<int64_t> every;
+  // As TrainingStateHeader has them.
+  std::string writer;
+  std::string data;
+  // The checkpoint of the step before RankTask::first_step, unless that is step 1.
+  Path resume_from;
+};
+
 // One rank's part in one attempt at a job.
+
 struct RankTask {
   int rank = 0;
   // Has a budget for each rank. `reference_ops` is the job's `kernels: reference`.
@@ -41,6 +58,9 @@ struct RankTask {
   Path eval_tokens;
   bool profile = false;
 
+  int64_t first_step = 1;
+  std::shared_ptr<RunControl> control = std::make_shared<RunControl>();
+
   // The rest is read by rank 0 alone.
   Path model_folder;
   BaseName base_name;
@@ -49,6 +69,8 @@ struct RankTask {
   // Gets adapter/ and, where asked for, merged/, both without their tokenizers.
   Path output_folder;
   bool write_merged = false;
+
+  CheckpointOptions checkpoints;
 };
 
 }  // namespace traind::engine

@@ -58,6 +58,11 @@ RankMemory MemoryBesideBase(const PlanRequest& request, const BaseLayout& base, 
           .runtime = RuntimeBytes(request, base, plan.micro_batch_tokens)};
 }
 
+int64_t CheckpointCopyBytes(const PlanRequest& request) {
+  if (request.device != DeviceKind::kCpu) return 0;
+  return 12 * LayOutAdapters(request.model, request.lora).elements;
+}
+
 std::vector<int64_t> ShardBytes(const BaseLayout& base, std::span<const int64_t> shares) {
   std::vector<int64_t> bytes(shares.size());
   for (const Unit& unit : base.units()) {

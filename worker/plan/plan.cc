@@ -123,16 +123,20 @@ class Planner {
     RankMemory memory = MemoryBesideBase(request_, base_, plan);
     memory.base = ShardBytes(base_, std::array<int64_t, 1>{1}).front();
     plan.ranks.assign(ranks_, memory);
+
+    plan.ranks[0].adapters += CheckpointCopyBytes(request_);
     if (!plan.sharded()) return plan;
 
     Shard(plan);
     // Equal shards gather fastest, so budgets that are nearly equal keep them while they fit.
     const auto [least, most] = std::ranges::minmax(request_.budgets);
     if (least == most || (Fits(plan) && most - least < least / 10)) return plan;
-    const int64_t fixed = plan.ranks[0].total() - plan.ranks[0].base;
+    const auto fixed = [&](const RankMemory& rank) { return rank.total() - rank.base; };
+    const auto most_room =
+        static_cast<double>(std::max<int64_t>(1, most - fixed(plan.ranks.back())));
     for (int64_t rank = 0; rank < ranks_; ++rank) {
-      const auto room = static_cast<double>(std::max<int64_t>(0, request_.budgets[rank] - fixed));
-      const auto most_room = static_cast<double>(std::max<int64_t>(1, most - fixed));
+      const auto room = static_cast<double>(
+          std::max<int64_t>(0, request_.budgets[rank] - fixed(plan.ranks[rank])));
       plan.shares[rank] = std::max<int64_t>(1, static_cast<int64_t>(4096 * room / most_room));
     }
     Shard(plan);

@@ -40,11 +40,17 @@ void AgentLink::SendForever() {
 }
 
 void AgentLink::ReceiveForever() {
-  for (v1::ExchangeResponse answer; socket_.Receive(answer);) {
+  for (v1::WorkerMessage message; socket_.Receive(message);) {
+    if (message.suspend()) control_->suspend = true;
     absl::MutexLock lock(mutex_);
-    answer_ = answer;
+    if (message.has_exchange()) answer_ = message.exchange();
   }
   std::_Exit(1);
+}
+
+void AgentLink::Send(v1::RankMessage message) {
+  absl::MutexLock lock(mutex_);
+  unsent_.push_back(std::move(message));
 }
 
 void AgentLink::Post(v1::TaskUpdate update) {

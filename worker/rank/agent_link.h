@@ -2,6 +2,7 @@
 #define TRAIND_WORKER_RANK_AGENT_LINK_H_
 
 #include <deque>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,6 +11,7 @@
 #include "absl/synchronization/mutex.h"
 #include "traind/v1/rank.pb.h"
 #include "worker/engine/parallel/rendezvous.h"
+#include "worker/engine/run_control.h"
 #include "worker/task/message_socket.h"
 
 namespace traind::rank {
@@ -20,7 +22,10 @@ class AgentLink : public engine::Rendezvous {
   static absl::StatusOr<AgentLink*> Connect();
 
   const v1::RankOrder& order() const { return order_; }
-  // Never waits for the worker.
+  // Hears when the worker asks for a suspension.
+  const std::shared_ptr<engine::RunControl>& control() const { return control_; }
+  // Neither waits for the worker.
+  void Send(v1::RankMessage message);
   void Post(v1::TaskUpdate update);
   // Waits until the worker has all that was posted.
   void Flush();
@@ -33,6 +38,8 @@ class AgentLink : public engine::Rendezvous {
 
   MessageSocket socket_;
   v1::RankOrder order_;
+
+  const std::shared_ptr<engine::RunControl> control_ = std::make_shared<engine::RunControl>();
   absl::Mutex mutex_;
   // The first stays here while it is being sent.
   std::deque<v1::RankMessage> unsent_ ABSL_GUARDED_BY(mutex_);

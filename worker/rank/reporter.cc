@@ -1,6 +1,8 @@
 #include "worker/rank/reporter.h"
 
+#include "absl/strings/str_cat.h"
 #include "common/printable.h"
+
 #include "common/rpc/timestamp.h"
 
 namespace traind::rank {
@@ -51,7 +53,8 @@ void FillStep(const engine::StepReport& report, v1::Step& step) {
 
 void Reporter::OnProgress(engine::Phase phase, int64_t done, int64_t total) {
   // Once training has begun, each step is its own report.
-  if (rank_ != 0 || (phase == engine::Phase::kTrain && done > 0)) return;
+  const int64_t done_before = link_.order().run().checkpoint_step();
+  if (rank_ != 0 || (phase == engine::Phase::kTrain && done > done_before)) return;
   if (auto update = throttle_.Pass(PhaseOf(phase), done, total)) link_.Post(*std::move(update));
 }
 
@@ -75,6 +78,17 @@ void Reporter::OnStep(const engine::StepReport& report) {
   v1::TaskUpdate update;
   FillStep(report, *update.mutable_step());
   link_.Post(std::move(update));
+}
+
+void Reporter::OnCheckpoint(const engine::StepReport& report, const absl::Status& written) {
+  if (!written.ok()) {
+    OnWarning(absl::StrCat("step ", report.step, " has no checkpoint: ", written.message()));
+    return;
+  }
+  v1::RankMessage message;
+  FillStep(report, *message.mutable_checkpointed());
+  message.mutable_checkpointed()->clear_deltas();
+  link_.Send(std::move(message));
 }
 
 void Reporter::ReportUsage(const engine::StepReport& report) {

@@ -16,6 +16,7 @@ class Reporter : public engine::Observer {
   void OnCheck(const engine::Check& check) override;
   void OnWarning(const std::string& message) override;
   void OnStep(const engine::StepReport& report) override;
+  void OnCheckpoint(const engine::StepReport& report, const absl::Status& written) override;
   void OnFinish(const engine::RankSummary& summary);
 
  private:

@@ -4,7 +4,9 @@
 #include "worker/engine/engine.h"
 #include "worker/rank/commands.h"
 #include "worker/rank/reporter.h"
+#include "worker/rank/watchdog.h"
 #include "worker/task/job_error.h"
+
 #include "worker/task/requests.h"
 
 namespace traind::rank {
@@ -27,6 +29,17 @@ engine::TrainOptions TrainOptionsOf(const v1::PreparedJob& job) {
   return options;
 }
 
+engine::CheckpointOptions CheckpointOptionsOf(const v1::RankOrder& order) {
+  const v1::PreparedJob& job = order.run().prepared();
+  engine::CheckpointOptions options{.folder = order.checkpoint_folder(),
+                                    .writer = order.task_id(),
+                                    .data = job.train_tokens().sha256(),
+                                    .resume_from = order.checkpoint_file()};
+  const v1::TrainSpec& train = job.spec().train();
+  if (train.has_checkpoint_every()) options.every = train.checkpoint_every();
+  return options;
+}
+
 absl::StatusOr<engine::RankTask> TaskOf(const v1::RankOrder& order) {
   const v1::RunTask& run = order.run();
   const v1::JobSpec& spec = run.prepared().spec();
@@ -41,6 +54,9 @@ absl::StatusOr<engine::RankTask> TaskOf(const v1::RankOrder& order) {
   task.train_tokens = order.train_tokens();
   task.eval_tokens = order.eval_tokens();
   task.profile = run.profile();
+
+  task.first_step = run.checkpoint_step() + 1;
+  task.checkpoints = CheckpointOptionsOf(order);
   task.model_folder = order.model_folder();
   task.base_name = {spec.model().source(), HasLocalModel(spec) ? "" : spec.model().revision()};
   task.initial_adapter = order.initial_adapter();
@@ -61,12 +77,16 @@ absl::Status ExportTokenizers(const v1::RankOrder& order, const engine::RankTask
   return task.write_merged ? export_to("merged") : absl::OkStatus();
 }
 
-absl::Status Train(AgentLink& link) {
+absl::Status Train(AgentLink& link, v1::TaskEnd& end) {
   const v1::RankOrder& order = link.order();
-  ASSIGN_OR_RETURN(const engine::RankTask task, TaskOf(order));
+  ASSIGN_OR_RETURN(engine::RankTask task, TaskOf(order));
+  task.control = link.control();
   Reporter reporter(link);
   ASSIGN_OR_RETURN(const engine::RankSummary summary, engine::RunRank(task, link, reporter));
+  end.set_stopped(summary.suspended);
+  if (summary.suspended) return absl::OkStatus();
   if (task.rank == 0) RETURN_IF_ERROR(ExportTokenizers(order, task));
+
   if (task.profile) RETURN_IF_ERROR(WriteFile(order.trace_file(), summary.trace_events));
   reporter.OnFinish(summary);
   return absl::OkStatus();
@@ -76,9 +96,10 @@ absl::Status Train(AgentLink& link) {
 
 absl::Status RunForWorker() {
   ASSIGN_OR_RETURN(AgentLink* const link, AgentLink::Connect());
-  const absl::Status status = Train(*link);
+  StartWatchdog(*link);
   v1::TaskUpdate update;
   v1::TaskEnd& end = *update.mutable_end();
+  const absl::Status status = Train(*link, end);
   if (!status.ok()) *end.mutable_error() = ToJobError(status);
   link->Post(std::move(update));
   link->Flush();

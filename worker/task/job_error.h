@@ -5,6 +5,8 @@
 #include "common/printable.h"
 #include "traind/v1/job.pb.h"
 
+#include "worker/model/training_state.h"
+
 namespace traind {
 
 // The message may quote anything, so it is made printable, which also makes it valid UTF-8.
@@ -17,6 +19,9 @@ inline v1::JobError MakeJobError(v1::ErrorReason reason, std::string_view messag
 }
 
 inline v1::JobError ToJobError(const absl::Status& status) {
+  if (IsDamagedState(status)) {
+    return MakeJobError(v1::ERROR_REASON_CHECKPOINT_DAMAGED, status.message());
+  }
   return MakeJobError(absl::IsInvalidArgument(status) ? v1::ERROR_REASON_BAD_INPUT
                       : absl::IsAborted(status)       ? v1::ERROR_REASON_PEER_LOST
                                                       : v1::ERROR_REASON_TASK_FAILED,

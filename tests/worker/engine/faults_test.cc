@@ -5,6 +5,7 @@
 #include <set>
 
 #include "tests/worker/engine/tiny_job.h"
+#include "worker/engine/decoder/adapters.h"
 #include "worker/engine/export/export.h"
 
 namespace traind::engine {
@@ -189,7 +190,7 @@ TEST(FaultsTest, ATrainedExportThatEqualsTheBaseIsNamed) {
   TinyJob job;
   job.fresh_adapters = true;
   job.tamper = [](std::string_view call, int, char* data, int64_t bytes) {
-    if (call == "sum") std::memset(data, 0, bytes - 4);
+    if (call == "sum") std::memset(data, 0, bytes - 4 * Adapters::kRiders);
   };
   ExpectStoppedBy(job.Run(), "export", "exactly the base model's output", 3);
 }

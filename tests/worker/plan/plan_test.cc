@@ -77,6 +77,17 @@ TEST(PlanTest, ARefusalSaysWhatIsNeededAndWhatWouldFit) {
   EXPECT_OK(MakePlan(Llama8B(16384, 1, {20, 20})));
 }
 
+TEST(PlanTest, RankZerosCopyForCheckpointsCountsOnACpuAlone) {
+  PlanRequest request = Llama8B(512, 2, {80, 80});
+  const auto extra = [&] {
+    const Plan plan = Must(MakePlan(request));
+    return plan.ranks[0].total() - plan.ranks[1].total();
+  };
+  EXPECT_EQ(extra(), 0);
+  request.device = DeviceKind::kCpu;
+  EXPECT_EQ(extra(), 12 * 41'943'040);
+}
+
 TEST(PlanTest, IdleRanksAreAWarning) {
   EXPECT_THAT(Must(MakePlan(Llama8B(512, 2, {80, 80, 80}))).warnings,
               testing::ElementsAre(HasSubstr("leaves 1 idle")));

@@ -22,7 +22,7 @@ Adapters::Adapters(const ModelConfig& model, const LoraConfig& lora, DType worki
                    Device& device)
     : config_(lora), layout_(LayOutAdapters(model, lora)), device_(device) {
   const auto allocate = [&](DType dtype) {
-    buffers_.push_back(device.Allocate((layout_.elements + 1) * SizeOf(dtype)));
+    buffers_.push_back(device.Allocate((layout_.elements + kRiders) * SizeOf(dtype)));
     return Matrix::Dense(buffers_.back().get(), dtype, 1, layout_.elements);
   };
   values_ = allocate(DType::kF32);

@@ -27,6 +27,8 @@ struct JoinedAdapters {
 // All adapters' values and gradients, as flat fp32 buffers that every rank holds whole.
 class Adapters {
  public:
+  static constexpr int64_t kRiders = 2;
+
   Adapters(const ModelConfig& model, const LoraConfig& lora, DType working_dtype, Device& device);
 
   const LoraConfig& config() const { return config_; }
@@ -38,8 +40,10 @@ class Adapters {
 
   Matrix values() const { return values_; }
   Matrix grads() const { return grads_; }
-  // One number that lies just after the gradients, so that one sum over the ranks covers both.
-  Matrix loss_sum() const { return grads_.Cols(grads_.cols, 1); }
+  // Two numbers that lie just after the gradients, so that one sum over the ranks covers all.
+  Matrix riders() const { return grads_.Cols(grads_.cols, kRiders); }
+  Matrix loss_sum() const { return riders().Cols(0, 1); }
+  Matrix suspend_votes() const { return riders().Cols(1, 1); }
 
   void Upload(std::span<const float> values);
   std::vector<float> Download() const;

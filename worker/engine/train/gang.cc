@@ -2,6 +2,8 @@
 
 #include <malloc.h>
 
+#include <xxhash.h>
+
 #include "common/status_macros.h"
 #include "worker/engine/checks/choose_ops.h"
 #include "worker/engine/checks/verdict.h"
@@ -13,6 +15,26 @@ namespace {
 
 // What loading may add to a rank's peak on the host, beyond a shard that lives there.
 constexpr int64_t kLoadAllowance = 300'000'000;
+
+// Adds each piece that is read to `hash`. Checkpoints record the result, so a change to the pieces
+// in which a base is loaded needs a new version of their format.
+class HashedSource : public TensorSource {
+ public:
+  HashedSource(TensorSource* source, uint64_t& hash) : source_(source), hash_(hash) {}
+
+  absl::Status Read(const std::string& name, int64_t first, int64_t count, DType dtype,
+                    void* out) override {
+    RETURN_IF_ERROR(source_->Read(name, first, count, dtype, out));
+    const uint64_t place = XXH3_64bits_withSeed(name.data(), name.size(), first);
+    hash_ += XXH3_64bits_withSeed(out, count * SizeOf(dtype), place);
+    return absl::OkStatus();
+  }
+  int64_t bytes_read() const override { return source_->bytes_read(); }
+
+ private:
+  TensorSource* source_;
+  uint64_t& hash_;
+};
 
 absl::Status ChooseOpsAndPlan(Gang& gang, int threads, Observer& observer) {
   ASSIGN_OR_RETURN(gang.plan, MakePlan(gang.request));
@@ -32,9 +54,11 @@ absl::Status ChooseOpsAndPlan(Gang& gang, int threads, Observer& observer) {
 
 absl::Status Load(Gang& gang, TensorSource* weights, Observer& observer) {
   const Verdict verdict{observer, kWeightsCheck};
-  auto norms = LoadBase(
-      gang.request.model, weights, *gang.base, gang.device, gang.ranks,
-      [&](int64_t done, int64_t total) { observer.OnProgress(Phase::kLoad, done, total); });
+  HashedSource hashed(weights, gang.base_hash);
+  auto norms = LoadBase(gang.request.model, weights == nullptr ? nullptr : &hashed, *gang.base,
+                        gang.device, gang.ranks, [&](int64_t done, int64_t total) {
+                          observer.OnProgress(Phase::kLoad, done, total);
+                        });
   if (absl::IsDataLoss(norms.status())) return verdict.Fail(std::string(norms.status().message()));
   ASSIGN_OR_RETURN(gang.base_norms, std::move(norms));
   gang.summary.checkpoint_bytes_read = weights == nullptr ? 0 : weights->bytes_read();
@@ -64,7 +88,9 @@ absl::StatusOr<std::unique_ptr<Gang>> Gang::Start(const RankTask& task, Device& 
   observer.OnProgress(Phase::kAllocate, 0, 0);
   auto gang = std::make_unique<Gang>(device, ranks, Profiler(device, task.rank, task.profile),
                                      task.request);
+  gang->control = task.control;
   gang->summary.device = device.Describe();
+
   gang->summary.transport = ranks.transport();
   RETURN_IF_ERROR(ChooseOpsAndPlan(*gang, task.threads, observer));
   ASSIGN_OR_RETURN(gang->summary.transport_bytes_per_second, MeasureTransport(device, ranks));

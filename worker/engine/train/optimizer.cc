@@ -38,21 +38,28 @@ Optimizer::Optimizer(const Adapters& adapters, const TrainOptions& options, Devi
   const int64_t bytes = std::ssize(std::as_bytes(std::span(segments_)));
   device_segments_ = device.Allocate(bytes);
   device.Upload(segments_.data(), device_segments_.get(), bytes);
-  measures_ = device.Allocate(4 * 3 * std::ssize(segments_));
+  measures_ = device.Allocate(4 * (3 * std::ssize(segments_) + Adapters::kRiders));
+}
+
+std::array<Matrix, 3> Optimizer::state() const {
+  const Matrix values = adapters_.values();
+  return {values, Matrix::Dense(first_moments_.get(), DType::kF32, 1, values.cols),
+          Matrix::Dense(second_moments_.get(), DType::kF32, 1, values.cols)};
 }
 
 UpdateMeasures Optimizer::Update(int64_t step) {
   const int64_t count = std::ssize(segments_);
   const Segments segments{segments_, static_cast<const Segment*>(device_segments_.get())};
-  const Matrix all = Matrix::Dense(measures_.get(), DType::kF32, 1, 2 * count + count / 2 + 1);
+  const int64_t riders = 2 * count + count / 2;
+  const Matrix all = Matrix::Dense(measures_.get(), DType::kF32, 1, riders + Adapters::kRiders);
   const Matrix grad_squares = all.Cols(0, count), delta_squares = all.Cols(count, count);
-  const Matrix values = adapters_.values();
+  const auto [values, first_moments, second_moments] = state();
 
   ops_.SquaredNorms({adapters_.grads(), segments, grad_squares});
   ops_.AdamW({.values = values,
               .grads = adapters_.grads(),
-              .first_moments = Matrix::Dense(first_moments_.get(), DType::kF32, 1, values.cols),
-              .second_moments = Matrix::Dense(second_moments_.get(), DType::kF32, 1, values.cols),
+              .first_moments = first_moments,
+              .second_moments = second_moments,
               .segments = segments,
               .grad_squares = grad_squares,
               .max_grad_norm = static_cast<float>(options_.max_grad_norm),
@@ -62,17 +69,18 @@ UpdateMeasures Optimizer::Update(int64_t step) {
               .delta_squares = delta_squares});
   adapters_.Publish(ops_);
   ops_.ProductNorms({values, segments, adapters_.config().r, all.Cols(2 * count, count / 2)});
-  ops_.Copy({.from = adapters_.loss_sum(), .to = all.Cols(all.cols - 1, 1)});
-  constexpr float kZero = 0;
-  device_.Upload(&kZero, adapters_.loss_sum().data, sizeof(kZero));
+  ops_.Copy({.from = adapters_.riders(), .to = all.Cols(riders, Adapters::kRiders)});
+  constexpr float kZeros[Adapters::kRiders] = {};
+  device_.Upload(kZeros, adapters_.riders().data, sizeof(kZeros));
 
   std::vector<float> host(all.cols);
   device_.Download(all.data, host.data(), all.bytes());
   const auto first = host.begin();
-  return {host.back(),
+  return {host[riders],
+          host[riders + 1],
           {first, first + count},
           {first + count, first + 2 * count},
-          {first + 2 * count, host.end() - 1}};
+          {first + 2 * count, first + riders}};
 }
 
 }  // namespace traind::engine

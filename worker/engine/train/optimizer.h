@@ -1,6 +1,7 @@
 #ifndef TRAIND_WORKER_ENGINE_TRAIN_OPTIMIZER_H_
 #define TRAIND_WORKER_ENGINE_TRAIN_OPTIMIZER_H_
 
+#include <array>
 #include <vector>
 
 #include "worker/engine/decoder/adapters.h"
@@ -14,6 +15,8 @@ double LearningRateAt(const TrainOptions& options, int64_t step);
 // What one update measured. Squares come in pairs: an adapter's A, then its B.
 struct UpdateMeasures {
   float loss_sum = 0;
+
+  float suspend_votes = 0;
   std::vector<float> grad_squares, delta_squares;
   // Of each adapter's B·A, after the update.
   std::vector<float> product_squares;
@@ -27,6 +30,9 @@ class Optimizer {
   // Clips, applies and clears the summed gradients, unless they are not finite. Its one download is
   // the only time that a step waits for the device.
   UpdateMeasures Update(int64_t step);
+
+  // All that one step leaves to the next: the adapters' values, and their two moments.
+  std::array<Matrix, 3> state() const;
 
  private:
   const Adapters& adapters_;

@@ -8,7 +8,9 @@
 #include "worker/engine/device/catch_errors.h"
 #include "worker/engine/device/cpu_device.h"
 #include "worker/engine/export/export.h"
+#include "worker/engine/train/checkpointer.h"
 #include "worker/engine/train/run_checks.h"
+
 #include "worker/engine/train/trainer.h"
 
 namespace traind::engine {
@@ -17,9 +19,10 @@ namespace {
 // One job on a gang: its adapters, data and progress.
 class Run {
  public:
-  Run(const RankTask& task, Gang& gang, Observer& observer)
+  Run(const RankTask& task, Gang& gang, Checkpointer& checkpointer, Observer& observer)
       : task_(task),
         gang_(gang),
+        checkpointer_(checkpointer),
         observer_(observer),
         adapters_(task.request.model, task.request.lora, gang.plan.activation_dtype, gang.device) {}
 
@@ -29,8 +32,10 @@ class Run {
     TrainedAdapter trained;
     // The workspace and the optimizer are freed first, which leaves the export their memory.
     ASSIGN_OR_RETURN(trained.change, TrainAndProbe());
-    trained.was_updated = was_updated_;
-    if (task_.rank == 0) trained.values = adapters_.Download();
+    // Only the first step of a warm-up has a rate of 0 where a later one has not.
+    trained.was_updated = LearningRateAt(task_.train, 1) > 0 ||
+                          (task_.train.total_steps > 1 && LearningRateAt(task_.train, 2) > 0);
+    if (task_.rank == 0 && !gang_.summary.suspended) trained.values = adapters_.Download();
     return trained;
   }
 
@@ -60,13 +65,24 @@ class Run {
       RETURN_IF_ERROR(CheckFreshAdapters(gang_, change, observer_));
     }
     Trainer trainer(gang_, decoder, adapters_, rows, task_.train);
+    if (task_.first_step > 1) RETURN_IF_ERROR(Resume(trainer));
     const Verdict finite{observer_, kFiniteCheck};
+
     const absl::Status status = Train(trainer);
     if (absl::IsOutOfRange(status)) return finite.Fail(std::string(status.message()));
     RETURN_IF_ERROR(status);
+    if (gang_.summary.suspended) return change;
     RETURN_IF_ERROR(finite.Pass("every loss, gradient and update was finite"));
+
     RETURN_IF_ERROR(CheckAdaptersEqual(gang_, adapters_, "after the last step", observer_));
     return probe.ChangeBy(decoder, adapters_);
+  }
+
+  absl::Status Resume(const Trainer& trainer) {
+    RETURN_IF_ERROR(checkpointer_.Restore(trainer.optimizer()));
+    adapters_.Publish(gang_.ops);
+    return CheckAdaptersEqual(gang_, adapters_, absl::StrCat("before step ", task_.first_step),
+                              observer_);
   }
 
   absl::Status Train(Trainer& trainer) {
@@ -76,8 +92,8 @@ class Run {
     }
     const int64_t total = task_.train.total_steps;
     const int64_t eval_every = task_.train.eval_every.value_or(trainer.steps_per_epoch());
-    observer_.OnProgress(Phase::kTrain, 0, total);
-    for (int64_t step = 1; step <= total; ++step) {
+    observer_.OnProgress(Phase::kTrain, task_.first_step - 1, total);
+    for (int64_t step = task_.first_step; step <= total && !gang_.summary.suspended; ++step) {
       ASSIGN_OR_RETURN(StepReport report, trainer.Step(step));
       if (step == 1) RETURN_IF_ERROR(CheckFirstLoss(task_, report.loss, observer_));
       WarnOnceOfDivergence(report);
@@ -85,9 +101,12 @@ class Run {
       if (eval && (step == total || (eval_every > 0 && step % eval_every == 0))) {
         ASSIGN_OR_RETURN(report.eval_loss, trainer.Evaluate(*eval));
       }
-      was_updated_ |= report.learning_rate > 0;
       observer_.OnStep(report);
       observer_.OnProgress(Phase::kTrain, step, total);
+
+      if (step == total) break;
+      checkpointer_.AfterStep(report, trainer.optimizer());
+      gang_.summary.suspended = report.suspend;
     }
     return absl::OkStatus();
   }
@@ -115,9 +134,9 @@ class Run {
 
   const RankTask& task_;
   Gang& gang_;
+  Checkpointer& checkpointer_;
   Observer& observer_;
   Adapters adapters_;
-  bool was_updated_ = false;
   std::optional<double> first_loss_;
   bool has_diverged_ = false;
 };
@@ -128,9 +147,14 @@ absl::StatusOr<RankSummary> RunRankOn(const RankTask& task, Device& device, Coll
                                       TensorSource* weights, Observer& observer) {
   return CatchErrors([&]() -> absl::StatusOr<RankSummary> {
     ASSIGN_OR_RETURN(const auto gang, Gang::Start(task, device, ranks, weights, observer));
-    ASSIGN_OR_RETURN(const TrainedAdapter trained, Run(task, *gang, observer).Execute());
-    // The other ranks are done, so no export can be slow enough to time them out.
+    auto checkpointer = std::make_unique<Checkpointer>(task, *gang, observer);
+    ASSIGN_OR_RETURN(const TrainedAdapter trained,
+                     Run(task, *gang, *checkpointer, observer).Execute());
+    // The other ranks are done, so no last checkpoint or export can be slow enough to time them
+    // out.
     RETURN_IF_ERROR(ranks.Leave());
+    checkpointer.reset();
+    if (gang->summary.suspended) return gang->summary;
     observer.OnProgress(Phase::kExport, 0, 0);
     if (task.rank == 0 && !task.output_folder.empty()) {
       RETURN_IF_ERROR(Export(task, gang->plan.base_dtype, trained, observer));

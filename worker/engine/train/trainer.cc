@@ -50,10 +50,9 @@ absl::StatusOr<StepReport> Trainer::Step(int64_t step) {
   const bool may_replay = !gang_.profiler.enabled() && !gang_.request.reference_ops;
   for (const MicroBatch& batch : share.batches) {
     RETURN_IF_ERROR(decoder_.Train(batch, adapters_, static_cast<float>(1 / trained), may_replay));
+    ++gang_.control->progress;
   }
-  RETURN_IF_ERROR(gang_.profiler.Wait("Waiting: sum of gradients", [&] {
-    return gang_.ranks.Sum(adapters_.grads().row<float>(0), adapters_.grads().cols + 1);
-  }));
+  RETURN_IF_ERROR(SumOverRanks());
   const UpdateMeasures measures = optimizer_.Update(step);
 
   StepReport report{.step = step,
@@ -63,6 +62,8 @@ absl::StatusOr<StepReport> Trainer::Step(int64_t step) {
                     .learning_rate = LearningRateAt(options_, step),
                     .tokens = share.tokens,
                     .deltas = Deltas(measures),
+
+                    .suspend = measures.suspend_votes > 0,
                     .wait_seconds = gang_.profiler.EndStep(),
                     .peak_host_bytes = PeakHostBytes(),
                     .peak_device_bytes = gang_.device.PeakBytes()};
@@ -74,6 +75,19 @@ absl::StatusOr<StepReport> Trainer::Step(int64_t step) {
   }
   report.step_seconds = watch.seconds();
   return report;
+}
+
+// Ranks hear of a suspension at different times. Its vote rides with the gradients, so that they
+// all stop after the same step.
+absl::Status Trainer::SumOverRanks() {
+  constexpr float kVote = 1;
+  if (gang_.control->suspend) {
+    gang_.device.Upload(&kVote, adapters_.suspend_votes().data, sizeof(kVote));
+  }
+  const Matrix grads = adapters_.grads();
+  return gang_.profiler.Wait("Waiting: sum of gradients", [&] {
+    return gang_.ranks.Sum(grads.row<float>(0), grads.cols + Adapters::kRiders);
+  });
 }
 
 std::vector<ModuleDelta> Trainer::Deltas(const UpdateMeasures& measures) const {
@@ -132,6 +146,8 @@ absl::StatusOr<double> Trainer::Evaluate(const TokenFile& file) {
     for (const MicroBatch& batch : share.batches) {
       ASSIGN_OR_RETURN(const std::vector<float> losses, decoder_.Losses(batch, &adapters_));
       sum += Sum(losses);
+
+      ++gang_.control->progress;
     }
   }
   ASSIGN_OR_RETURN(const auto sums,

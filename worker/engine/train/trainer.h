@@ -20,13 +20,17 @@ class Trainer {
 
   int64_t steps_per_epoch() const { return order_.steps_per_epoch(); }
 
+  const Optimizer& optimizer() const { return optimizer_; }
+
   // A loss, gradient or update that is not finite is kOutOfRange, naming the step and first layer.
   absl::StatusOr<StepReport> Step(int64_t step);
   // The mean loss over all the trained tokens of `file`, without dropout.
   absl::StatusOr<double> Evaluate(const TokenFile& file);
 
  private:
+  absl::Status SumOverRanks();
   std::vector<ModuleDelta> Deltas(const UpdateMeasures& measures) const;
+
   absl::StatusOr<std::string> FindNonFinite(const Share& share, const UpdateMeasures& measures);
 
   Gang& gang_;

@@ -1,0 +1,54 @@
+#include "server/jobs/retry.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "worker/task/job_error.h"
+
+namespace traind::server {
+namespace {
+
+constexpr absl::Duration kFirstBackOff = absl::Milliseconds(500);
+constexpr absl::Duration kLongestBackOff = absl::Minutes(1);
+
+// A preparation retries its own downloads, so only the loss of its worker is worth another.
+bool WouldRecur(const v1::Job& job, const v1::JobError& error) {
+  if (job.state() == v1::JOB_STATE_PREPARING) return error.reason() != v1::ERROR_REASON_WORKER_LOST;
+  return error.reason() == v1::ERROR_REASON_BAD_INPUT ||
+         std::ranges::count(job.checks(), v1::CHECK_OUTCOME_FAILED, &v1::Check::outcome) > 0;
+}
+
+v1::Interruption Interrupt(const std::optional<v1::JobError>& cause, bool spends_retry) {
+  v1::Interruption interruption;
+  if (cause) *interruption.mutable_cause() = *cause;
+  interruption.set_spends_retry(spends_retry);
+  return interruption;
+}
+
+}  // namespace
+
+Setback JudgeSetback(const v1::Job& job, const v1::TaskEnd& result, bool suspended,
+                     const std::optional<v1::JobError>& eviction) {
+  if (suspended && !result.has_error()) return Interrupt(eviction, false);
+  v1::JobError error = result.has_error() ? result.error()
+                                          : MakeJobError(v1::ERROR_REASON_TASK_FAILED,
+                                                         "a worker stopped its task unasked");
+  if (WouldRecur(job, error)) return error;
+  // Each of these drops a checkpoint, so they cannot go on for ever.
+  if (error.reason() == v1::ERROR_REASON_CHECKPOINT_DAMAGED && !job.checkpoints().empty()) {
+    return Interrupt(error, false);
+  }
+  if (suspended) return Interrupt(eviction.value_or(error), false);
+  if (job.retries() < job.spec().resources().max_retries()) return Interrupt(error, true);
+  if (job.retries() > 0) {
+    absl::StrAppend(error.mutable_message(), " (resources.max_retries is ", job.retries(),
+                    ", and all are spent)");
+  }
+  return error;
+}
+
+absl::Duration BackOff(int retry) {
+  return std::min(kLongestBackOff, kFirstBackOff * (1 << std::clamp(retry - 1, 0, 16)));
+}
+
+}  // namespace traind::server

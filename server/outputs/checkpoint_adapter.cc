@@ -1,0 +1,60 @@
+#include "server/outputs/checkpoint_adapter.h"
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_join.h"
+#include "common/spec/job_spec.h"
+#include "common/status_macros.h"
+#include "worker/model/peft_adapter.h"
+#include "worker/model/training_state.h"
+#include "worker/task/requests.h"
+
+namespace traind::server {
+namespace {
+
+absl::StatusOr<v1::Checkpoint> FindCheckpoint(const v1::Job& job, int64_t step) {
+  std::vector<int64_t> steps;
+  for (const v1::Checkpoint& kept : job.checkpoints()) {
+    if (kept.step().step() == step) return kept;
+    steps.push_back(kept.step().step());
+  }
+  return BadInput("job ", job.id(), " has no checkpoint of step ", step, "; it keeps ",
+                  steps.empty() ? "none" : absl::StrJoin(steps, ", "));
+}
+
+absl::Status Convert(const v1::PreparedJob& prepared, const Path& state, int64_t step,
+                     const Path& folder) {
+  ASSIGN_OR_RETURN(const PlanRequest request, PlanRequestOf(prepared));
+  std::vector<float> values(LayOutAdapters(request.model, request.lora).elements);
+  RETURN_IF_ERROR(ReadTrainingState(state, step, std::ssize(values), values).status());
+  const v1::ModelSpec& model = prepared.spec().model();
+  const BaseName base{model.source(), HasLocalModel(prepared.spec()) ? "" : model.revision()};
+  return WriteAdapter(folder, request.model, request.lora, base, values);
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<v1::FileRef>> WriteCheckpointAdapter(const std::string& job_id,
+                                                                int64_t step, JobStore& store,
+                                                                BlobStore& blobs) {
+  ASSIGN_OR_RETURN(const JobRecord record, store.Get(job_id));
+  ASSIGN_OR_RETURN(const v1::Checkpoint checkpoint, FindCheckpoint(record.job, step));
+  ASSIGN_OR_RETURN(const v1::PreparedJob prepared, store.GetPrepared(job_id));
+  ASSIGN_OR_RETURN(const File state, blobs.Read(checkpoint.state().sha256()));
+  const Path folder = blobs.TemporaryPath();
+  const absl::Cleanup remove = [&] {
+    std::error_code ignored;
+    std::filesystem::remove_all(folder, ignored);
+  };
+  RETURN_IF_ERROR(Convert(prepared, state.path(), step, folder));
+
+  std::vector<v1::FileRef> files;
+  for (const char* name : {kAdapterConfigFile, kAdapterWeightsFile}) {
+    ASSIGN_OR_RETURN(files.emplace_back(),
+                     blobs.Adopt(absl::StrCat("adapter/", name), folder / name));
+  }
+  files.insert(files.end(), checkpoint.tokenizer_files().begin(),
+               checkpoint.tokenizer_files().end());
+  return files;
+}
+
+}  // namespace traind::server
