@@ -2,9 +2,7 @@
 
 #include <csignal>
 #include <nlohmann/json.hpp>
-#include <random>
 
-#include "absl/strings/numbers.h"
 #include "common/daemon/log.h"
 #include "common/status_macros.h"
 
@@ -33,30 +31,6 @@ void AwaitStopSignal() {
   const sigset_t signals = StopSignals();
   int received = 0;
   sigwait(&signals, &received);
-}
-
-std::string RandomHex(int digits) {
-  std::random_device random;
-  std::string text(digits, '0');
-  for (char& digit : text) digit = "0123456789abcdef"[random() % 16];
-  return text;
-}
-
-absl::Status CheckAddress(const std::string& address, bool allow_unix) {
-  if (allow_unix && address.starts_with("unix:") && address != "unix:") return absl::OkStatus();
-  const size_t colon = address.rfind(':');
-  uint32_t port = 0;
-  if (colon != std::string::npos && colon > 0 &&
-      absl::SimpleAtoi(address.substr(colon + 1), &port) && port <= 65535) {
-    return absl::OkStatus();
-  }
-  return BadInput("\"", address, "\" is not an address; write HOST:PORT",
-                  allow_unix ? " or unix:PATH" : "");
-}
-
-std::string WithPort(const std::string& address, int port) {
-  if (address.starts_with("unix:")) return address;
-  return absl::StrCat(address.substr(0, address.rfind(':')), ":", port);
 }
 
 absl::Status WriteAddressFile(const Path& path, const std::string& listen,

@@ -4,20 +4,15 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "common/address.h"
 #include "common/file.h"
+#include "common/random_hex.h"
 
 namespace traind {
 
 // Call before any thread starts, so that SIGTERM and SIGINT reach only AwaitStopSignal.
 void BlockStopSignals();
 void AwaitStopSignal();
-
-std::string RandomHex(int digits);
-
-// Whether `address` is HOST:PORT or, where that is allowed, unix:PATH.
-absl::Status CheckAddress(const std::string& address, bool allow_unix);
-// Puts the port that was bound into a HOST:PORT, whose own may be 0.
-std::string WithPort(const std::string& address, int port);
 
 // Publishes {"listen": …, "metrics": …}, with null for an empty address. An empty `path` is
 // skipped.
