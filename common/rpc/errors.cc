@@ -47,9 +47,9 @@ absl::Status WithReason(v1::CallError reason, absl::Status status) {
 }
 
 v1::CallError ReasonOf(const absl::Status& status) {
-  v1::CallError reason = UsualReason(status.code());
-  if (const auto name = status.GetPayload(kPayload)) v1::CallError_Parse(std::string(*name), &reason);
-  return reason;
+  const std::string name(status.GetPayload(kPayload).value_or(absl::Cord()));
+  v1::CallError reason;
+  return v1::CallError_Parse(name, &reason) ? reason : UsualReason(status.code());
 }
 
 absl::Status FromGrpc(const grpc::Status& status) {
