@@ -1,3 +1,6 @@
+# First, or a package below would add -pthread only from the second configure on, and so rebuild all.
+set(THREADS_PREFER_PTHREAD_FLAG ON)
+find_package(Threads REQUIRED)
 find_package(absl CONFIG REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)
 find_package(gRPC CONFIG REQUIRED)
@@ -12,7 +15,6 @@ find_package(OpenSSL REQUIRED)
 find_package(CURL REQUIRED)
 find_package(SQLite3 REQUIRED)
 find_package(CUDAToolkit REQUIRED)
-find_package(Threads REQUIRED)
 
 function(import_libraries name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "INCLUDE;LINK")
