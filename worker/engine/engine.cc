@@ -7,11 +7,11 @@
 #include "worker/engine/device/cpu_device.h"
 #include "worker/engine/export/merge.h"
 #include "worker/engine/generate/generate.h"
+#include "worker/engine/parallel/hosts.h"
 #include "worker/engine/parallel/single_rank.h"
 #include "worker/engine/parallel/ucc_collectives.h"
 #include "worker/engine/parallel/watched_collectives.h"
 #include "worker/engine/train/session.h"
-
 #include "worker/model/checkpoint.h"
 
 namespace traind::engine {
@@ -25,8 +25,9 @@ absl::StatusOr<std::unique_ptr<Device>> OpenDevice(DeviceKind kind, int cuda_dev
 absl::StatusOr<std::unique_ptr<Collectives>> Connect(const RankTask& task, Rendezvous& rendezvous) {
   const auto size = static_cast<int>(task.request.budgets.size());
   if (size == 1) return std::make_unique<SingleRank>();
-  return task.request.device == DeviceKind::kCuda ? ConnectNccl(task.rank, size, rendezvous)
-                                                  : ConnectUcc(task.rank, size, rendezvous);
+  if (task.request.device == DeviceKind::kCpu) return ConnectUcc(task.rank, size, rendezvous);
+  RETURN_IF_ERROR(ChooseNetwork(DeviceKind::kCuda, rendezvous));
+  return ConnectNccl(task.rank, size, rendezvous);
 }
 
 }  // namespace

@@ -11,8 +11,9 @@ struct RunControl {
   // Asks for a checkpoint and an early end. It is enough that one rank is asked.
   std::atomic<bool> suspend = false;
 
-  // From when the ranks have met until they part: the time in which `progress` must keep growing.
-  std::atomic<bool> in_gang = false;
+  // `progress` must keep growing from when the ranks have met until they have parted.
+  std::atomic<bool> met = false;
+  std::atomic<bool> parted = false;
   // Grows with each micro-batch and each collective.
   std::atomic<int64_t> progress = 0;
   // Inside a collective, where a lack of progress may be another rank's fault.

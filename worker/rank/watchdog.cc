@@ -5,42 +5,57 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "worker/task/job_error.h"
+#include "worker/task/link_watch.h"
 #include "worker/task/stall_clock.h"
 
 namespace traind::rank {
 namespace {
 
 constexpr absl::Duration kTick = absl::Milliseconds(100);
+// The worker and the coordinator may each wait for a better cause, and all must fit in 10 s.
+constexpr absl::Duration kLinkPatience = absl::Seconds(4);
 
-v1::TaskUpdate Stalled(absl::Duration duration, bool waiting) {
+v1::JobError Stalled(absl::Duration duration, bool waiting) {
   const std::string message = absl::StrCat(
       waiting ? "it waited for the other ranks for " : "it is stuck: it made no progress for ",
       absl::FormatDuration(duration), ". If the job is only slow, raise resources.stall_seconds");
-  v1::TaskUpdate update;
-  *update.mutable_end()->mutable_error() =
-      MakeJobError(waiting ? v1::ERROR_REASON_PEER_LOST : v1::ERROR_REASON_STALLED, message);
-  return update;
+  return MakeJobError(waiting ? v1::ERROR_REASON_PEER_LOST : v1::ERROR_REASON_STALLED, message);
 }
 
-void Watch(AgentLink* link) {
-  const engine::RunControl& control = *link->control();
-  const v1::ResourceSpec& resources = link->order().run().prepared().spec().resources();
+v1::JobError CutOff(const std::string& address) {
+  return MakeJobError(
+      v1::ERROR_REASON_PEER_LOST,
+      absl::StrCat("it is cut off from the rank at ", address, ", whose host has not answered for ",
+                   absl::FormatDuration(kLinkPatience)));
+}
+
+v1::JobError PulseUntilFault(AgentLink& link) {
+  const engine::RunControl& control = *link.control();
+  const v1::ResourceSpec& resources = link.order().run().prepared().spec().resources();
   StallClock clock(absl::Seconds(resources.stall_seconds()));
+  LinkWatch links(kLinkPatience);
   v1::RankMessage pulse;
   pulse.set_pulse(true);
   while (true) {
-    link->Send(pulse);
+    link.Send(pulse);
     absl::SleepFor(kTick);
+    if (control.parted) continue;
+    if (const std::optional<std::string> peer = links.Tick(kTick)) return CutOff(*peer);
     const bool waiting = control.waiting;
-    if (control.in_gang && clock.Tick(kTick, control.progress, waiting)) {
-      link->Post(Stalled(clock.idle(), waiting));
-      return;
+    if (control.met && clock.Tick(kTick, control.progress, waiting)) {
+      return Stalled(clock.idle(), waiting);
     }
   }
 }
 
 }  // namespace
 
-void StartWatchdog(AgentLink& link) { std::thread(Watch, &link).detach(); }
+void StartWatchdog(AgentLink& link) {
+  std::thread([&link] {
+    v1::TaskUpdate update;
+    *update.mutable_end()->mutable_error() = PulseUntilFault(link);
+    link.Post(std::move(update));
+  }).detach();
+}
 
 }  // namespace traind::rank

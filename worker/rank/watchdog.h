@@ -6,7 +6,7 @@
 namespace traind::rank {
 
 // Starts a thread, for the rest of the process, that gives the worker signs of life and ends the
-// task with an error if the training thread stops making progress.
+// task with an error if the training thread stops making progress, or the rank is cut off.
 void StartWatchdog(AgentLink& link);
 
 }  // namespace traind::rank

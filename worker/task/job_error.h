@@ -4,7 +4,6 @@
 #include "absl/status/status.h"
 #include "common/printable.h"
 #include "traind/v1/job.pb.h"
-
 #include "worker/model/training_state.h"
 
 namespace traind {

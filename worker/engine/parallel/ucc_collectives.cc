@@ -3,14 +3,19 @@
 #include <ucc/api/ucc.h>
 
 #include <algorithm>
-#include <cstring>
-#include <fstream>
+#include <cstdlib>
 #include <future>
 #include <thread>
 
-#include "common/file.h"
 #include "common/status_macros.h"
 #include "worker/engine/device/profiler.h"
+#include "worker/engine/parallel/hosts.h"
+
+// Takes the place of UCC's own, which names only the machine. UCC tells ranks apart by this and
+// their process ids, and two containers on one machine give out the same ids.
+extern "C" uint64_t ucc_get_system_id() {  // NOLINT(readability-identifier-naming)
+  return std::hash<std::string>()(traind::engine::HostIdentity({"pid"}));
+}
 
 namespace traind::engine {
 namespace {
@@ -18,25 +23,6 @@ namespace {
 absl::Status Checked(ucc_status_t status, std::string_view doing) {
   if (status >= UCC_OK) return absl::OkStatus();
   return absl::AbortedError(absl::StrCat("UCC could not ", doing, ": ", ucc_status_string(status)));
-}
-
-// Equal for processes that can share memory and a loopback interface.
-std::string HostIdentity() {
-  std::string identity;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> identity;
-  for (const char* space : {"/proc/self/ns/net", "/proc/self/ns/ipc", "/proc/self/ns/pid"}) {
-    std::error_code ignored;
-    identity += std::filesystem::read_symlink(space, ignored).native();
-  }
-  return identity;
-}
-
-// Defaults, which the operator's own UCX_* and UCC_* settings override.
-void ChooseTransports(bool one_host) {
-  ::setenv("UCC_CLS", "basic", 0);
-  ::setenv("UCC_TLS", "ucp", 0);
-  // Ranks on one host then open no network port.
-  if (one_host) ::setenv("UCX_TLS", "sm,self", 0);
 }
 
 ucc_coll_buffer_info_t Bytes(const void* data, int64_t size) {
@@ -52,8 +38,10 @@ class UccCollectives : public Collectives {
       : rank_(rank), size_(size), rendezvous_(rendezvous) {}
 
   absl::Status Connect() {
-    ASSIGN_OR_RETURN(const std::vector<std::string> hosts, rendezvous_.Exchange(HostIdentity()));
-    ChooseTransports(std::ranges::count(hosts, hosts.front()) == size_);
+    RETURN_IF_ERROR(ChooseNetwork(DeviceKind::kCpu, rendezvous_));
+    // Defaults, which the operator's own settings override.
+    ::setenv("UCC_CLS", "basic", 0);
+    ::setenv("UCC_TLS", "ucp", 0);
     const absl::Status status = CreateTeam();
     RETURN_IF_ERROR(rendezvous_status_);
     return status.ok() ? status : absl::UnavailableError(status.message());

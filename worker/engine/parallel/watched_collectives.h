@@ -10,7 +10,7 @@ namespace traind::engine {
 class WatchedCollectives : public Collectives {
  public:
   WatchedCollectives(Collectives& ranks, RunControl& control) : ranks_(ranks), control_(control) {
-    control.in_gang = true;
+    control.met = true;
   }
 
   int rank() const override { return ranks_.rank(); }
@@ -34,7 +34,7 @@ class WatchedCollectives : public Collectives {
   }
   absl::Status Leave() override {
     absl::Status status = Watch([&] { return ranks_.Leave(); });
-    control_.in_gang = false;
+    control_.parted = true;
     return status;
   }
 
