@@ -80,7 +80,6 @@ void Agent::Obey(const v1::HeartbeatResponse& orders) {
     std::unique_ptr<TaskRunner>& runner = tasks_[task.id()];
     if (runner == nullptr) runner = std::make_unique<TaskRunner>(node_, task);
     if (task.stop()) runner->Stop();
-
     if (task.suspend()) runner->Suspend();
   }
   has_run_task_ = std::ranges::any_of(orders.tasks(), &v1::Task::has_run);

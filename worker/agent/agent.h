@@ -32,7 +32,6 @@ class Agent {
   bool Beat(const std::stop_token& stop);
   bool IsBusy() const;
   void Obey(const v1::HeartbeatResponse& orders);
-
   void AnswerQuestions(const v1::HeartbeatResponse& orders);
   void RefreshMemory();
 
@@ -42,7 +41,6 @@ class Agent {
   // A task stays after its end for as long as it is ordered, so that it is not started twice.
   std::map<std::string, std::unique_ptr<TaskRunner>> tasks_;
   bool has_run_task_ = false;
-
   bool first_beat_ = true;
   std::atomic<bool> connected_ = false;
 };

@@ -56,15 +56,24 @@ void CheckpointUploader::Run(const std::stop_token& stop) {
     return stop.stop_requested() ? absl::CancelledError("the attempt is over")
                                  : context_.CheckStop();
   };
-  while (const std::optional<v1::Step> step = Take()) {
+  for (bool warned = false; const std::optional<v1::Step> step = Take();) {
     const absl::Status status = Upload(*step, progress);
     Remove(*step);
-    if (status.ok() || absl::IsCancelled(status)) continue;
+    if (std::exchange(warned, !status.ok()) || status.ok() || absl::IsCancelled(status)) continue;
     v1::TaskUpdate update;
     update.set_warning(PrintableLines(
         absl::StrCat("step ", step->step(), " has no checkpoint: ", status.message())));
     context_.outbox.Post(std::move(update));
   }
+}
+
+// While training goes on, the next checkpoint is the next try.
+absl::StatusOr<v1::FileRef> CheckpointUploader::UploadFile(const Path& path,
+                                                           const std::string& name,
+                                                           const TransferProgress& progress) const {
+  return context_.suspend.stop_requested()
+             ? context_.Upload(path, name, progress)
+             : context_.node.link.blobs().Upload(path, name, progress);
 }
 
 absl::Status CheckpointUploader::Upload(const v1::Step& step, const TransferProgress& progress) {
@@ -75,8 +84,7 @@ absl::Status CheckpointUploader::Upload(const v1::Step& step, const TransferProg
   *checkpoint.mutable_step() = step;
   checkpoint.mutable_tokenizer_files()->Assign(tokenizer_files_->begin(), tokenizer_files_->end());
   ASSIGN_OR_RETURN(*checkpoint.mutable_state(),
-                   context_.node.link.blobs().Upload(
-                       PathOf(step), absl::StrCat("checkpoint-", step.step()), progress));
+                   UploadFile(PathOf(step), absl::StrCat("checkpoint-", step.step()), progress));
   context_.outbox.Post(std::move(update));
   return absl::OkStatus();
 }
@@ -92,8 +100,7 @@ absl::Status CheckpointUploader::UploadTokenizer(const TransferProgress& progres
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
     if (!entry.is_regular_file()) continue;
     const Path name = "adapter" / entry.path().lexically_relative(folder);
-    ASSIGN_OR_RETURN(files.emplace_back(),
-                     context_.node.link.blobs().Upload(entry.path(), name, progress));
+    ASSIGN_OR_RETURN(files.emplace_back(), UploadFile(entry.path(), name, progress));
   }
   tokenizer_files_ = std::move(files);
   return absl::OkStatus();

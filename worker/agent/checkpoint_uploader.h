@@ -13,7 +13,8 @@
 namespace traind::agent {
 
 // Uploads the checkpoints that rank 0 writes, on a thread of its own, and reports each once the
-// coordinator has its files. One that cannot be uploaded is a warning. Thread-safe.
+// coordinator has its files. The first of a row that cannot be uploaded is a warning; that of a
+// suspension waits for the coordinator. Thread-safe.
 class CheckpointUploader {
  public:
   // Both must outlive it. Destroying it gives up on what is left.
@@ -29,6 +30,8 @@ class CheckpointUploader {
   std::optional<v1::Step> Take();
   absl::Status Upload(const v1::Step& step, const TransferProgress& progress);
   absl::Status UploadTokenizer(const TransferProgress& progress);
+  absl::StatusOr<v1::FileRef> UploadFile(const Path& path, const std::string& name,
+                                         const TransferProgress& progress) const;
   Path PathOf(const v1::Step& step) const;
   void Remove(const v1::Step& step) const;
 

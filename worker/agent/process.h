@@ -40,7 +40,6 @@ class Process {
   // Gives each line of its standard output and error until they close. Long lines come in parts.
   void ReadLines(const std::function<void(std::string_view)>& on_line);
   Exit AwaitExit() const;
-
   // By a signal such as SIGSTOP.
   bool IsStopped() const;
   void Kill() const;

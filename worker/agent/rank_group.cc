@@ -18,8 +18,7 @@ namespace {
 
 constexpr int kMaxLogLines = 100'000;
 
-// Silence is counted in ticks, so that time for which the worker was itself frozen is no part of
-// it.
+// Silence is counted in ticks, which leaves out any time for which the worker was itself frozen.
 constexpr absl::Duration kTick = absl::Milliseconds(250);
 constexpr absl::Duration kFrozenAfter = absl::Seconds(7);
 // A rank has no pulse until its libraries are loaded, perhaps from a cold network disk.
@@ -72,7 +71,6 @@ class Outcome {
   absl::Mutex mutex_;
   int running_;
   bool settled_ = false;
-
   bool suspended_ = false;
   FirstError cause_;
 };
@@ -81,12 +79,12 @@ class Outcome {
 class Rank {
  public:
   Rank(TaskContext& context, const v1::RankOrder& order, std::unique_ptr<Process> process,
-       Outcome& outcome, const OnCheckpoint& on_checkpoint)
+       Outcome& outcome, const FileListener& listener)
       : context_(context),
         rank_(order.slot().rank()),
         process_(std::move(process)),
         outcome_(outcome),
-        on_checkpoint_(on_checkpoint) {
+        listener_(listener) {
     ++context.node.running_ranks;
     ++context.node.started_ranks;
     Log(absl::StrCat("started on worker ", context.node.name, " as process ", process_->pid()));
@@ -152,7 +150,9 @@ class Rank {
       if (message.has_pulse()) {
         PassOnSuspension();
       } else if (message.has_checkpointed()) {
-        on_checkpoint_(message.checkpointed());
+        listener_.on_checkpoint(message.checkpointed());
+      } else if (message.has_adapter_exported()) {
+        listener_.on_adapter();
       } else if (message.has_exchange()) {
         if (exchange.joinable()) exchange.join();
         exchange =
@@ -219,13 +219,12 @@ class Rank {
   const int rank_;
   const std::unique_ptr<Process> process_;
   Outcome& outcome_;
-  const OnCheckpoint& on_checkpoint_;
+  const FileListener& listener_;
   absl::Mutex send_mutex_;
   std::atomic<bool> heard_ = false;
   std::atomic<bool> ended_ = false;
   std::atomic<int> silent_ticks_ = 0;
   std::string last_line_;
-
   bool peer_died_ = false;
   std::jthread output_;
   std::jthread messages_;
@@ -234,7 +233,7 @@ class Rank {
 }  // namespace
 
 absl::StatusOr<v1::TaskEnd> RunRanks(TaskContext& context, std::span<const v1::RankOrder> orders,
-                                     const OnCheckpoint& on_checkpoint) {
+                                     const FileListener& listener) {
   Outcome outcome(static_cast<int>(orders.size()));
   const std::stop_callback on_stop(context.stop, [&] { outcome.Settle(); });
   std::list<Rank> ranks;
@@ -244,7 +243,7 @@ absl::StatusOr<v1::TaskEnd> RunRanks(TaskContext& context, std::span<const v1::R
                      Process::Start({context.node.rank_program.native(), "run",
                                      context.task.job_id(), absl::StrCat(order.slot().rank())},
                                     {{"OMP_NUM_THREADS", absl::StrCat(order.slot().threads())}}));
-    ranks.emplace_back(context, order, std::move(process), outcome, on_checkpoint);
+    ranks.emplace_back(context, order, std::move(process), outcome, listener);
   }
   std::optional<v1::TaskEnd> end;
   while (!(end = outcome.Await(kTick))) {

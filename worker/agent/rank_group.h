@@ -10,14 +10,17 @@
 
 namespace traind::agent {
 
-// Hears that rank 0 has written the checkpoint of a step. It must be quick.
-using OnCheckpoint = std::function<void(const v1::Step&)>;
+// Hears what rank 0 has written, on another thread. Both must be quick.
+struct FileListener {
+  std::function<void(const v1::Step&)> on_checkpoint;
+  std::function<void()> on_adapter;
+};
 
 // Runs a process for each order, and relays what they say, until all have finished, one has failed
 // or frozen, or the task is stopped. The end has the failure's cause, or says that they were
 // suspended. No process is left when it returns.
 absl::StatusOr<v1::TaskEnd> RunRanks(TaskContext& context, std::span<const v1::RankOrder> orders,
-                                     const OnCheckpoint& on_checkpoint);
+                                     const FileListener& listener);
 
 }  // namespace traind::agent
 

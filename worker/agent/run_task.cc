@@ -38,7 +38,7 @@ absl::Status EquipForCheckpoints(const TaskContext& context, v1::RankOrder& orde
   const v1::RunTask& run = context.task.run();
   if (!run.has_checkpoint()) return absl::OkStatus();
   const absl::StatusOr<Path> file = context.Download(run.checkpoint(), "resumed.checkpoint");
-  if (absl::IsDataLoss(file.status()) || absl::IsNotFound(file.status())) {
+  if (absl::IsDataLoss(file.status())) {
     return DamagedState(run.checkpoint_step(), file.status().message());
   }
   if (file.ok()) order.set_checkpoint_file(file->native());
@@ -63,15 +63,24 @@ absl::Status EquipRankZero(TaskContext& context, v1::RankOrder& order) {
   return CreateFolders(order.output_folder());
 }
 
+// No retry could mend them.
+absl::StatusOr<Path> FetchTokens(const TaskContext& context, const v1::FileRef& tokens,
+                                 const Path& name) {
+  absl::StatusOr<Path> file = context.Download(tokens, name);
+  if (!absl::IsDataLoss(file.status())) return file;
+  return BadInput("the tokens that were stored for the job are lost or damaged (",
+                  file.status().message(), "); submit the job again");
+}
+
 absl::StatusOr<std::vector<v1::RankOrder>> MakeOrders(TaskContext& context) {
   const v1::RunTask& run = context.task.run();
   v1::RankOrder shared;
   *shared.mutable_run() = run;
   ASSIGN_OR_RETURN(*shared.mutable_train_tokens(),
-                   context.Download(run.prepared().train_tokens(), "train.tokens"));
+                   FetchTokens(context, run.prepared().train_tokens(), "train.tokens"));
   if (run.prepared().has_eval_tokens()) {
     ASSIGN_OR_RETURN(*shared.mutable_eval_tokens(),
-                     context.Download(run.prepared().eval_tokens(), "eval.tokens"));
+                     FetchTokens(context, run.prepared().eval_tokens(), "eval.tokens"));
   }
   std::vector<v1::RankOrder> orders;
   for (const v1::RankSlot& slot : run.ranks()) {
@@ -99,8 +108,8 @@ absl::Status UploadOutputs(TaskContext& context, const Path& folder, v1::TaskEnd
     return context.ReportProgress(v1::PHASE_UPLOAD, before + done, total);
   };
   for (const Path& path : files) {
-    ASSIGN_OR_RETURN(v1::FileRef file, context.node.link.blobs().Upload(
-                                           path, path.lexically_relative(folder), progress));
+    ASSIGN_OR_RETURN(v1::FileRef file,
+                     context.Upload(path, path.lexically_relative(folder), progress));
     before += file.size();
     *end.add_outputs() = std::move(file);
     // The coordinator may share this disk, and a merged model is large.
@@ -109,25 +118,37 @@ absl::Status UploadOutputs(TaskContext& context, const Path& folder, v1::TaskEnd
   return absl::OkStatus();
 }
 
-absl::StatusOr<v1::TaskEnd> Train(TaskContext& context, std::span<const v1::RankOrder> orders) {
+absl::StatusOr<v1::TaskEnd> Train(TaskContext& context, std::span<const v1::RankOrder> orders,
+                                  bool& has_adapter) {
   // Where this worker has rank 0, that is its first.
   CheckpointUploader uploader(context, orders.front());
-  ASSIGN_OR_RETURN(v1::TaskEnd end,
-                   RunRanks(context, orders, std::bind_front(&CheckpointUploader::Add, &uploader)));
+  const FileListener listener{.on_checkpoint = [&](const v1::Step& step) { uploader.Add(step); },
+                              .on_adapter = [&] { has_adapter = true; }};
+  ASSIGN_OR_RETURN(v1::TaskEnd end, RunRanks(context, orders, listener));
   // After a failure, the restart matters more than the last checkpoint.
   if (!end.has_error()) uploader.Flush();
   return end;
+}
+
+// Training is the costly part, and `trainctl merge` can do the rest.
+void SalvageAdapter(TaskContext& context, const Path& folder, v1::TaskEnd& end) {
+  std::error_code error;
+  fs::remove_all(folder / "merged", error);
+  if (error || !UploadOutputs(context, folder, end).ok()) end.clear_outputs();
 }
 
 }  // namespace
 
 absl::StatusOr<v1::TaskEnd> RunAttempt(TaskContext& context) {
   ASSIGN_OR_RETURN(const std::vector<v1::RankOrder> orders, MakeOrders(context));
-  ASSIGN_OR_RETURN(v1::TaskEnd end, Train(context, orders));
+  bool has_adapter = false;
+  ASSIGN_OR_RETURN(v1::TaskEnd end, Train(context, orders, has_adapter));
+  if (end.has_error() && has_adapter) SalvageAdapter(context, orders.front().output_folder(), end);
   if (end.has_error() || end.stopped()) return end;
   for (const v1::RankOrder& order : orders) {
-    if (order.slot().rank() == 0)
+    if (order.slot().rank() == 0) {
       RETURN_IF_ERROR(UploadOutputs(context, order.output_folder(), end));
+    }
     if (order.trace_file().empty()) continue;
     ASSIGN_OR_RETURN(*end.add_traces(), context.Upload(order.trace_file(), "trace"));
   }

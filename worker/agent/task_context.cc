@@ -1,9 +1,45 @@
 #include "worker/agent/task_context.h"
 
+#include <algorithm>
+
+#include "common/printable.h"
+#include "common/rpc/errors.h"
 #include "common/status_macros.h"
 #include "worker/model/peft_adapter.h"
 
 namespace traind::agent {
+namespace {
+
+constexpr absl::Duration kFirstWait = absl::Milliseconds(50);
+constexpr absl::Duration kLongestWait = absl::Seconds(5);
+
+// Only the coordinator's errors carry a reason; those of our own disk are for the attempt to end
+// on.
+bool MayPassAtCoordinator(const absl::Status& status) {
+  if (absl::IsUnavailable(status)) return true;
+  bool has_reason = false;
+  status.ForEachPayload([&](std::string_view, const absl::Cord&) { has_reason = true; });
+  const v1::CallError reason = ReasonOf(status);
+  return has_reason && !absl::IsNotFound(status) &&
+         (reason == v1::CALL_ERROR_DISK_FULL || reason == v1::CALL_ERROR_INTERNAL ||
+          reason == v1::CALL_ERROR_TOO_MANY_STREAMS);
+}
+
+absl::Status KeepTrying(const TaskContext& context, const std::function<absl::Status()>& transfer) {
+  for (absl::Duration wait = kFirstWait;; wait = std::min(1.5 * wait, kLongestWait)) {
+    absl::Status status = transfer();
+    if (!MayPassAtCoordinator(status)) return status;
+    if (wait == kFirstWait) {
+      v1::TaskUpdate update;
+      update.set_warning(
+          PrintableLines(absl::StrCat("the job waits for the coordinator: ", status.message())));
+      context.outbox.Post(std::move(update));
+    }
+    if (!SleepFor(wait, context.stop)) return context.CheckStop();
+  }
+}
+
+}  // namespace
 
 absl::Status TaskContext::CheckStop() const {
   return stop.stop_requested() ? absl::CancelledError("the task was stopped") : absl::OkStatus();
@@ -15,13 +51,27 @@ absl::Status TaskContext::ReportProgress(v1::Phase phase, int64_t done, int64_t 
 }
 
 absl::StatusOr<Path> TaskContext::Download(const v1::FileRef& file, const Path& name) const {
-  RETURN_IF_ERROR(node.link.blobs().Download(file, folder / name,
-                                             [&](int64_t, int64_t) { return CheckStop(); }));
+  const absl::Status status = KeepTrying(*this, [&] {
+    return node.link.blobs().Download(file, folder / name,
+                                      [&](int64_t, int64_t) { return CheckStop(); });
+  });
+  if (absl::IsNotFound(status)) return absl::DataLossError(status.message());
+  RETURN_IF_ERROR(status);
   return folder / name;
 }
 
-absl::StatusOr<v1::FileRef> TaskContext::Upload(const Path& path, const std::string& name) const {
-  return node.link.blobs().Upload(path, name, [&](int64_t, int64_t) { return CheckStop(); });
+absl::StatusOr<v1::FileRef> TaskContext::Upload(const Path& path, const std::string& name,
+                                                const TransferProgress& progress) const {
+  const TransferProgress checked = [&](int64_t done, int64_t total) {
+    RETURN_IF_ERROR(CheckStop());
+    return progress ? progress(done, total) : absl::OkStatus();
+  };
+  absl::StatusOr<v1::FileRef> file;
+  RETURN_IF_ERROR(KeepTrying(*this, [&] {
+    file = node.link.blobs().Upload(path, name, checked);
+    return file.status();
+  }));
+  return file;
 }
 
 absl::StatusOr<ModelFolder> TaskContext::FetchModel(const v1::ModelSpec& model, bool weights) {

@@ -43,9 +43,14 @@ struct TaskContext {
   absl::Status CheckStop() const;
   absl::Status ReportProgress(v1::Phase phase, int64_t done, int64_t total);
 
-  // Gives the path of the file, which is `name` within the folder.
+  // Transfers outlast a coordinator that is away, or whose disk is full or failing: they warn once,
+  // and keep trying until `stop` or an error from `progress`.
+
+  // Gives the path of the file, which is `name` within the folder. A file that the coordinator has
+  // lost, or holds damaged, is kDataLoss.
   absl::StatusOr<Path> Download(const v1::FileRef& file, const Path& name) const;
-  absl::StatusOr<v1::FileRef> Upload(const Path& path, const std::string& name) const;
+  absl::StatusOr<v1::FileRef> Upload(const Path& path, const std::string& name,
+                                     const TransferProgress& progress = {}) const;
 
   absl::StatusOr<ModelFolder> FetchModel(const v1::ModelSpec& model, bool weights);
   // Nothing where the job names no template file.

@@ -20,7 +20,6 @@ class TaskRunner {
   // Lets them checkpoint first.
   void Suspend() { suspend_.request_stop(); }
   // Ends them, and reports nothing more.
-
   void Abandon();
   // Whether destroying it would be quick.
   bool finished() const { return finished_; }
@@ -33,7 +32,6 @@ class TaskRunner {
   const v1::Task task_;
   Outbox outbox_;
   std::stop_source stop_;
-
   std::stop_source suspend_;
   std::atomic<bool> finished_ = false;
   std::jthread thread_;

@@ -38,7 +38,6 @@ class AgentLink : public engine::Rendezvous {
 
   MessageSocket socket_;
   v1::RankOrder order_;
-
   const std::shared_ptr<engine::RunControl> control_ = std::make_shared<engine::RunControl>();
   absl::Mutex mutex_;
   // The first stays here while it is being sent.

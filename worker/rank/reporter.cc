@@ -2,8 +2,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/printable.h"
-
 #include "common/rpc/timestamp.h"
+#include "worker/engine/checks/verdict.h"
 
 namespace traind::rank {
 namespace {
@@ -64,6 +64,11 @@ void Reporter::OnCheck(const engine::Check& check) {
   update.mutable_check()->set_outcome(OutcomeOf(check.outcome));
   update.mutable_check()->set_detail(PrintableLines(check.detail));
   link_.Post(std::move(update));
+  if (check.name == engine::kExportCheck && check.outcome != engine::Check::Outcome::kFailed) {
+    v1::RankMessage message;
+    message.set_adapter_exported(true);
+    link_.Send(std::move(message));
+  }
 }
 
 void Reporter::OnWarning(const std::string& message) {
@@ -81,10 +86,10 @@ void Reporter::OnStep(const engine::StepReport& report) {
 }
 
 void Reporter::OnCheckpoint(const engine::StepReport& report, const absl::Status& written) {
-  if (!written.ok()) {
+  if (!std::exchange(checkpoints_fail_, !written.ok()) && !written.ok()) {
     OnWarning(absl::StrCat("step ", report.step, " has no checkpoint: ", written.message()));
-    return;
   }
+  if (!written.ok()) return;
   v1::RankMessage message;
   FillStep(report, *message.mutable_checkpointed());
   message.mutable_checkpointed()->clear_deltas();

@@ -25,6 +25,8 @@ class Reporter : public engine::Observer {
   AgentLink& link_;
   const int rank_;
   ProgressThrottle throttle_;
+  // Only the first of a row of failures is a warning.
+  bool checkpoints_fail_ = false;
   double wait_seconds_ = 0;
   absl::Time usage_time_ = absl::InfinitePast();
 };

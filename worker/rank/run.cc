@@ -6,7 +6,6 @@
 #include "worker/rank/reporter.h"
 #include "worker/rank/watchdog.h"
 #include "worker/task/job_error.h"
-
 #include "worker/task/requests.h"
 
 namespace traind::rank {
@@ -54,7 +53,6 @@ absl::StatusOr<engine::RankTask> TaskOf(const v1::RankOrder& order) {
   task.train_tokens = order.train_tokens();
   task.eval_tokens = order.eval_tokens();
   task.profile = run.profile();
-
   task.first_step = run.checkpoint_step() + 1;
   task.checkpoints = CheckpointOptionsOf(order);
   task.model_folder = order.model_folder();
@@ -65,28 +63,26 @@ absl::StatusOr<engine::RankTask> TaskOf(const v1::RankOrder& order) {
   return task;
 }
 
-absl::Status ExportTokenizers(const v1::RankOrder& order, const engine::RankTask& task) {
+absl::Status ExportTokenizerTo(const Path& folder, const v1::RankOrder& order) {
   const bool use_template = order.run().prepared().spec().data().template_() != "none";
   std::optional<std::string> custom_template;
   if (order.has_chat_template()) custom_template = order.chat_template();
-  const auto export_to = [&](const char* name) {
-    return ExportTokenizer(task.model_folder, use_template, custom_template,
-                           task.output_folder / name);
-  };
-  RETURN_IF_ERROR(export_to("adapter"));
-  return task.write_merged ? export_to("merged") : absl::OkStatus();
+  return ExportTokenizer(order.model_folder(), use_template, custom_template, folder);
 }
 
 absl::Status Train(AgentLink& link, v1::TaskEnd& end) {
   const v1::RankOrder& order = link.order();
   ASSIGN_OR_RETURN(engine::RankTask task, TaskOf(order));
   task.control = link.control();
+  // First, so that adapter/ is whole as soon as its weights are.
+  if (task.rank == 0) RETURN_IF_ERROR(ExportTokenizerTo(task.output_folder / "adapter", order));
   Reporter reporter(link);
   ASSIGN_OR_RETURN(const engine::RankSummary summary, engine::RunRank(task, link, reporter));
   end.set_stopped(summary.suspended);
   if (summary.suspended) return absl::OkStatus();
-  if (task.rank == 0) RETURN_IF_ERROR(ExportTokenizers(order, task));
-
+  if (task.rank == 0 && task.write_merged) {
+    RETURN_IF_ERROR(ExportTokenizerTo(task.output_folder / "merged", order));
+  }
   if (task.profile) RETURN_IF_ERROR(WriteFile(order.trace_file(), summary.trace_events));
   reporter.OnFinish(summary);
   return absl::OkStatus();

@@ -1,5 +1,7 @@
 #include "worker/engine/train/checkpointer.h"
 
+#include <utility>
+
 #include "common/status_macros.h"
 #include "worker/model/training_state.h"
 
@@ -7,6 +9,9 @@ namespace traind::engine {
 namespace {
 
 constexpr std::chrono::minutes kDefaultInterval(5);
+// A step that outruns the disk waits until the write before is this old, so that a job of very
+// short steps still gets each checkpoint that it asks for.
+constexpr std::chrono::seconds kQuickWrite(1);
 
 }  // namespace
 
@@ -42,18 +47,25 @@ absl::Status Checkpointer::Restore(const Optimizer& optimizer) {
   return absl::OkStatus();
 }
 
-bool Checkpointer::IsDue(const StepReport& report) const {
-  if (report.suspend) return true;
-  if (const std::optional<int64_t>& every = task_.checkpoints.every) {
-    return report.step % *every == 0;
-  }
-  if (Clock::now() - last_time_ < kDefaultInterval) return false;
-  return !writing_.valid() ||
-         writing_.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+bool Checkpointer::IsFreeBy(Clock::time_point time) const {
+  return !writing_.valid() || writing_.wait_until(time) == std::future_status::ready;
 }
 
 void Checkpointer::AfterStep(const StepReport& report, const Optimizer& optimizer) {
-  if (task_.rank != 0 || task_.checkpoints.folder.empty() || !IsDue(report)) return;
+  const std::optional<int64_t>& every = task_.checkpoints.every;
+  if (every ? report.step % *every != 0 : Clock::now() - last_time_ < kDefaultInterval) return;
+  if (IsFreeBy(last_time_ + kQuickWrite)) {
+    Take(report, optimizer);
+  } else if (every && !std::exchange(passed_over_, true)) {
+    observer_.OnWarning(absl::StrCat(
+        "step ", report.step,
+        " has no checkpoint, since the one before is still being written, and later steps may "
+        "lack theirs too. Raise train.checkpoint_every, or give the worker a faster --work-dir"));
+  }
+}
+
+void Checkpointer::Take(const StepReport& report, const Optimizer& optimizer) {
+  if (task_.rank != 0 || task_.checkpoints.folder.empty()) return;
   if (writing_.valid()) writing_.get();
   last_time_ = Clock::now();
   for (int64_t offset = 0; const Matrix& part : optimizer.state()) {

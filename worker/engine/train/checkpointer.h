@@ -19,22 +19,25 @@ class Checkpointer {
   // Gives every rank the state from before the task's first step. A checkpoint that was made with
   // other data or another base is bad input.
   absl::Status Restore(const Optimizer& optimizer);
-  // Takes a checkpoint if one is due. One that the job asked for by its step waits for the one
-  // before; one that is due by the clock is put off instead.
+  // Takes a checkpoint if one is due, unless a slow disk is still busy with the one before.
   void AfterStep(const StepReport& report, const Optimizer& optimizer);
+  // Takes one now, however long the one before needs.
+  void Take(const StepReport& report, const Optimizer& optimizer);
 
  private:
   using Clock = std::chrono::steady_clock;
 
   absl::Status Read(int64_t elements);
-  bool IsDue(const StepReport& report) const;
+  bool IsFreeBy(Clock::time_point time) const;
 
   const RankTask& task_;
   Gang& gang_;
   Observer& observer_;
-  // Resident from the start, so that a shortage of memory shows before step 1. Empty above rank 0.
+  // Resident from the start, so that a shortage of memory shows before step 1. Empty where this
+  // rank takes no checkpoints.
   std::vector<float> copy_;
   Clock::time_point last_time_ = Clock::now();
+  bool passed_over_ = false;
   // Its destructor waits for the file.
   std::future<void> writing_;
 };

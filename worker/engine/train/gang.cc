@@ -1,7 +1,6 @@
 #include "worker/engine/train/gang.h"
 
 #include <malloc.h>
-
 #include <xxhash.h>
 
 #include "common/status_macros.h"
@@ -90,7 +89,6 @@ absl::StatusOr<std::unique_ptr<Gang>> Gang::Start(const RankTask& task, Device& 
                                      task.request);
   gang->control = task.control;
   gang->summary.device = device.Describe();
-
   gang->summary.transport = ranks.transport();
   RETURN_IF_ERROR(ChooseOpsAndPlan(*gang, task.threads, observer));
   ASSIGN_OR_RETURN(gang->summary.transport_bytes_per_second, MeasureTransport(device, ranks));

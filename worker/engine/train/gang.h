@@ -30,7 +30,6 @@ struct Gang {
   std::unique_ptr<Base> base;
   TensorNorms base_norms;
   RankSummary summary;
-
   std::shared_ptr<RunControl> control;
   // Of the weights as they were read, whatever the number of ranks. On rank 0 alone.
   uint64_t base_hash = 0;

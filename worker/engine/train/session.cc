@@ -10,7 +10,6 @@
 #include "worker/engine/export/export.h"
 #include "worker/engine/train/checkpointer.h"
 #include "worker/engine/train/run_checks.h"
-
 #include "worker/engine/train/trainer.h"
 
 namespace traind::engine {
@@ -67,13 +66,11 @@ class Run {
     Trainer trainer(gang_, decoder, adapters_, rows, task_.train);
     if (task_.first_step > 1) RETURN_IF_ERROR(Resume(trainer));
     const Verdict finite{observer_, kFiniteCheck};
-
     const absl::Status status = Train(trainer);
     if (absl::IsOutOfRange(status)) return finite.Fail(std::string(status.message()));
     RETURN_IF_ERROR(status);
     if (gang_.summary.suspended) return change;
     RETURN_IF_ERROR(finite.Pass("every loss, gradient and update was finite"));
-
     RETURN_IF_ERROR(CheckAdaptersEqual(gang_, adapters_, "after the last step", observer_));
     return probe.ChangeBy(decoder, adapters_);
   }
@@ -93,7 +90,7 @@ class Run {
     const int64_t total = task_.train.total_steps;
     const int64_t eval_every = task_.train.eval_every.value_or(trainer.steps_per_epoch());
     observer_.OnProgress(Phase::kTrain, task_.first_step - 1, total);
-    for (int64_t step = task_.first_step; step <= total && !gang_.summary.suspended; ++step) {
+    for (int64_t step = task_.first_step; step <= total; ++step) {
       ASSIGN_OR_RETURN(StepReport report, trainer.Step(step));
       if (step == 1) RETURN_IF_ERROR(CheckFirstLoss(task_, report.loss, observer_));
       WarnOnceOfDivergence(report);
@@ -103,11 +100,18 @@ class Run {
       }
       observer_.OnStep(report);
       observer_.OnProgress(Phase::kTrain, step, total);
-
       if (step == total) break;
+      if (report.suspend) return Suspend(report, trainer);
       checkpointer_.AfterStep(report, trainer.optimizer());
-      gang_.summary.suspended = report.suspend;
     }
+    return absl::OkStatus();
+  }
+
+  // The ranks part first, so that no disk can be slow enough to time the others out.
+  absl::Status Suspend(const StepReport& report, const Trainer& trainer) {
+    gang_.summary.suspended = true;
+    RETURN_IF_ERROR(gang_.ranks.Leave());
+    checkpointer_.Take(report, trainer.optimizer());
     return absl::OkStatus();
   }
 
@@ -127,8 +131,7 @@ class Run {
     if (static_cast<double>(bytes) / rate < report.step_seconds / 2) return;
     observer_.OnWarning(absl::StrFormat(
         "gathers dominate the step: each rank receives %s at %s a second, in a step of %.2f s. "
-        "Raise "
-        "train.global_batch_size, or set resources.sharding: replicate if the base fits",
+        "Raise train.global_batch_size, or set resources.sharding: replicate if the base fits",
         FormatBytes(bytes), FormatBytes(static_cast<int64_t>(rate)), report.step_seconds));
   }
 
@@ -150,11 +153,10 @@ absl::StatusOr<RankSummary> RunRankOn(const RankTask& task, Device& device, Coll
     auto checkpointer = std::make_unique<Checkpointer>(task, *gang, observer);
     ASSIGN_OR_RETURN(const TrainedAdapter trained,
                      Run(task, *gang, *checkpointer, observer).Execute());
-    // The other ranks are done, so no last checkpoint or export can be slow enough to time them
-    // out.
+    if (gang->summary.suspended) return gang->summary;
+    // The other ranks are done, so that no export can be slow enough to time them out.
     RETURN_IF_ERROR(ranks.Leave());
     checkpointer.reset();
-    if (gang->summary.suspended) return gang->summary;
     observer.OnProgress(Phase::kExport, 0, 0);
     if (task.rank == 0 && !task.output_folder.empty()) {
       RETURN_IF_ERROR(Export(task, gang->plan.base_dtype, trained, observer));
