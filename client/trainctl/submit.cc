@@ -1,4 +1,5 @@
 #include "absl/time/clock.h"
+#include "client/changed_inputs.h"
 #include "client/job_file/job_file.h"
 #include "client/job_files.h"
 #include "client/job_state.h"
@@ -128,6 +129,7 @@ absl::Status ResumePrivately(Session& session, const Arguments& arguments) {
     return absl::FailedPreconditionError(
         absl::StrCat("job ", job.id(), " is not paused: it is ", views::StateName(job.state())));
   }
+  RETURN_IF_ERROR(client::RefuseChangedInputs(job));
   client::PrivateCluster& cluster = *session.cluster();
   ASSIGN_OR_RETURN(const Path output, client::RecordedOutputFolder(cluster.folder()));
   const OutputFolder folder(output, arguments.overwrite);
@@ -186,7 +188,7 @@ absl::Status Fetch(const Arguments& arguments) {
       return BadInput("job ", job.id(), " did not succeed, so it may not overwrite results; ",
                       "fetch it into an empty folder");
     }
-    Note(absl::StrCat("warning: job ", job.id(), " did not succeed, so it has no adapter"));
+    Note(absl::StrCat("warning: job ", job.id(), " did not succeed, so its results are partial"));
   }
   ASSIGN_OR_RETURN(const std::vector<v1::FileRef> files,
                    Download(*session, job, folder, arguments.checkpoint));

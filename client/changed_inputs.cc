@@ -1,0 +1,27 @@
+#include "client/changed_inputs.h"
+
+#include "client/paths.h"
+#include "common/printable.h"
+#include "common/sha256.h"
+#include "common/status_macros.h"
+
+namespace traind::client {
+
+absl::Status RefuseChangedInputs(const v1::Job& job) {
+  const v1::DataSpec& data = job.spec().data();
+  const v1::JobInputs& inputs = job.inputs();
+  for (const auto& [path, submitted] : {std::pair{Path(data.train()), inputs.train().sha256()},
+                                        {data.eval(), inputs.eval().sha256()},
+                                        {data.template_(), inputs.chat_template().sha256()}}) {
+    std::error_code ignored;
+    if (submitted.empty() || !std::filesystem::is_regular_file(path, ignored)) continue;
+    ASSIGN_OR_RETURN(const std::string present, Sha256OfFile(path));
+    if (present == submitted) continue;
+    return BadInput(Printable(ShownPath(path)), " has changed since job ", job.id(),
+                    " was submitted. Submit a new job to train on it; or restore it, or move it "
+                    "away, to continue with the data as it was");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace traind::client
