@@ -1,103 +1,50 @@
-"""Checkpoints, pauses and faults, with real processes. TRAIND_CHAOS_FAULTS sets the length of the
-chaos run, and TRAIND_CHAOS_SEED its course."""
+"""Checkpoints, pauses and single faults, with real processes."""
 
-import json
+import fcntl
 import os
-import random
+import pty
 import re
 import shutil
 import signal
+import termios
 import time
-from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
 from tests.support.cluster import Cluster, wait_until
-from tests.support.jobs import Output, read_rows, token_rows, write_job
+from tests.support.faulty_disk import Call, FaultyDisk, Mode
+from tests.support.jobs import Output, write_job
+from tests.support.recovery import (
+    ENDLESS,
+    STEPS,
+    STEPS_PER_EPOCH,
+    Job,
+    assert_only_steps_since_a_checkpoint_were_repeated,
+    assert_same_run,
+    blob,
+    ranks_of,
+    write_long_job,
+)
 
-STEPS_PER_EPOCH = 80
-STEPS = 3 * STEPS_PER_EPOCH - 1
-MID_SECOND_EPOCH = 120
-ENDLESS = "train.max_steps=1000000"
-
-
-def weights(folder):
-    return (folder / "adapter" / "adapter_model.safetensors").read_bytes()
-
-
-def assert_same_run(output, unbroken):
-    assert weights(output.folder) == weights(unbroken.folder)
-    assert [line["step"] for line in output.metrics] == list(range(1, STEPS + 1))
-    assert [line["loss"] for line in output.metrics] == [line["loss"] for line in unbroken.metrics]
-    assert output.deltas == unbroken.deltas
-
-
-def ranks_of(*workers):
-    """The ids of these workers' rank processes, by rank."""
-    parents = {worker.pid for worker in workers}
-    found = {}
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            parent = int((process / "stat").read_text().rpartition(") ")[2].split()[1])
-            words = (process / "cmdline").read_text().split("\0")
-            if parent in parents and words[1:2] == ["run"]:
-                found[int(words[3])] = int(process.name)
-    return found
-
-
-class Job:
-    def __init__(self, cluster, path, *settings):
-        self.cluster = cluster
-        flags = [word for setting in settings for word in ("--set", setting)]
-        self.id = cluster.trainctl("submit", path, "--detach", *flags).stdout.strip()
-
-    def __call__(self, verb, *flags, **options):
-        return self.cluster.trainctl(verb, self.id, *flags, **options)
-
-    def get(self):
-        return self.cluster.trainctl.json("get", self.id)
-
-    def await_event(self, kind, attempt=1):
-        """Returns the first event of that kind in that attempt, as soon as there is one."""
-        with self.cluster.trainctl.start("watch", self.id, "--json") as watch:
-            try:
-                for event in map(json.loads, watch.stdout):
-                    if kind in event and event["attempt"] == attempt:
-                        return event[kind]
-            finally:
-                watch.kill()
-        raise AssertionError(f"the job ended with no such event: {self('get').stdout}")
-
-    def pause(self, attempt=1):
-        """Once that attempt has taken a step. Returns the job's checkpoints."""
-        self.await_event("step", attempt)
-        paused = json.loads(self("pause", "--json").stdout)
-        assert paused["state"] == "PAUSED"
-        assert paused["checkpoints"][-1]["step"]["step"] == paused["last_step"]["step"]
-        return paused["checkpoints"]
-
-    def finish(self, folder):
-        self("wait")
-        self("fetch", "--out", folder)
-        return Output(folder)
-
-
-def blob(cluster, checkpoint):
-    return cluster.folder / "state" / "blobs" / "sha256" / checkpoint["state"]["sha256"]
+MID_SECOND_EPOCH = STEPS_PER_EPOCH * 3 // 2
+CHAT_ROWS = [{"prompt": "What is the colour of the sky?", "completion": "The sky is blue."}]
 
 
 @pytest.fixture(scope="module")
 def job_file(tmp_path_factory, tiny_models):
-    """Three shuffled epochs with dropout, on two sharded ranks, which take a few seconds."""
-    return write_job(
-        tmp_path_factory.mktemp("recovery"),
-        tiny_models["llama3"],
-        token_rows(12 * STEPS_PER_EPOCH, longest=160),
-        lora={"dropout": 0.1},
-        train={"max_steps": STEPS, "global_batch_size": 12},
-        resources={"ranks": 2, "sharding": "full_shard"},
-    )
+    return write_long_job(tmp_path_factory.mktemp("recovery"), tiny_models["llama3"])
+
+
+@pytest.fixture
+def disk(tmp_path):
+    return FaultyDisk(tmp_path / "disk")
+
+
+@pytest.fixture
+def faulty_cluster(tmp_path, model_root, disk):
+    with Cluster(tmp_path / "cluster", model_root, env=disk.env) as running:
+        yield running
+        disk.heal()
 
 
 @pytest.fixture(scope="module")
@@ -151,8 +98,8 @@ def test_a_damaged_checkpoint_gives_way_to_the_last_whole_one(
     job = Job(shared_cluster, job_file, *settings)
     wait_until(lambda: len(job.get()["checkpoints"]) == 3, "three checkpoints")
     whole, cut, flipped = job.pause()
-    os.truncate(blob(shared_cluster, cut), 1000)
-    with blob(shared_cluster, flipped).open("r+b") as file:
+    os.truncate(blob(shared_cluster, cut["state"]), 1000)
+    with blob(shared_cluster, flipped["state"]).open("r+b") as file:
         file.seek(1000)
         file.write(b"damage")
     refused = job("fetch", "--checkpoint", flipped["step"]["step"], "--out", tmp_path, code=1)
@@ -167,25 +114,33 @@ def test_a_damaged_checkpoint_gives_way_to_the_last_whole_one(
 def test_the_newest_checkpoints_are_kept_and_each_is_a_peft_adapter(
     shared_cluster, tiny_models, tmp_path
 ):
-    rows = [{"prompt": "What is the colour of the sky?", "completion": "The sky is blue."}]
     train = {"schedule": "constant", "warmup_steps": 0, "allow_untrained_loss": True}
-    path = write_job(tmp_path / "job", tiny_models["chat"], rows, train=train)
+    path = write_job(tmp_path / "job", tiny_models["chat"], CHAT_ROWS, train=train)
     short = Job(shared_cluster, path, "train.max_steps=8").finish(tmp_path / "short")
     job = Job(shared_cluster, path, "train.max_steps=12", "train.checkpoint_every=2")
     events = shared_cluster.trainctl.json_lines("watch", job.id)
 
     assert re.search(r"checkpoints +steps 8, 10\n", job("get").stdout)
     taken = [event["checkpoint"] for event in events if "checkpoint" in event]
-    assert [each["step"]["step"] for each in taken if blob(shared_cluster, each).exists()] == [
-        8,
-        10,
-    ]
+    stored = [each for each in taken if blob(shared_cluster, each["state"]).exists()]
+    assert [each["step"]["step"] for each in stored] == [8, 10]
     job("fetch", "--checkpoint", 8, "--out", tmp_path / "at-8")
     fetched = {file.name: file.read_bytes() for file in (tmp_path / "at-8" / "adapter").iterdir()}
     assert fetched == {file.name: file.read_bytes() for file in short.adapter.iterdir()}
     assert "tokenizer.json" in fetched
     pruned = job("fetch", "--checkpoint", 6, "--out", tmp_path / "at-6", code=2)
     assert "it keeps 8, 10" in pruned.stderr
+
+    import torch
+    from peft import PeftModel
+    from transformers import AutoModelForCausalLM
+
+    job("fetch", "--checkpoint", 10, "--out", tmp_path / "at-10")
+    base = AutoModelForCausalLM.from_pretrained(tiny_models["chat"])
+    ids = torch.tensor([[5, 6, 7]])
+    before = base(ids).logits
+    tuned = PeftModel.from_pretrained(base, tmp_path / "at-10" / "adapter")
+    assert not torch.equal(tuned(ids).logits, before)
 
 
 def test_a_changed_base_is_refused(shared_cluster, job_file, tiny_models, tmp_path):
@@ -216,15 +171,96 @@ def test_a_frozen_rank_is_named_and_retries_run_out(shared_cluster, job_file):
     assert not ranks_of(*shared_cluster.workers)
 
 
-def test_a_rank_whose_training_thread_hangs_is_named(shared_cluster, job_file):
-    settings = ("train.checkpoint_every=60", "resources.stall_seconds=2", "resources.max_retries=0")
-    job = Job(shared_cluster, job_file, ENDLESS, *settings)
-    work = shared_cluster.folder / "worker-0"
-    (folder,) = wait_until(lambda: list(work.glob("*/*/checkpoints")), "rank 0's folder")
-    # A disk that hangs: this checkpoint is never written, and the next one waits for it.
-    os.mkfifo(folder / "60")
+def test_a_rank_whose_training_thread_hangs_is_named(faulty_cluster, disk, job_file):
+    disk.set(Mode.HOLD, "traind-rank", "model.safetensors", Call.READ, skip=12)
+    job = Job(faulty_cluster, job_file, "resources.stall_seconds=2", "resources.max_retries=0")
     assert "rank 0 on worker worker-0: it is stuck" in job("wait", code=1).stderr
-    assert job.get()["last_step"]["step"] == 120
+    assert not ranks_of(*faulty_cluster.workers)
+
+
+def test_a_save_that_outlasts_the_deadline_holds_up_no_step_and_succeeds(
+    faulty_cluster, disk, job_file
+):
+    stall_seconds = 2
+    disk.set(Mode.HOLD, "traind-rank", "/checkpoints/", Call.WRITE)
+    settings = (f"resources.stall_seconds={stall_seconds}", "resources.max_retries=0")
+    job = Job(faulty_cluster, job_file, ENDLESS, "train.checkpoint_every=5", *settings)
+    assert "step 10 has no checkpoint" in wait_until(
+        lambda: next((each for each in job.get()["warnings"] if "checkpoint" in each), None),
+        "a checkpoint to be passed over",
+    )
+    wait_until(lambda: job.get()["last_step"]["step"] > 30, "more steps")
+    with faulty_cluster.trainctl.start("pause", job.id) as pause:
+        wait_until(lambda: list(ranks_of(*faulty_cluster.workers)) == [0], "rank 1 to end")
+        time.sleep(2 * stall_seconds + 0.5)
+        disk.heal()
+        assert pause.wait(60) == 0
+    paused = job.get()
+    steps = [each["step"]["step"] for each in paused["checkpoints"]]
+    assert steps == [5, paused["last_step"]["step"]]
+    assert [attempt.get("interruption") for attempt in paused["attempts"]] == [None]
+
+
+def test_a_worker_that_wakes_after_its_lease_adds_nothing_and_ends_its_rank(
+    job_file, unbroken, model_root, tmp_path
+):
+    flags = {"worker-timeout": 2}
+    with Cluster(tmp_path / "cluster", model_root, workers=2, slots=2, flags=flags) as cluster:
+        job = Job(cluster, job_file, "train.checkpoint_every=7", "resources.max_retries=9")
+        job.await_event("checkpoint")
+        (sleeper,) = [worker for worker in cluster.workers if ranks_of(worker)]
+        sleeper.send_signal(signal.SIGSTOP)
+        job.await_event("step", attempt=2)
+        # It has the rest of the first attempt, and its results, still to report.
+        sleeper.send_signal(signal.SIGCONT)
+        assert_same_run(job.finish(tmp_path / "out"), unbroken)
+        assert_only_steps_since_a_checkpoint_were_repeated(job.events())
+        wait_until(lambda: not ranks_of(*cluster.workers), "every rank to end")
+        assert job.get()["attempts"][0]["interruption"]["reason"] == "worker_lost"
+
+
+def test_a_template_that_reads_the_clock_gives_the_same_ids_after_a_resume(
+    shared_cluster, tiny_models, tmp_path
+):
+    model = tiny_models["chat"]
+    template = tmp_path / "clock.jinja"
+    template.write_text(
+        "{{ strftime_now('%H:%M:%S') }}" + (model / "chat_template.jinja").read_text()
+    )
+    train = {"learning_rate": 0, "global_batch_size": 1, "allow_untrained_loss": True}
+    path = write_job(tmp_path / "job", model, CHAT_ROWS, data={"template": template}, train=train)
+    job = Job(shared_cluster, path, ENDLESS)
+    job.pause()
+    time.sleep(1)
+    job("resume")
+    first, resumed = (job.await_event("step", attempt)["loss"] for attempt in (1, 2))
+    job("cancel")
+    later = Job(shared_cluster, path, "train.max_steps=1").await_event("step")["loss"]
+    assert first == resumed != later
+
+
+def test_damaged_tokens_are_refused_and_a_new_job_gets_whole_ones(cluster, job_file):
+    job = Job(cluster, job_file, ENDLESS)
+    job.await_event("step")
+    (tokens,) = (file.read_bytes() for file in cluster.folder.glob("worker-0/*/*/train.tokens"))
+    job.pause()
+    blobs = (cluster.folder / "state" / "blobs" / "sha256").iterdir()
+    (stored,) = (file for file in blobs if file.read_bytes() == tokens)
+    stored.write_bytes(tokens[:-1] + bytes([tokens[-1] ^ 1]))
+    job("resume")
+    assert "tokens that were stored for the job are lost or damaged" in job("wait", code=2).stderr
+    assert len(job.get()["attempts"]) == 2
+    Job(cluster, job_file, "train.max_steps=1")("wait")
+
+
+def test_a_failed_merge_keeps_the_adapter(faulty_cluster, disk, job_file, unbroken, tmp_path):
+    disk.set(Mode.FAIL_ALL, "traind-rank", "/merged/model", Call.WRITE)
+    job = Job(faulty_cluster, job_file, "output.merged=true")
+    assert f"trainctl fetch {job.id}" in job("wait", code=1).stderr
+    job("fetch", "--out", tmp_path / "out")
+    output = Output(tmp_path / "out")
+    assert_same_run(output, unbroken)
+    assert not output.merged.exists()
 
 
 def test_a_drained_worker_loses_no_step_and_the_job_goes_on_with_the_rest(
@@ -234,6 +270,8 @@ def test_a_drained_worker_loses_no_step_and_the_job_goes_on_with_the_rest(
         job = Job(cluster, job_file, "resources.max_retries=0", "resources.min_ranks=1")
         job.await_event("step")
         leaving = next(worker for worker in cluster.workers if 0 in ranks_of(worker))
+        # As systemd does it.
+        os.kill(ranks_of(leaving)[0], signal.SIGTERM)
         leaving.terminate()
         assert leaving.wait(60) == 0
         events = cluster.trainctl.json_lines("watch", job.id)
@@ -243,125 +281,51 @@ def test_a_drained_worker_loses_no_step_and_the_job_goes_on_with_the_rest(
     assert len(second["plan"]["ranks"]) == 1
 
 
-@pytest.mark.parametrize("interrupt", [signal.SIGINT, signal.SIGHUP])
-def test_an_interrupted_private_job_says_which_command_continues_it(
-    trainctl, job_file, unbroken, tmp_path, interrupt
+def test_an_interrupted_private_job_is_continued_as_it_says_but_not_on_changed_data(
+    trainctl, tiny_models, unbroken, tmp_path
 ):
-    with trainctl.start("submit", job_file, "--set", f"output.dir={tmp_path / 'out'}") as submit:
+    path = write_long_job(tmp_path / "job", tiny_models["llama3"])
+    with trainctl.start("submit", path, start_new_session=True) as submit:
         try:
             next(line for line in submit.stderr if line.startswith("step 1/"))
-            submit.send_signal(interrupt)
+            os.killpg(submit.pid, signal.SIGINT)
             said = submit.stderr.read()
             assert submit.wait(30) == 1
         finally:
             submit.kill()
     (paused,) = trainctl.json("list")
     assert paused["state"] == "PAUSED"
-    trainctl(*re.search(r"To continue the job: trainctl (.*)", said)[1].split())
+    command = re.search(r"To continue the job: trainctl (.*)", said)[1].split()
 
-    output = Output(tmp_path / "out")
+    data = path.parent / "train.jsonl"
+    rows = data.read_text()
+    data.write_text(rows.replace("1", "2", 1))
+    assert "train.jsonl has changed" in trainctl(*command, code=2).stderr
+    data.write_text(rows)
+    trainctl(*command)
+    output = Output(path.parent / "out")
     assert_same_run(output, unbroken)
     assert output.summary["attempts"][1]["first_step"] == paused["last_step"]["step"] + 1
 
 
-class Chaos:
-    """Each fault is over when its method returns."""
-
-    LEASE = 2
-    FAULTS = (
-        "kill_rank",
-        "freeze_rank",
-        "kill_worker",
-        "freeze_worker",
-        "kill_coordinator",
-        "freeze_coordinator",
-    )
-
-    def __init__(self, cluster, dice):
-        self.cluster = cluster
-        self.dice = dice
-
-    def kill_rank(self):
-        with suppress(IndexError, ProcessLookupError):
-            os.kill(self._rank(), signal.SIGKILL)
-
-    def freeze_rank(self):
-        with suppress(IndexError, ProcessLookupError):
-            rank = self._rank()
-            os.kill(rank, signal.SIGSTOP)
-            wait_until(lambda: rank not in ranks_of(*self._workers()).values(), "its removal")
-
-    def kill_worker(self):
-        worker = self.dice.choice(self._workers())
-        worker.kill()
-        worker.wait()
-        self.cluster.add_worker(slots=1)
-
-    def freeze_worker(self):
-        self._freeze(self.dice.choice(self._workers()))
-
-    def kill_coordinator(self):
-        self.cluster.coordinator.kill()
-        self.cluster.coordinator.wait()
-        self.cluster.start_coordinator(self.cluster.address)
-
-    def freeze_coordinator(self):
-        self._freeze(self.cluster.coordinator)
-
-    def _freeze(self, process):
-        process.send_signal(signal.SIGSTOP)
-        time.sleep(self.dice.uniform(0.75, 1.5) * self.LEASE)
-        process.send_signal(signal.SIGCONT)
-
-    def _workers(self):
-        return [worker for worker in self.cluster.workers if worker.poll() is None]
-
-    def _rank(self):
-        ranks = ranks_of(*self._workers())
-        return ranks[self.dice.choice(sorted(ranks))]
-
-
-def assert_only_steps_since_a_checkpoint_were_repeated(events):
-    checkpointed = 0
-    for event in events:
-        if "checkpoint" in event:
-            checkpointed = event["checkpoint"]["step"]["step"]
-        if "started" in event:
-            assert event["started"]["first_step"] == checkpointed + 1
-    assert [event["sequence"] for event in events] == list(range(1, len(events) + 1))
-
-
-def test_no_run_of_faults_changes_a_byte(job_file, unbroken, model_root, tmp_path):
-    dice = random.Random(int(os.environ.get("TRAIND_CHAOS_SEED", "1")))
-    count = int(os.environ.get("TRAIND_CHAOS_FAULTS", len(Chaos.FAULTS)))
-    faults = [Chaos.FAULTS[index % len(Chaos.FAULTS)] for index in range(count)]
-    dice.shuffle(faults)
-    flags = {"worker-timeout": Chaos.LEASE}
-    attempts = []
-    with Cluster(tmp_path / "cluster", model_root, workers=2, slots=1, flags=flags) as cluster:
-        chaos = Chaos(cluster, dice)
-        while faults:
-            job = Job(cluster, job_file, "train.checkpoint_every=7", "resources.max_retries=1000")
-            log = tmp_path / f"{job.id}.jsonl"
-            with (
-                log.open("w") as stream,
-                cluster.trainctl.start("watch", job.id, "--json", stdout=stream) as watch,
-            ):
-                try:
-                    while faults and watch.poll() is None:
-                        wait_until(
-                            lambda: watch.poll() is not None or ranks_of(*cluster.workers),
-                            "ranks",
-                            seconds=120,
-                        )
-                        time.sleep(dice.uniform(0, 2))
-                        if watch.poll() is None:
-                            getattr(chaos, faults.pop())()
-                    assert watch.wait(180) == 0, watch.stderr.read()
-                finally:
-                    watch.kill()
-            output = job.finish(tmp_path / job.id)
-            assert_same_run(output, unbroken)
-            assert_only_steps_since_a_checkpoint_were_repeated(read_rows(log))
-            attempts += output.summary["attempts"]
-    assert any(attempt["interruption"] for attempt in attempts)
+def test_a_lost_terminal_pauses_a_private_job_at_its_last_step(trainctl, endless_job):
+    window, terminal = pty.openpty()
+    with trainctl.start(
+        "submit",
+        endless_job,
+        **dict.fromkeys(("stdin", "stdout", "stderr"), terminal),
+        start_new_session=True,
+        preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+    ) as submit:
+        try:
+            os.close(terminal)
+            shown = b""
+            while b"loss" not in shown or not trainctl.json("list")[0].get("last_step"):
+                shown += os.read(window, 65536)
+            os.close(window)
+            assert submit.wait(60) == 1
+        finally:
+            submit.kill()
+    paused = trainctl.json("get", trainctl.json("list")[0]["id"])
+    assert paused["state"] == "PAUSED"
+    assert paused["checkpoints"][-1]["step"]["step"] == paused["last_step"]["step"]

@@ -1,0 +1,4 @@
+# Python's tests preload it into real processes.
+add_library(faulty_disk SHARED faulty_disk.cc)
+traind_configure(faulty_disk -O1)
+set_target_properties(faulty_disk PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")

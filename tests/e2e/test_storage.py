@@ -1,0 +1,153 @@
+"""Disks that fail or fill up under real processes. tests/disk has the store's own cases."""
+
+import errno
+import hashlib
+from contextlib import closing, suppress
+
+import pytest
+
+from tests.support.cluster import Cluster, wait_until
+from tests.support.faulty_disk import Call, FaultyDisk, Mode
+from tests.support.hosts import Host, HostedCluster
+from tests.support.recovery import (
+    ENDLESS,
+    Job,
+    assert_only_steps_since_a_checkpoint_were_repeated,
+    assert_same_run,
+    blob,
+    write_long_job,
+)
+
+SHORT = ("train.max_steps=12", "train.checkpoint_every=5", "resources.ranks=1")
+NO_RETRY = "resources.max_retries=0"
+
+
+@pytest.fixture(scope="module")
+def job_file(tmp_path_factory, tiny_models):
+    return write_long_job(tmp_path_factory.mktemp("storage"), tiny_models["llama3"])
+
+
+@pytest.fixture(scope="module")
+def unbroken(shared_cluster, job_file):
+    return Job(shared_cluster, job_file, *SHORT).finish(job_file.parent / "unbroken")
+
+
+@pytest.fixture
+def disk(tmp_path):
+    return FaultyDisk(tmp_path / "disk")
+
+
+@pytest.fixture
+def cluster(tmp_path, model_root, disk):
+    with Cluster(tmp_path / "cluster", model_root, env=disk.env) as running:
+        yield running
+        disk.heal()
+
+
+def restart_coordinator(cluster):
+    cluster.coordinator.kill()
+    cluster.coordinator.wait()
+    cluster.start_coordinator(cluster.address)
+
+
+def await_warning(job, text):
+    wait_until(lambda: any(text in each for each in job.get()["warnings"]), text)
+
+
+def test_each_call_of_a_checkpoint_fails_in_turn_and_training_goes_on(cluster, disk, job_file):
+    settings = ("train.checkpoint_every=1", "train.keep_checkpoints=100", "resources.ranks=1")
+    job = Job(cluster, job_file, ENDLESS, NO_RETRY, *settings, "lora.r=2")
+    job.await_event("checkpoint")
+    for program, path, calls in [
+        ("traind-rank", "/checkpoints/", Call.OPEN | Call.WRITE),
+        ("traind-worker", "/checkpoints/", Call.OPEN | Call.READ),
+        ("traind", "/blobs/", Call.OPEN | Call.WRITE | Call.SYNC | Call.RENAME),
+    ]:
+        for error in (errno.EIO, errno.ENOSPC):
+            disk.set(Mode.FAIL_IN_TURN, program, path, error=error)
+            # No process makes as many calls for one checkpoint.
+            disk.await_hits(8)
+            assert calls & disk.rule.hit_calls == calls
+    disk.heal()
+    await_warning(job, "has no checkpoint")
+    for checkpoint in job.pause():
+        stored = blob(cluster, checkpoint["state"]).read_bytes()
+        assert hashlib.sha256(stored).hexdigest() == checkpoint["state"]["sha256"]
+    assert len(job.get()["attempts"]) == 1
+
+
+def test_each_call_that_stores_the_results_fails_in_turn_and_no_step_is_repeated(
+    cluster, disk, job_file, unbroken, tmp_path
+):
+    disk.set(Mode.HOLD, "traind-worker", "/output/")
+    job = Job(cluster, job_file, *SHORT, NO_RETRY)
+    disk.await_hits()
+    disk.set(Mode.FAIL_IN_TURN, "traind", "/blobs/", error=errno.ENOSPC)
+    output = job.finish(tmp_path / "out")
+    assert disk.rule.hit_calls == Call.ANY & ~Call.RESIZE
+    assert_same_run(output, unbroken)
+    assert len(output.summary["attempts"]) == 1
+
+
+def test_a_job_outlasts_a_database_that_keeps_failing(cluster, disk, job_file, unbroken, tmp_path):
+    disk.set(Mode.HOLD, "traind-worker", "rows.jsonl")
+    job = Job(cluster, job_file, *SHORT, NO_RETRY)
+    disk.await_hits()
+    disk.set(Mode.FAIL_IN_TURN, "traind", "-wal", Call.WRITE | Call.SYNC)
+    job("wait")
+    assert disk.rule.hit_calls == Call.WRITE | Call.SYNC
+    disk.heal()
+    restart_coordinator(cluster)
+    assert_same_run(job.finish(tmp_path / "out"), unbroken)
+    assert_only_steps_since_a_checkpoint_were_repeated(job.events())
+
+
+def test_no_request_is_acknowledged_that_could_not_be_recorded(cluster, disk, job_file):
+    never_starts = "resources.ranks=64"
+    waiting, paused = (Job(cluster, job_file, never_starts) for _ in range(2))
+    paused("pause")
+    disk.set(Mode.FAIL_ALL, "traind", "-wal", Call.WRITE, errno.ENOSPC)
+    cluster.trainctl("submit", job_file, "--detach", code=1)
+    paused("resume", code=1)
+    for verb in ("pause", "cancel", "cancel"):
+        assert "disk is full" in waiting(verb, code=1).stderr
+    disk.heal()
+    waiting("cancel")
+    restart_coordinator(cluster)
+    assert [job["state"] for job in cluster.trainctl.json("list")] == ["PAUSED", "CANCELLED"]
+
+
+def test_a_pause_waits_until_its_checkpoint_can_be_stored(cluster, disk, job_file):
+    job = Job(cluster, job_file, ENDLESS, "resources.ranks=1")
+    job.await_event("step")
+    disk.set(Mode.FAIL_ALL, "traind", "/blobs/", Call.WRITE, errno.ENOSPC)
+    with cluster.trainctl.start("pause", job.id) as pause:
+        await_warning(job, "No space left")
+        disk.heal()
+        assert pause.wait(60) == 0
+    paused = job.get()
+    assert paused["checkpoints"][-1]["step"]["step"] == paused["last_step"]["step"]
+
+
+def test_a_job_waits_out_a_disk_that_is_really_full(disk, job_file, unbroken, model_root, tmp_path):
+    state = tmp_path / "cluster" / "state"
+    state.mkdir(parents=True)
+    with closing(Host()) as host:
+        host.mount_empty(state, size="80m")
+        cluster = HostedCluster(host, state.parent, model_root)
+        cluster.add_worker_on(host, env=disk.env)
+        disk.set(Mode.HOLD, "traind-rank", "model.safetensors")
+        job = Job(cluster, job_file, *SHORT, NO_RETRY)
+        disk.await_hits()
+        filler = host.path(state / "filler")
+        with suppress(OSError), filler.open("wb", buffering=0) as stream:
+            while True:
+                stream.write(bytes(1 << 20))
+        disk.heal()
+        wait_until(lambda: "will keep trying" in cluster.log("worker-0"), "a refused report")
+        wait_until(lambda: "traind-rank" not in host.programs(), "the last step")
+        cluster.trainctl("submit", job_file, "--detach", code=1)
+        filler.unlink()
+        output = job.finish(tmp_path / "out")
+    assert_same_run(output, unbroken)
+    assert len(output.summary["attempts"]) == 1
