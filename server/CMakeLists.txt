@@ -1,9 +1,10 @@
 # Each library may depend only on those above it.
-traind_library(traind_store FOLDER store PUBLIC traind_daemon traind_proto PRIVATE SQLite3::SQLite3)
+traind_library(traind_access FOLDER access PUBLIC traind_daemon traind_rpc)
+traind_library(traind_store FOLDER store PUBLIC traind_daemon traind_rpc PRIVATE SQLite3::SQLite3)
 traind_library(traind_scheduler FOLDER scheduler PUBLIC traind_task)
 traind_library(traind_cluster FOLDER cluster PUBLIC traind_daemon traind_scheduler)
 traind_library(traind_outputs FOLDER outputs
-  PUBLIC traind_store PRIVATE traind_rpc traind_task nlohmann_json::nlohmann_json)
+  PUBLIC traind_store PRIVATE traind_task nlohmann_json::nlohmann_json)
 traind_library(traind_jobs FOLDER jobs PUBLIC traind_cluster traind_outputs)
 
 set(health "${CMAKE_CURRENT_BINARY_DIR}/health.pb.cc")
@@ -14,6 +15,6 @@ set_source_files_properties("${health}" PROPERTIES COMPILE_OPTIONS -w)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cc rpc/*.cc)
 traind_program(traind SOURCES ${sources} "${health}"
-  PRIVATE traind_jobs traind_rpc gRPC::grpc++_reflection CLI11::CLI11)
+  PRIVATE traind_access traind_jobs OpenSSL::SSL gRPC::grpc++_reflection CLI11::CLI11)
 set_source_files_properties(main.cc PROPERTIES
   COMPILE_DEFINITIONS "TRAIND_VERSION=\"${PROJECT_VERSION}\"" COMPILE_OPTIONS -O0)

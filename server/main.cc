@@ -2,7 +2,54 @@
 
 #include "common/daemon/daemon.h"
 #include "common/daemon/log.h"
+#include "common/spec/job_spec.h"
 #include "server/serve.h"
+
+namespace traind::server {
+namespace {
+
+template <typename Target, typename Parse>
+CLI::Option* AddParsed(CLI::App& app, const std::string& flag, Target& target, Parse parse,
+                       const std::string& help) {
+  const auto read = [&target, flag, parse](const std::string& text) {
+    const auto value = parse(text);
+    if (!value.ok()) throw CLI::ValidationError(flag, std::string(value.status().message()));
+    target = *value;
+  };
+  return app.add_option_function<std::string>(flag, read, help);
+}
+
+void AddAccessFlags(CLI::App& app, Options& options) {
+  CLI::Option* certificate =
+      app.add_option("--tls-cert", options.tls_certificate, "The certificate chain, in PEM");
+  app.add_option("--tls-key", options.tls_key, "Its private key, in PEM")->needs(certificate);
+  certificate->check(CLI::ExistingFile)->needs("--tls-key");
+  app.add_option("--tokens-file", options.tokens_file, "Who may call; see trainctl token")
+      ->check(CLI::ExistingFile);
+  app.add_flag("--insecure", options.insecure, "Listen beyond loopback without TLS or tokens");
+  app.add_option("--submitter-priority", options.submitter_priority,
+                 "The highest resources.priority of a job that no admin submits")
+      ->check(CLI::Range(0, kMaxPriority))
+      ->capture_default_str();
+}
+
+void AddLimitFlags(CLI::App& app, Options& options) {
+  AddParsed(app, "--retention", options.retention, ParseDuration,
+            "Delete jobs this long after they end, such as 30d; by default never")
+      ->type_name("TIME");
+  AddParsed(app, "--max-upload", options.max_upload_bytes, ParseByteSize, "The largest file")
+      ->type_name("SIZE")
+      ->default_str(FormatBytes(options.max_upload_bytes));
+  app.add_option("--max-queued-jobs", options.max_queued_jobs, "Jobs that have not ended")
+      ->check(CLI::Range(1, 1'000'000))
+      ->capture_default_str();
+  app.add_option("--max-streams", options.max_streams, "Open watches, and as many transfers")
+      ->check(CLI::Range(1, 100'000))
+      ->capture_default_str();
+}
+
+}  // namespace
+}  // namespace traind::server
 
 int main(int argc, char** argv) {
   traind::server::Options options;
@@ -19,6 +66,8 @@ int main(int argc, char** argv) {
                  "Seconds without a heartbeat after which a worker is lost")
       ->check(CLI::Range(1.0, 3600.0))
       ->capture_default_str();
+  traind::server::AddAccessFlags(app, options);
+  traind::server::AddLimitFlags(app, options);
   app.add_option("--log-level", log_level)
       ->check(CLI::IsMember({"debug", "info", "warning", "error"}))
       ->capture_default_str();

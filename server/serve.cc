@@ -2,14 +2,15 @@
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
-#include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
+#include <sys/stat.h>
 
 #include "common/daemon/daemon.h"
 #include "common/daemon/log.h"
 #include "common/status_macros.h"
 #include "server/metrics.h"
+#include "server/rpc/credentials.h"
 #include "server/rpc/handlers.h"
 
 namespace traind::server {
@@ -29,23 +30,25 @@ void Configure(grpc::ServerBuilder& builder) {
 
 absl::Status Serve(const Options& options) {
   RETURN_IF_ERROR(At("--listen", CheckAddress(options.listen, /*allow_unix=*/true)));
-  ASSIGN_OR_RETURN(
-      const std::unique_ptr<Service> service,
-      Service::Open(options.state_folder, absl::Seconds(options.worker_timeout_seconds)));
+  ASSIGN_OR_RETURN(const auto credentials, MakeCredentials(options));
+  // Jobs hold people's data, which is for those with a token rather than for every local user.
+  const mode_t usual_mask = umask(077);
+  ASSIGN_OR_RETURN(const std::unique_ptr<Service> service, Service::Open(options));
+  umask(usual_mask);
   ASSIGN_OR_RETURN(const std::unique_ptr<MetricsEndpoint> metrics,
                    MetricsEndpoint::Start(options.metrics_listen,
                                           [&](Scrape& scrape) { Measure(*service, scrape); }));
 
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  const std::unique_ptr<grpc::Service> handlers[] = {MakeJobHandlers(*service),
-                                                     MakeWorkerHandlers(*service->cluster),
-                                                     MakeBlobHandlers(*service->blobs)};
+  const std::unique_ptr<grpc::Service> handlers[] = {MakeJobHandlers(*service, options),
+                                                     MakeWorkerHandlers(*service),
+                                                     MakeBlobHandlers(*service, options)};
   grpc::ServerBuilder builder;
   Configure(builder);
   for (const auto& handler : handlers) builder.RegisterService(handler.get());
   int port = 0;
-  builder.AddListeningPort(options.listen, grpc::InsecureServerCredentials(), &port);
+  builder.AddListeningPort(options.listen, credentials, &port);
   const std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
   if (server == nullptr) {
     return absl::UnavailableError(absl::StrCat(

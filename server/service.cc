@@ -4,9 +4,15 @@
 
 namespace traind::server {
 
-absl::StatusOr<std::unique_ptr<Service>> Service::Open(const Path& state_folder,
-                                                       absl::Duration worker_lease) {
+absl::StatusOr<std::unique_ptr<Service>> Service::Open(const Options& options) {
   auto service = std::make_unique<Service>();
+  std::unique_ptr<TokenFile> tokens;
+  if (options.tokens_file) {
+    ASSIGN_OR_RETURN(tokens, TokenFile::Open(*options.tokens_file));
+  }
+  service->gate = std::make_unique<Gate>(std::move(tokens), options.submitter_priority);
+
+  const Path& state_folder = options.state_folder;
   RETURN_IF_ERROR(CreateFolders(state_folder));
   ASSIGN_OR_RETURN(service->lock, File::OpenToAppend(state_folder / "traind.lock"));
   ASSIGN_OR_RETURN(const bool locked, service->lock->TryLock());
@@ -18,10 +24,13 @@ absl::StatusOr<std::unique_ptr<Service>> Service::Open(const Path& state_folder,
   ASSIGN_OR_RETURN(service->store, JobStore::Open(state_folder / "traind.db"));
   ASSIGN_OR_RETURN(service->blobs, BlobStore::Open(state_folder / "blobs"));
   service->journal = std::make_unique<Journal>(*service->store);
-  service->cluster = std::make_unique<Cluster>(worker_lease);
+  service->cluster = std::make_unique<Cluster>(absl::Seconds(options.worker_timeout_seconds));
   service->inspector = std::make_unique<Inspector>(*service->cluster, *service->blobs);
-  ASSIGN_OR_RETURN(service->coordinator, Coordinator::Start(*service->store, *service->blobs,
-                                                            *service->journal, *service->cluster));
+  ASSIGN_OR_RETURN(service->coordinator,
+                   Coordinator::Start(*service->blobs, *service->journal, *service->cluster,
+                                      options.max_queued_jobs));
+  service->janitor = std::make_unique<Janitor>(*service->coordinator, *service->store,
+                                               *service->blobs, options.retention);
   return service;
 }
 

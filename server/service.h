@@ -6,10 +6,13 @@
 
 #include "absl/status/statusor.h"
 #include "common/file.h"
+#include "server/access/gate.h"
 #include "server/cluster/cluster.h"
 #include "server/jobs/coordinator.h"
 #include "server/jobs/inspector.h"
+#include "server/jobs/janitor.h"
 #include "server/jobs/journal.h"
+#include "server/options.h"
 #include "server/store/blob_store.h"
 #include "server/store/job_store.h"
 
@@ -18,9 +21,9 @@ namespace traind::server {
 // Everything behind the RPCs, over one state folder, which it locks. Each part depends only on
 // those above it.
 struct Service {
-  static absl::StatusOr<std::unique_ptr<Service>> Open(const Path& state_folder,
-                                                       absl::Duration worker_lease);
+  static absl::StatusOr<std::unique_ptr<Service>> Open(const Options& options);
 
+  std::unique_ptr<Gate> gate;
   std::optional<File> lock;
   std::unique_ptr<JobStore> store;
   std::unique_ptr<BlobStore> blobs;
@@ -28,6 +31,7 @@ struct Service {
   std::unique_ptr<Cluster> cluster;
   std::unique_ptr<Inspector> inspector;
   std::unique_ptr<Coordinator> coordinator;
+  std::unique_ptr<Janitor> janitor;
 };
 
 }  // namespace traind::server

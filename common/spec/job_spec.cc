@@ -245,16 +245,15 @@ absl::StatusOr<absl::Duration> ParseDuration(std::string_view text) {
       (rest.empty() || absl::ParseDuration(rest, &time));
   time += 24 * days;
   if (read && time >= absl::Seconds(1) && time < absl::InfiniteDuration()) return time;
-  return BadInput("must be a second or more, with a unit, such as 90m, 12h or 2d; not ", Quote(text));
+  return BadInput("must be a second or more, with a unit, such as 90m, 12h or 2d; not ",
+                  Quote(text));
 }
 
 absl::Status CheckLabel(std::string_view name, std::string_view value) {
-  const auto plain = [](char c) {
-    return absl::ascii_isalnum(c) || absl::StrContains("._-/", c);
-  };
+  const auto plain = [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("._-/", c); };
   if (name.empty() || name.size() > kMaxNameBytes || !std::ranges::all_of(name, plain)) {
-    return BadInput("must have names of 1 to ", kMaxNameBytes,
-                    " letters, digits and . _ - /, not ", Quote(name));
+    return BadInput("must have names of 1 to ", kMaxNameBytes, " letters, digits and . _ - /, not ",
+                    Quote(name));
   }
   if (value.size() > kMaxNameBytes || std::ranges::any_of(value, absl::ascii_iscntrl)) {
     return BadInput("must have values of at most ", kMaxNameBytes,

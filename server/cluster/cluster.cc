@@ -6,6 +6,7 @@
 #include "absl/time/clock.h"
 #include "common/daemon/log.h"
 #include "common/rpc/timestamp.h"
+#include "common/spec/job_spec.h"
 #include "common/status_macros.h"
 #include "worker/task/job_error.h"
 
@@ -19,6 +20,10 @@ constexpr int kHeartbeatsPerLease = 8;
 constexpr std::string_view kShutDown = "was shut down";
 
 absl::Status CheckWorker(const v1::WorkerInfo& info) {
+  if (info.labels_size() > kMaxLabels) return BadInput("a worker has too many labels");
+  for (const auto& [name, value] : info.labels()) {
+    RETURN_IF_ERROR(At("a worker's labels", CheckLabel(name, value)));
+  }
   const bool gpu = info.device() == v1::DEVICE_KIND_CUDA;
   if (!info.name().empty() && !info.incarnation().empty() && info.slots() >= 1 &&
       info.slots() <= kMaxSlots && (gpu || info.device() == v1::DEVICE_KIND_CPU) &&
@@ -100,7 +105,6 @@ v1::HeartbeatResponse Cluster::Orders(const Worker& worker) const {
   for (const Assignment& assignment : worker.assignments) {
     v1::Task& task = *orders.add_tasks() = assignment.member().task;
     task.set_stop(assignment.gang->stopping());
-
     task.set_suspend(assignment.gang->suspending());
   }
   for (const auto& [folder, question] : questions_) orders.add_model_folders(folder);
@@ -223,7 +227,6 @@ void Cluster::Tick(absl::Time now) {
   }
   for (auto& [incarnation, worker] : workers_) {
     for (const Assignment& assignment : worker.assignments) assignment.gang->Tick(now);
-
     std::erase_if(worker.assignments, [](const Assignment& assignment) {
       return !assignment.gang->IsActive(assignment.index);
     });
@@ -269,6 +272,8 @@ std::vector<v1::Worker> Cluster::List() const {
     out.set_incarnation(incarnation);
     out.set_device(view.info.device());
     out.set_device_name(view.info.device_name());
+    *out.mutable_labels() = view.info.labels();
+    out.set_draining(worker.last_heartbeat.draining());
     out.set_slots(view.info.slots());
     out.set_free_slots(static_cast<int>(view.free_slots.size()));
     out.set_memory_bytes(view.memory_bytes());

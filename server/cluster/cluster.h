@@ -72,7 +72,6 @@ class Cluster {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   static void EvictJobs(const Worker& worker, absl::Time now);
   void ExpireLeases(absl::Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-
   int64_t VersionOfOrders(const Worker& worker) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   v1::HeartbeatResponse Orders(const Worker& worker) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   static WorkerView ViewOf(const Worker& worker);

@@ -61,7 +61,6 @@ absl::Status Gang::Report(size_t member, const v1::ReportRequest& request, absl:
     stepped_ = true;
   }
   RETURN_IF_ERROR(sink_(request.updates()));
-
   inbox.last_batch = request.batch();
   for (const v1::TaskUpdate& update : request.updates()) {
     if (update.has_end()) End(member, update.end(), now);

@@ -36,7 +36,6 @@ class Gang {
   const std::vector<Member>& members() const { return members_; }
   bool IsActive(size_t member) const;
   bool stopping() const;
-
   bool suspending() const;
   // Why it was suspended, if that was not its job's own wish.
   std::optional<v1::JobError> eviction() const;
@@ -48,11 +47,10 @@ class Gang {
   // Ends a task whose worker will never report again.
   void Lose(size_t member, const v1::JobError& error, absl::Time now);
   void Stop(absl::Time now);
-
   // Has the ranks checkpoint and end. Before their first step there is nothing to keep, so they
   // are simply stopped.
   void Suspend(absl::Time now);
-  // Suspends a gang whose worker is leaving.
+  // Suspends a gang against its job's wish.
   void Evict(const v1::JobError& cause, absl::Time now);
   // Acts on the deadlines that have passed.
   void Tick(absl::Time now);
@@ -77,7 +75,6 @@ class Gang {
   bool suspending_ ABSL_GUARDED_BY(mutex_) = false;
   std::optional<v1::JobError> eviction_ ABSL_GUARDED_BY(mutex_);
   FirstError cause_ ABSL_GUARDED_BY(mutex_);
-
   v1::TaskEnd ends_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "absl/time/clock.h"
-#include "common/daemon/log.h"
 #include "common/rpc/timestamp.h"
 #include "common/spec/job_spec.h"
 #include "common/status_macros.h"
@@ -11,7 +10,6 @@
 #include "server/jobs/job_state.h"
 #include "server/jobs/retry.h"
 #include "server/jobs/tasks.h"
-
 #include "worker/task/job_error.h"
 #include "worker/task/requests.h"
 
@@ -25,18 +23,34 @@ Ending Ending::Failure(const v1::JobError& error) {
 
 ActiveJob::ActiveJob(JobRecord record, Journal& journal, Cluster& cluster, BlobStore& blobs)
     : record_(std::move(record)), journal_(journal), cluster_(cluster), blobs_(blobs) {
-  if (HasLocalModel(job().spec()))
-    model_question_ = cluster.AskAbout(job().spec().model().source());
+  const v1::JobSpec& spec = job().spec();
+  if (HasLocalModel(spec)) model_question_ = cluster.AskAbout(spec.model().source());
 }
 
 bool ActiveJob::IsHeld() const {
   return job().state() == v1::JOB_STATE_PAUSED || job().has_requested_state();
 }
 
-std::optional<WaitingJob> ActiveJob::waiting() const {
-  if (gang_ != nullptr || ending_ || retry_time_ || IsHeld()) return std::nullopt;
-  return WaitingJob{&job().spec(), plan_request_ ? &*plan_request_ : nullptr, model_holder_,
-                    job().attempts().empty() ? nullptr : &job().attempts().rbegin()->plan()};
+std::shared_ptr<const WaitingJob> ActiveJob::waiting() {
+  if (gang_ != nullptr || ending_ || retry_time_ || IsHeld()) return waiting_ = nullptr;
+  if (waiting_ != nullptr) return waiting_;
+  WaitingJob view{job().spec(), plan_request_, model_holder_, std::nullopt, had_model_, had_room_};
+  if (!job().attempts().empty()) view.earlier = job().attempts().rbegin()->plan();
+  return waiting_ = std::make_shared<const WaitingJob>(std::move(view));
+}
+
+std::optional<RunningJob> ActiveJob::running() const {
+  if (gang_ == nullptr || job().state() != v1::JOB_STATE_RUNNING) return std::nullopt;
+  RunningJob view{job().id(), job().spec().resources().priority(),
+                  gang_->suspending() || gang_->stopping()};
+  for (size_t index = 0; index < gang_->members().size(); ++index) {
+    const Gang::Member& member = gang_->members()[index];
+    if (!gang_->IsActive(index)) continue;
+    Share& share = view.shares.emplace_back(member.incarnation);
+    share.bytes = member.planned_bytes;
+    for (const v1::RankSlot& rank : member.task.run().ranks()) share.slots.push_back(rank.slot());
+  }
+  return view;
 }
 
 absl::Status ActiveJob::Record(std::vector<v1::Event> events) {
@@ -51,25 +65,26 @@ absl::Status ActiveJob::Commit(Journal::Entry entry) {
     if (event.has_checkpoint()) files.push_back(event.checkpoint().state().sha256());
   }
   RETURN_IF_ERROR(journal_.Record(record_, std::move(entry)));
+  waiting_ = nullptr;
   for (const v1::Checkpoint& kept : job().checkpoints()) std::erase(files, kept.state().sha256());
-  for (const std::string& file : files) blobs_.Remove(file);
+  for (const std::string& file : files) {
+    if (!journal_.store().Needs(file).value_or(true)) blobs_.Remove(file);
+  }
   return absl::OkStatus();
 }
 
-absl::Status ActiveJob::Recover(JobStore& store) {
-  if (job().requested_state() == v1::JOB_STATE_CANCELLED) {
-    Cancel();
-    return absl::OkStatus();
-  }
+absl::Status ActiveJob::Recover() {
+  if (job().requested_state() == v1::JOB_STATE_CANCELLED) return Cancel();
+  // The workers that suited it may be slower to return than the others.
+  had_model_ = true;
+  had_room_ = job().has_preparation();
   if (job().has_preparation()) {
-    ASSIGN_OR_RETURN(v1::PreparedJob prepared, store.GetPrepared(job().id()));
+    ASSIGN_OR_RETURN(v1::PreparedJob prepared, journal_.store().GetPrepared(job().id()));
     UsePrepared(std::move(prepared));
   }
   if (job().state() == v1::JOB_STATE_PAUSED) return absl::OkStatus();
   const std::string reason = "the coordinator has restarted";
-  if (job().state() != v1::JOB_STATE_RUNNING) {
-    return Record({StateEvent(v1::JOB_STATE_QUEUED, reason)});
-  }
+  if (job().state() != v1::JOB_STATE_RUNNING) return KeepWaiting({reason}, /*announce=*/false);
   v1::Interruption interruption;
   *interruption.mutable_cause() = MakeJobError(v1::ERROR_REASON_COORDINATOR_RESTARTED, reason);
   return Restart(interruption);
@@ -84,12 +99,48 @@ absl::Status ActiveJob::Apply(const Decision& decision, Gang::Sink sink) {
   } else if (const auto* prepare = std::get_if<Prepare>(&decision)) {
     RETURN_IF_ERROR(Record({StateEvent(v1::JOB_STATE_PREPARING)}));
     model_holder_ = prepare->incarnation;
+    had_model_ = true;
     gang_ = cluster_.Launch({MakePrepareTask(job(), prepare->incarnation)}, std::move(sink));
-  } else if (const std::string& reason = std::get<Wait>(decision).reason;
-             reason != job().wait_reason()) {
-    return Record({StateEvent(v1::JOB_STATE_QUEUED, reason)});
   }
   return absl::OkStatus();
+}
+
+absl::Status ActiveJob::KeepWaiting(const Wait& wait, bool announce) {
+  if (wait.fits && !std::exchange(had_room_, true)) waiting_ = nullptr;
+  if (job().state() == v1::JOB_STATE_QUEUED) {
+    if (wait.reason != job().wait_reason()) {
+      record_.job.set_wait_reason(wait.reason);
+      reason_is_announced_ = false;
+    }
+    if (reason_is_announced_ || !(announce || journal_.IsFollowed(job().id()))) {
+      return absl::OkStatus();
+    }
+  }
+  RETURN_IF_ERROR(Record({StateEvent(v1::JOB_STATE_QUEUED, wait.reason)}));
+  reason_is_announced_ = true;
+  return absl::OkStatus();
+}
+
+void ActiveJob::Preempt(const std::string& for_job) {
+  if (gang_ == nullptr || gang_->suspending()) return;
+  gang_->Evict(MakeJobError(v1::ERROR_REASON_PREEMPTED,
+                            absl::StrCat("pre-empted by job ", for_job, ", of higher priority")),
+               absl::Now());
+  cluster_.changed().Raise();
+}
+
+std::optional<v1::JobError> ActiveJob::Overtime() const {
+  const v1::ResourceSpec& resources = job().spec().resources();
+  if (!resources.has_max_run_time()) return std::nullopt;
+  const absl::StatusOr<absl::Duration> limit = ParseDuration(resources.max_run_time());
+  if (!limit.ok() || RunTime(job(), absl::Now()) < *limit) return std::nullopt;
+  std::string message =
+      absl::StrCat("it has run for its resources.max_run_time of ", resources.max_run_time());
+  if (const int64_t step = CheckpointedStep(job()); step > 0) {
+    absl::StrAppend(&message, "; for its adapter at that point, run: trainctl fetch ", job().id(),
+                    " --checkpoint ", step, " --out DIR");
+  }
+  return MakeJobError(v1::ERROR_REASON_TIME_LIMIT, message);
 }
 
 absl::Status ActiveJob::Run(const Placement& placement, Gang::Sink sink) {
@@ -147,7 +198,7 @@ absl::Status ActiveJob::KeepPrepared(const v1::PreparedJob& prepared) {
   for (const std::string& warning : prepared.warnings()) {
     entry.events.push_back(WarningEvent(warning));
   }
-  RETURN_IF_ERROR(journal_.Record(record_, std::move(entry)));
+  RETURN_IF_ERROR(Commit(std::move(entry)));
   UsePrepared(prepared);
   return absl::OkStatus();
 }
@@ -171,10 +222,10 @@ absl::Status ActiveJob::Restart(const v1::Interruption& interruption) {
 absl::Status ActiveJob::Conclude(const v1::TaskEnd& result) {
   if (result.has_error() || result.stopped()) {
     const Setback setback = JudgeSetback(job(), result, gang_->suspending(), gang_->eviction());
-    if (const auto* interruption = std::get_if<v1::Interruption>(&setback)) {
-      return Restart(*interruption);
-    }
-    ending_ = Ending::Failure(std::get<v1::JobError>(setback));
+    const auto* error = std::get_if<v1::JobError>(&setback);
+    const std::optional<v1::JobError> failure = error != nullptr ? *error : Overtime();
+    if (!failure) return Restart(std::get<v1::Interruption>(setback));
+    ending_ = Ending::Failure(*failure);
   } else if (job().state() == v1::JOB_STATE_PREPARING) {
     return KeepPrepared(result.prepared());
   } else {
@@ -189,6 +240,10 @@ absl::Status ActiveJob::Collect() {
     if (!ending_) RETURN_IF_ERROR(Conclude(*result));
     gang_ = nullptr;
     ++gangs_ended_;
+  }
+  if (gang_ != nullptr && !gang_->suspending() && Overtime()) {
+    gang_->Suspend(absl::Now());
+    cluster_.changed().Raise();
   }
   if (retry_time_ && absl::Now() >= *retry_time_) {
     retry_time_.reset();
@@ -238,14 +293,12 @@ absl::Status ActiveJob::Resume(std::optional<int> ranks) {
   return Record({event});
 }
 
-void ActiveJob::Cancel() {
-  if (ending_) return;
-  // So that a restart does not revive it. A disk that is full must not keep it running, though.
-  if (const absl::Status noted = Record({RequestEvent(v1::JOB_STATE_CANCELLED)}); !noted.ok()) {
-    LogWarning("job ", job().id(), ": ", noted.message());
-  }
+absl::Status ActiveJob::Cancel() {
+  if (ending_ && ending_->event.state().state() != v1::JOB_STATE_CANCELLED) return absl::OkStatus();
   ending_ = Ending{StateEvent(v1::JOB_STATE_CANCELLED)};
   if (gang_ != nullptr) gang_->Stop(absl::Now());
+  return At("the job is stopping, but its cancellation could not be recorded",
+            Record({RequestEvent(v1::JOB_STATE_CANCELLED)}));
 }
 
 absl::Status ActiveJob::End(const Ending& ending, std::vector<v1::FileRef> artifacts) {

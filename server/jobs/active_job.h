@@ -8,7 +8,6 @@
 #include "server/cluster/cluster.h"
 #include "server/jobs/journal.h"
 #include "server/scheduler/scheduler.h"
-
 #include "server/store/blob_store.h"
 
 namespace traind::server {
@@ -31,20 +30,30 @@ class ActiveJob {
   const v1::Job& job() const { return record_.job; }
   // Set once nothing runs for the job, and nothing more will.
   const Ending* ending() const { return ending_ && gang_ == nullptr ? &*ending_ : nullptr; }
-  // Set while the job needs a decision from the scheduler.
-  std::optional<WaitingJob> waiting() const;
+  // Set while the job needs a decision from the scheduler. It stays the same object for as long as
+  // a decision about it is good.
+  std::shared_ptr<const WaitingJob> waiting();
+  // Set while it has ranks.
+  std::optional<RunningJob> running() const;
 
   // Takes up a job that an earlier coordinator left.
-  absl::Status Recover(JobStore& store);
-  // A gang that it launches reports to `sink`, which should pass the updates to Hear, with the
-  // number that gangs_ended() now gives. So an earlier gang can add nothing to a later one's.
+  absl::Status Recover();
+  // For any decision but to wait. A gang that it launches reports to `sink`, which should pass the
+  // updates to Hear, with the number that gangs_ended() now gives. So an earlier gang can add
+  // nothing to a later one's.
   absl::Status Apply(const Decision& decision, Gang::Sink sink);
+  // A new reason to wait always shows in job(), but is an event only if `announce` is set.
+  absl::Status KeepWaiting(const Wait& wait, bool announce);
+  // Has the job checkpoint and give up its ranks.
+  void Preempt(const std::string& for_job);
   int64_t gangs_ended() const { return gangs_ended_; }
   absl::Status Hear(int64_t gang, const Gang::Updates& updates);
-  // Moves on if the gang has ended, a back-off is over, or a pause can be completed.
+  // Moves on if the gang has ended, a back-off or the job's time is over, or a pause can be
+  // completed.
   absl::Status Collect();
-  // Does nothing to a job whose ending is already known.
-  void Cancel();
+  // Does nothing to a job whose ending is already known. A job stops even if that cannot be
+  // recorded, but the error says that a restart could revive it.
+  absl::Status Cancel();
 
   // Errors are as JobService documents them.
   absl::Status Pause();
@@ -59,20 +68,23 @@ class ActiveJob {
   absl::Status Restart(const v1::Interruption& interruption);
   absl::Status CheckFit(int ranks) const;
   bool IsHeld() const;
+  std::optional<v1::JobError> Overtime() const;
   absl::Status KeepPrepared(const v1::PreparedJob& prepared);
-
   void UsePrepared(v1::PreparedJob prepared);
   absl::Status Run(const Placement& placement, Gang::Sink sink);
 
   JobRecord record_;
   Journal& journal_;
   Cluster& cluster_;
-
   BlobStore& blobs_;
   Cluster::ModelQuestion model_question_;
   std::string model_holder_;
   v1::PreparedJob prepared_;
   std::optional<PlanRequest> plan_request_;
+  bool had_model_ = false;
+  bool had_room_ = false;
+  bool reason_is_announced_ = true;
+  std::shared_ptr<const WaitingJob> waiting_;
   std::shared_ptr<Gang> gang_;
   int64_t gangs_ended_ = 0;
   std::optional<absl::Time> retry_time_;

@@ -1,5 +1,10 @@
 #include "server/jobs/admission.h"
 
+#include <google/protobuf/text_format.h>
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "common/bytes.h"
 #include "common/spec/job_spec.h"
@@ -10,6 +15,7 @@ namespace {
 
 // A spec is copied into every task and listing.
 constexpr int64_t kMaxSpecBytes = 64 * kKiB;
+constexpr size_t kMaxRequestIdBytes = 128;
 
 struct Input {
   const char* field;
@@ -53,6 +59,18 @@ absl::Status Admit(const v1::JobSpec& spec, const v1::JobInputs& inputs, const B
       {"inputs.adapter_weights", "lora.init_from", continues, inputs.adapter_weights()}};
   for (const Input& input : expected) RETURN_IF_ERROR(CheckInput(input, blobs));
   return absl::OkStatus();
+}
+
+absl::StatusOr<Request> IdentifyRequest(const v1::SubmitJobRequest& request) {
+  const std::string& id = request.request_id();
+  if (id.size() > kMaxRequestIdBytes || !std::ranges::all_of(id, absl::ascii_isprint)) {
+    return BadInput("a request id may have up to ", kMaxRequestIdBytes,
+                    " printable ASCII characters");
+  }
+  // Unlike the wire format, the text format has a map's entries in order.
+  std::string text;
+  google::protobuf::TextFormat::PrintToString(request, &text);
+  return Request{.id = id, .hash = Sha256().Add(text).Finish()};
 }
 
 }  // namespace traind::server

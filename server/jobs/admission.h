@@ -3,12 +3,16 @@
 
 #include "absl/status/status.h"
 #include "server/store/blob_store.h"
+#include "server/store/job_store.h"
 #include "traind/v1/job.pb.h"
 
 namespace traind::server {
 
 // Whether a spec is valid, and comes with exactly the files that it names, all uploaded.
 absl::Status Admit(const v1::JobSpec& spec, const v1::JobInputs& inputs, const BlobStore& blobs);
+
+// The id of a request that has one, and a hash of all that it asks for.
+absl::StatusOr<Request> IdentifyRequest(const v1::SubmitJobRequest& request);
 
 }  // namespace traind::server
 

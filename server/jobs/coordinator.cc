@@ -3,12 +3,14 @@
 #include "absl/time/clock.h"
 #include "common/daemon/daemon.h"
 #include "common/daemon/log.h"
+#include "common/rpc/errors.h"
 #include "common/rpc/timestamp.h"
 #include "common/spec/job_spec.h"
 #include "common/status_macros.h"
 #include "server/jobs/admission.h"
 #include "server/jobs/events.h"
 #include "server/jobs/job_state.h"
+#include "server/jobs/repeat.h"
 #include "server/outputs/outputs.h"
 #include "worker/task/job_error.h"
 
@@ -19,17 +21,8 @@ constexpr absl::Duration kTick = absl::Milliseconds(250);
 // Free memory drifts with no signal.
 constexpr absl::Duration kRescheduleAfter = absl::Seconds(2);
 constexpr absl::Duration kTimeToRejoin = absl::Seconds(3);
-
-// Does `work` at every tick, and as soon as `signal` is raised.
-std::jthread Repeat(Signal& signal, std::function<void()> work) {
-  return std::jthread([&signal, work = std::move(work)](const std::stop_token& stop) {
-    const std::stop_callback wake(stop, [&] { signal.Raise(); });
-    for (int64_t seen = signal.count(); !stop.stop_requested(); seen = signal.count()) {
-      work();
-      signal.AwaitPast(seen, kTick);
-    }
-  });
-}
+// Each new reason to wait is an event only for so many of the oldest jobs, and for watched ones.
+constexpr size_t kAnnouncedJobs = 50;
 
 // What failed has changed nothing, and is tried again at the next tick.
 void WarnOnError(const v1::Job& job, const absl::Status& status) {
@@ -38,15 +31,15 @@ void WarnOnError(const v1::Job& job, const absl::Status& status) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(JobStore& store, BlobStore& blobs,
-                                                                Journal& journal,
-                                                                Cluster& cluster) {
-  std::unique_ptr<Coordinator> owner(new Coordinator(store, blobs, journal, cluster));
+absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(BlobStore& blobs, Journal& journal,
+                                                                Cluster& cluster,
+                                                                int64_t max_jobs) {
+  std::unique_ptr<Coordinator> owner(new Coordinator(blobs, journal, cluster, max_jobs));
   Coordinator* self = owner.get();
   RETURN_IF_ERROR(self->Recover());
   self->PublishEndings();
-  self->driver_ = Repeat(cluster.changed(), [self] { self->Advance(); });
-  self->publisher_ = Repeat(self->job_ending_, [self] { self->PublishEndings(); });
+  self->driver_ = Repeat(cluster.changed(), kTick, [self] { self->Advance(); });
+  self->publisher_ = Repeat(self->job_ending_, kTick, [self] { self->PublishEndings(); });
   return owner;
 }
 
@@ -66,7 +59,8 @@ absl::Status Coordinator::Recover() {
   for (const std::string& id : ids) {
     ASSIGN_OR_RETURN(JobRecord record, journal_.Load(id));
     ActiveJob& job = Add(std::move(record));
-    RETURN_IF_ERROR(job.Recover(store_));
+    RETURN_IF_ERROR(job.Recover());
+    // The workers get time to return.
     if (job.waiting()) schedule_from_ = absl::Now() + kTimeToRejoin;
   }
   return absl::OkStatus();
@@ -83,19 +77,43 @@ ActiveJob* Coordinator::Find(const std::string& id) {
   return entry == by_id_.end() ? nullptr : &*entry->second;
 }
 
-absl::StatusOr<v1::Job> Coordinator::Submit(const v1::SubmitJobRequest& request) {
-  RETURN_IF_ERROR(Admit(request.spec(), request.inputs(), blobs_));
-  JobRecord record;
-  *record.job.mutable_spec() = WithDefaults(request.spec());
-  *record.job.mutable_inputs() = request.inputs();
-  record.job.set_profile(request.profile());
-  *record.job.mutable_create_time() = ToTimestamp(absl::Now());
+absl::StatusOr<v1::Job> Coordinator::Submit(const v1::SubmitJobRequest& request,
+                                            const std::string& owner) {
+  if (request.request_id().empty()) return Create(request, owner, nullptr);
+  ASSIGN_OR_RETURN(const Request asked, IdentifyRequest(request));
+  absl::MutexLock lock(submit_mutex_);
+  ASSIGN_OR_RETURN(const std::optional<Request> earlier, store_.FindRequest(owner, asked.id));
+  if (!earlier) return Create(request, owner, &asked);
+  if (earlier->hash == asked.hash) return Get(earlier->job_id);
+  return WithReason(v1::CALL_ERROR_REQUEST_ID_REUSED,
+                    absl::AlreadyExistsError(absl::StrCat(
+                        "the request id ", asked.id, " belongs to job ", earlier->job_id,
+                        ", whose settings or files differ; give this job a new one")));
+}
 
-  absl::MutexLock lock(mutex_);
+absl::StatusOr<v1::Job> Coordinator::Create(const v1::SubmitJobRequest& request,
+                                            const std::string& owner, const Request* repeatable) {
+  JobRecord record;
   do {
     record.job.set_id(RandomHex(10));
   } while (store_.GetState(record.job.id()).ok());
-  RETURN_IF_ERROR(journal_.Record(record, {.events = {StateEvent(v1::JOB_STATE_QUEUED)}}));
+
+  absl::MutexLock lock(mutex_);
+  RETURN_IF_ERROR(Admit(request.spec(), request.inputs(), blobs_));
+  if (std::ssize(jobs_) >= max_jobs_) {
+    return WithReason(v1::CALL_ERROR_QUEUE_FULL,
+                      absl::ResourceExhaustedError(absl::StrCat(
+                          "the queue is full: ", jobs_.size(),
+                          " jobs have yet to end, the limit of "
+                          "traind --max-queued-jobs; try again later, or cancel some")));
+  }
+  *record.job.mutable_spec() = WithDefaults(request.spec());
+  *record.job.mutable_inputs() = request.inputs();
+  record.job.set_profile(request.profile());
+  record.job.set_owner(owner);
+  *record.job.mutable_create_time() = ToTimestamp(absl::Now());
+  RETURN_IF_ERROR(journal_.Record(
+      record, {.events = {StateEvent(v1::JOB_STATE_QUEUED)}, .request = repeatable}));
   cluster_.changed().Raise();
   return Add(std::move(record)).job();
 }
@@ -109,11 +127,14 @@ absl::StatusOr<v1::Job> Coordinator::Get(const std::string& id) {
   return std::move(record.job);
 }
 
-absl::StatusOr<JobPage> Coordinator::List(int64_t start, int64_t count) {
-  ASSIGN_OR_RETURN(JobPage page, store_.List(start, count));
+absl::StatusOr<JobPage> Coordinator::List(int64_t start, int64_t count,
+                                          const v1::ListJobsRequest& filter) {
+  ASSIGN_OR_RETURN(JobPage page, store_.List(start, count, filter));
   absl::MutexLock lock(mutex_);
   for (v1::Job& job : page.jobs) {
-    if (const ActiveJob* active = Find(job.id())) job = active->job();
+    // A job that has only now left the state that was asked for is shown as it was.
+    const ActiveJob* active = Find(job.id());
+    if (active != nullptr && active->job().state() == job.state()) job = active->job();
   }
   return page;
 }
@@ -127,10 +148,12 @@ std::vector<v1::Job> Coordinator::ListRunning() {
   return running;
 }
 
-void Coordinator::Cancel(const std::string& id) {
+absl::Status Coordinator::Cancel(const std::string& id) {
   absl::MutexLock lock(mutex_);
-  if (ActiveJob* active = Find(id)) active->Cancel();
+  ActiveJob* active = Find(id);
+  const absl::Status status = active == nullptr ? absl::OkStatus() : active->Cancel();
   cluster_.changed().Raise();
+  return status;
 }
 
 absl::StatusOr<v1::Job> Coordinator::Change(const std::string& id,
@@ -164,38 +187,67 @@ absl::Status Coordinator::Hear(const std::string& id, int64_t gang, const Gang::
   return active->Hear(gang, updates);
 }
 
-void Coordinator::Advance() {
-  cluster_.Tick(absl::Now());
-  const int64_t changes = cluster_.changed().count();
+absl::Status Coordinator::RemoveIfUnneeded(const std::string& sha256) {
   absl::MutexLock lock(mutex_);
-  for (ActiveJob& job : jobs_) WarnOnError(job.job(), job.Collect());
-  const bool due =
-      changes != scheduled_changes_ || absl::Now() - schedule_time_ >= kRescheduleAfter;
-  if (due && absl::Now() >= schedule_from_) {
+  ASSIGN_OR_RETURN(const bool needed, store_.Needs(sha256));
+  if (!needed) blobs_.Remove(sha256);
+  return absl::OkStatus();
+}
+
+void Coordinator::Advance() {
+  const absl::Time start = absl::Now();
+  cluster_.Tick(start);
+  const int64_t changes = cluster_.changed().count();
+  {
+    absl::MutexLock lock(mutex_);
+    for (ActiveJob& job : jobs_) WarnOnError(job.job(), job.Collect());
+    if (std::ranges::any_of(jobs_, &ActiveJob::ending)) job_ending_.Raise();
+  }
+  const bool due = changes != scheduled_changes_ || start - schedule_time_ >= kRescheduleAfter;
+  if (due && start >= schedule_from_) {
     ScheduleJobs();
     scheduled_changes_ = changes;
     schedule_time_ = absl::Now();
   }
-  if (std::ranges::any_of(jobs_, &ActiveJob::ending)) job_ending_.Raise();
+  // However long the queue and however often it changes, calls get most of the time.
+  absl::SleepFor(std::min(2 * (absl::Now() - start), kTick));
 }
 
 void Coordinator::ScheduleJobs() {
-  std::vector<ActiveJob*> jobs;
-  std::vector<WaitingJob> waiting;
-  for (ActiveJob& job : jobs_) {
-    if (const std::optional<WaitingJob> view = job.waiting()) {
-      jobs.push_back(&job);
-      waiting.push_back(*view);
+  std::vector<std::pair<std::string, std::shared_ptr<const WaitingJob>>> queue;
+  std::vector<RunningJob> running;
+  {
+    absl::MutexLock lock(mutex_);
+    for (ActiveJob& job : jobs_) {
+      if (auto view = job.waiting()) queue.emplace_back(job.job().id(), std::move(view));
+      if (std::optional<RunningJob> view = job.running()) running.push_back(*std::move(view));
     }
   }
-  if (jobs.empty()) return;
-  const std::vector<Decision> decisions = Schedule(waiting, cluster_.View());
-  for (size_t index = 0; index < jobs.size(); ++index) {
-    ActiveJob& job = *jobs[index];
-    const auto sink = [this, id = job.job().id(), gang = job.gangs_ended()](
-                          const Gang::Updates& updates) { return Hear(id, gang, updates); };
-    WarnOnError(job.job(), job.Apply(decisions[index], sink));
+  if (queue.empty()) return;
+  std::vector<const WaitingJob*> waiting;
+  for (const auto& [id, view] : queue) waiting.push_back(view.get());
+  const std::vector<Decision> decisions = Schedule(waiting, running, cluster_.View());
+  for (size_t index = 0; index < queue.size(); ++index) {
+    Apply(queue[index].first, waiting[index], decisions[index], index < kAnnouncedJobs);
   }
+}
+
+void Coordinator::Apply(const std::string& id, const WaitingJob* decided_for,
+                        const Decision& decision, bool announce) {
+  absl::MutexLock lock(mutex_);
+  ActiveJob* job = Find(id);
+  if (job == nullptr || job->waiting().get() != decided_for) return;
+  if (const auto* wait = std::get_if<Wait>(&decision)) {
+    for (const std::string& victim : wait->preempted) {
+      if (ActiveJob* active = Find(victim)) active->Preempt(id);
+    }
+    return WarnOnError(job->job(), job->KeepWaiting(*wait, announce));
+  }
+  const auto sink = [this, id, gang = job->gangs_ended()](const Gang::Updates& updates) {
+    return Hear(id, gang, updates);
+  };
+  WarnOnError(job->job(), job->Apply(decision, sink));
+  if (job->ending() != nullptr) job_ending_.Raise();
 }
 
 void Coordinator::PublishEndings() {

@@ -18,41 +18,51 @@
 
 namespace traind::server {
 
-// Takes jobs from submission to their end. One thread applies the scheduler's decisions; another
-// writes the outputs of jobs that are ending, which can take a while. Thread-safe.
+// Takes jobs from submission to their end. One thread runs the scheduler, with no lock held, and
+// applies its decisions; another writes the outputs of jobs that are ending, which can take a
+// while. Thread-safe.
 class Coordinator {
  public:
   // Takes up the jobs that `store` has, and starts.
-  static absl::StatusOr<std::unique_ptr<Coordinator>> Start(JobStore& store, BlobStore& blobs,
-                                                            Journal& journal, Cluster& cluster);
+  static absl::StatusOr<std::unique_ptr<Coordinator>> Start(BlobStore& blobs, Journal& journal,
+                                                            Cluster& cluster, int64_t max_jobs);
   // Completes the endings that are already known.
   ~Coordinator();
 
-  absl::StatusOr<v1::Job> Submit(const v1::SubmitJobRequest& request);
+  absl::StatusOr<v1::Job> Submit(const v1::SubmitJobRequest& request, const std::string& owner);
   absl::StatusOr<v1::Job> Get(const std::string& id);
-  absl::StatusOr<JobPage> List(int64_t start, int64_t count);
+  absl::StatusOr<JobPage> List(int64_t start, int64_t count, const v1::ListJobsRequest& filter);
   std::vector<v1::Job> ListRunning();
   // Returns at once; the job ends when its processes have.
-  void Cancel(const std::string& id);
-
+  absl::Status Cancel(const std::string& id);
   // Errors are as JobService documents them.
   absl::StatusOr<v1::Job> Pause(const std::string& id);
   absl::StatusOr<v1::Job> Resume(const v1::ResumeJobRequest& request);
+  // Removes a file unless a job needs it, or is being submitted with it.
+  absl::Status RemoveIfUnneeded(const std::string& sha256);
 
  private:
   using Jobs = std::list<ActiveJob>;
 
-  Coordinator(JobStore& store, BlobStore& blobs, Journal& journal, Cluster& cluster)
-      : store_(store), blobs_(blobs), journal_(journal), cluster_(cluster) {}
+  Coordinator(BlobStore& blobs, Journal& journal, Cluster& cluster, int64_t max_jobs)
+      : store_(journal.store()),
+        blobs_(blobs),
+        journal_(journal),
+        cluster_(cluster),
+        max_jobs_(max_jobs) {}
 
   absl::Status Recover();
+  absl::StatusOr<v1::Job> Create(const v1::SubmitJobRequest& request, const std::string& owner,
+                                 const Request* repeatable);
   ActiveJob& Add(JobRecord record) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   ActiveJob* Find(const std::string& id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::StatusOr<v1::Job> Change(const std::string& id,
                                  const std::function<absl::Status(ActiveJob&)>& change);
   absl::Status Hear(const std::string& id, int64_t gang, const Gang::Updates& updates);
   void Advance();
-  void ScheduleJobs() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void ScheduleJobs();
+  void Apply(const std::string& id, const WaitingJob* decided_for, const Decision& decision,
+             bool announce);
   void PublishEndings();
   absl::Status Publish(v1::Job job, Ending ending);
 
@@ -60,17 +70,21 @@ class Coordinator {
   BlobStore& blobs_;
   Journal& journal_;
   Cluster& cluster_;
+  const int64_t max_jobs_;
   Signal job_ending_;
+  // Held through a submission, so that a repeat of it finds its job.
+  absl::Mutex submit_mutex_;
 
   absl::Mutex mutex_;
   // Oldest first.
   Jobs jobs_ ABSL_GUARDED_BY(mutex_);
   std::map<std::string, Jobs::iterator> by_id_ ABSL_GUARDED_BY(mutex_);
-  // Jobs from before a restart are not scheduled until the workers have had time to return.
-  absl::Time schedule_from_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
-  // When the scheduler last ran, and the changes that it had seen.
-  absl::Time schedule_time_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
-  int64_t scheduled_changes_ ABSL_GUARDED_BY(mutex_) = 0;
+
+  // These three are the driver's own. The scheduler does not run before `schedule_from_`.
+  absl::Time schedule_from_ = absl::InfinitePast();
+  // When it last ran, and the changes that it had seen.
+  absl::Time schedule_time_ = absl::InfinitePast();
+  int64_t scheduled_changes_ = 0;
 
   std::jthread driver_;
   std::jthread publisher_;

@@ -80,7 +80,6 @@ std::optional<v1::Event> EventOf(const v1::TaskUpdate& update) {
   if (update.has_usage()) *event.mutable_usage() = update.usage();
   if (update.has_check()) *event.mutable_check() = update.check();
   if (update.has_warning()) event.set_warning(update.warning());
-
   if (update.has_rank_finished()) *event.mutable_rank_finished() = update.rank_finished();
   if (event.kind_case() == v1::Event::KIND_NOT_SET) return std::nullopt;
   return event;
@@ -97,7 +96,6 @@ bool IsNews(const v1::Event& event, const v1::Job& job) {
   }
   if (event.has_requested_state()) return event.requested_state() != job.requested_state();
   if (!event.has_check()) return true;
-
   return std::ranges::none_of(job.checks(), [&](const v1::Check& known) {
     return known.name() == event.check().name() && known.outcome() >= event.check().outcome();
   });
@@ -119,7 +117,6 @@ std::string Narrate(const v1::Event& event, const v1::Job& job) {
     return absl::StrCat("asked to be ", StateName(event.requested_state()));
   }
   if (!event.has_prepared()) return "";
-
   const v1::Preparation& prepared = event.prepared();
   return absl::StrFormat("prepared %d rows of %d tokens in all, for %d steps",
                          prepared.train().rows(), prepared.train().tokens(),

@@ -4,6 +4,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/time/clock.h"
+#include "common/rpc/errors.h"
 #include "common/spec/job_spec.h"
 #include "common/status_macros.h"
 #include "server/jobs/admission.h"
@@ -45,6 +46,11 @@ struct RowRelay {
   Inspector::SendRows send ABSL_GUARDED_BY(mutex);
 };
 
+absl::Status NoWorker(const absl::Status& reason_to_wait) {
+  return WithReason(v1::CALL_ERROR_NO_WORKER,
+                    absl::FailedPreconditionError(reason_to_wait.message()));
+}
+
 v1::Task DryRunTask(const v1::JobSpec& spec, const v1::JobInputs& inputs) {
   v1::Task task;
   *task.mutable_spec() = WithDefaults(spec);
@@ -60,10 +66,7 @@ Cluster::ModelQuestion AskAboutModel(Cluster& cluster, const v1::JobSpec& spec) 
 
 // Preparing needs no device, so where the job's own kind is missing, any worker will do.
 v1::JobSpec WithPresentDevice(v1::JobSpec spec, const std::vector<WorkerView>& workers) {
-  const auto wanted =
-      spec.resources().device() == "cpu" ? v1::DEVICE_KIND_CPU : v1::DEVICE_KIND_CUDA;
-  const auto matches = [&](const WorkerView& worker) { return worker.info.device() == wanted; };
-  if (std::ranges::none_of(workers, matches)) spec.mutable_resources()->set_device("auto");
+  if (FindPool(spec, workers).empty()) spec.mutable_resources()->set_device("auto");
   return spec;
 }
 
@@ -82,12 +85,12 @@ absl::StatusOr<Placement> PlaceOnCluster(const PlacementRequest& request,
   absl::StatusOr<Placement> placement = PlaceWhenIdle(request, workers);
   if (!absl::IsUnavailable(placement.status())) return placement;
   const auto hosts = FindHosts(request.spec, workers);
-  if (!hosts.ok()) return absl::FailedPreconditionError(hosts.status().message());
+  if (!hosts.ok()) return NoWorker(hosts.status());
   const WorkerView& host = *hosts->front();
   const std::string warning =
       absl::StrCat("the job would wait: it ", placement.status().message(),
                    "; this plan is for more workers like ", host.info.name());
-  const std::vector<int64_t> memory(request.spec.resources().ranks(),
+  const std::vector<int64_t> memory(std::max(1, request.spec.resources().ranks()),
                                     host.memory_bytes() / host.info.slots());
   placement = PlanFor(request, host.info.device(), memory);
   if (placement.ok()) placement->warnings.push_back(warning);
@@ -124,9 +127,7 @@ absl::StatusOr<std::string> Inspector::AwaitHost(const v1::JobSpec& spec,
     const auto hosts = FindHosts(WithPresentDevice(spec, workers), workers);
     if (hosts.ok()) return std::ranges::min(*hosts, {}, &WorkerView::preparing)->info.incarnation();
     if (!absl::IsUnavailable(hosts.status())) return hosts.status();
-    if (absl::Now() > deadline || cancelled()) {
-      return absl::FailedPreconditionError(hosts.status().message());
-    }
+    if (absl::Now() > deadline || cancelled()) return NoWorker(hosts.status());
     cluster_.changed().AwaitPast(seen, kPoll);
   }
 }

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "common/rpc/timestamp.h"
 
 namespace traind::server {
 namespace {
@@ -24,7 +25,6 @@ constexpr std::pair<v1::JobState, v1::JobState> kLegalChanges[] = {
     {v1::JOB_STATE_RUNNING, v1::JOB_STATE_SUCCEEDED},
     {v1::JOB_STATE_RUNNING, v1::JOB_STATE_FAILED},
     {v1::JOB_STATE_RUNNING, v1::JOB_STATE_CANCELLED},
-
     {v1::JOB_STATE_RUNNING, v1::JOB_STATE_QUEUED},
     {v1::JOB_STATE_QUEUED, v1::JOB_STATE_PAUSED},
     {v1::JOB_STATE_PREPARING, v1::JOB_STATE_PAUSED},
@@ -34,6 +34,13 @@ constexpr std::pair<v1::JobState, v1::JobState> kLegalChanges[] = {
     {v1::JOB_STATE_PAUSED, v1::JOB_STATE_CANCELLED},
 };
 
+void EndAttempt(const google::protobuf::Timestamp& time, v1::Job& job) {
+  if (job.attempts().empty() || job.attempts().rbegin()->has_end_time()) return;
+  v1::Attempt& attempt = *job.mutable_attempts()->rbegin();
+  *attempt.mutable_end_time() =
+      FromTimestamp(time) > FromTimestamp(attempt.start_time()) ? time : attempt.start_time();
+}
+
 absl::Status ChangeState(const v1::Event& event, v1::Job& job) {
   const v1::StateChange& change = event.state();
   if (!CanChange(job.state(), change.state())) {
@@ -41,6 +48,7 @@ absl::Status ChangeState(const v1::Event& event, v1::Job& job) {
                                                       StateName(job.state()), " to ",
                                                       StateName(change.state())));
   }
+  if (job.state() == v1::JOB_STATE_RUNNING) EndAttempt(event.time(), job);
   job.set_state(change.state());
   job.set_wait_reason(change.wait_reason());
   if (change.has_error()) *job.mutable_error() = change.error();
@@ -86,6 +94,10 @@ void ApplyInterruption(const v1::Interruption& interruption, v1::Job& job) {
   if (interruption.spends_retry()) job.set_retries(job.retries() + 1);
   if (job.state() == v1::JOB_STATE_RUNNING && !job.attempts().empty()) {
     *job.mutable_attempts()->rbegin()->mutable_interruption() = cause;
+    // The time that the coordinator was down is not the job's.
+    if (cause.reason() == v1::ERROR_REASON_COORDINATOR_RESTARTED) {
+      EndAttempt(job.last_step().time(), job);
+    }
   }
   if (cause.reason() == v1::ERROR_REASON_CHECKPOINT_DAMAGED && !job.checkpoints().empty()) {
     job.mutable_checkpoints()->RemoveLast();
@@ -93,7 +105,6 @@ void ApplyInterruption(const v1::Interruption& interruption, v1::Job& job) {
 }
 
 template <typename Entry>
-
 void PutByRank(const Entry& entry, google::protobuf::RepeatedPtrField<Entry>& entries) {
   const auto old = std::ranges::find(entries, entry.rank(), &Entry::rank);
   *(old == entries.end() ? entries.Add() : &*old) = entry;
@@ -121,6 +132,15 @@ bool HasEnded(v1::JobState state) {
 
 int64_t CheckpointedStep(const v1::Job& job) {
   return job.checkpoints().empty() ? 0 : job.checkpoints().rbegin()->step().step();
+}
+
+absl::Duration RunTime(const v1::Job& job, absl::Time now) {
+  absl::Duration total;
+  for (const v1::Attempt& attempt : job.attempts()) {
+    const absl::Time end = attempt.has_end_time() ? FromTimestamp(attempt.end_time()) : now;
+    total += end - FromTimestamp(attempt.start_time());
+  }
+  return total;
 }
 
 bool CanChange(v1::JobState from, v1::JobState to) {

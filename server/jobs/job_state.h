@@ -4,6 +4,7 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "absl/time/time.h"
 #include "traind/v1/job.pb.h"
 
 namespace traind::server {
@@ -14,6 +15,9 @@ bool HasEnded(v1::JobState state);
 
 // Of the newest checkpoint; 0 where there is none.
 int64_t CheckpointedStep(const v1::Job& job);
+// Of all its attempts.
+absl::Duration RunTime(const v1::Job& job, absl::Time now);
+
 // The one table of legal changes. A new job's state is unspecified.
 bool CanChange(v1::JobState from, v1::JobState to);
 

@@ -20,15 +20,30 @@ void LogEvent(const v1::Event& event, const v1::Job& job, std::vector<v1::LogLin
   line.set_text(Printable(text));
 }
 
+// Whether a caller is told that this is on disk, or a file is removed on the strength of it. The
+// rest is only the job's progress, which it can make again.
+bool MustBeDurable(const v1::Event& event, const v1::Job& before) {
+  if (!event.has_state()) {
+    return event.has_checkpoint() || event.has_interrupted() || event.has_requested_state();
+  }
+  const auto under_way = [](v1::JobState state) {
+    return state == v1::JOB_STATE_QUEUED || state == v1::JOB_STATE_PREPARING ||
+           state == v1::JOB_STATE_RUNNING;
+  };
+  return !under_way(before.state()) || !under_way(event.state().state());
+}
+
 }  // namespace
 
 absl::Status Journal::Record(JobRecord& record, Entry entry) {
   JobRecord next = record;
   if (entry.prepared != nullptr) *next.job.mutable_spec() = entry.prepared->spec();
   std::vector<v1::Event> events;
+  bool durable = false;
   for (v1::Event& event : entry.events) {
     if (!IsNews(event, next.job)) continue;
     if (!event.has_time()) *event.mutable_time() = ToTimestamp(absl::Now());
+    durable |= MustBeDurable(event, next.job);
     RETURN_IF_ERROR(ApplyEvent(event, next.job));
     event.set_sequence(++next.sequence);
     event.set_attempt(next.job.attempts_size());
@@ -36,7 +51,8 @@ absl::Status Journal::Record(JobRecord& record, Entry entry) {
     events.push_back(std::move(event));
   }
   if (events.empty() && entry.logs.empty()) return absl::OkStatus();
-  RETURN_IF_ERROR(store_.Commit(next, {events, entry.logs, entry.prepared, entry.artifacts}));
+  RETURN_IF_ERROR(store_.Commit(
+      next, {events, entry.logs, entry.prepared, entry.artifacts, entry.request, durable}));
   record = std::move(next);
   Announce(record.job, events);
   return absl::OkStatus();
@@ -44,8 +60,9 @@ absl::Status Journal::Record(JobRecord& record, Entry entry) {
 
 void Journal::Announce(const v1::Job& job, std::span<const v1::Event> events) {
   for (const v1::Event& event : events) {
-    if (event.has_state() || event.has_started() || event.has_interrupted())
+    if (event.has_state() || event.has_started() || event.has_interrupted()) {
       LogInfo("job ", job.id(), " ", Narrate(event, job));
+    }
     if (event.has_step()) ++steps_;
     tokens_ += event.step().tokens();
   }
@@ -69,6 +86,12 @@ std::shared_ptr<Signal> Journal::SignalOf(const std::string& id) {
   std::shared_ptr<Signal> signal = known.lock();
   if (signal == nullptr) known = signal = std::make_shared<Signal>();
   return signal;
+}
+
+bool Journal::IsFollowed(const std::string& id) {
+  absl::MutexLock lock(mutex_);
+  const auto entry = signals_.find(id);
+  return entry != signals_.end() && !entry->second.expired();
 }
 
 absl::Status Journal::Follow(const std::string& id,

@@ -25,6 +25,7 @@ class Journal {
     // With the event that announces it.
     const v1::PreparedJob* prepared = nullptr;
     std::vector<v1::FileRef> artifacts;
+    const Request* request = nullptr;
   };
   struct Totals {
     int64_t steps = 0;
@@ -44,6 +45,8 @@ class Journal {
   absl::Status Follow(const std::string& id, const std::function<absl::StatusOr<bool>()>& send_more,
                       const std::function<bool()>& keep_waiting);
 
+  bool IsFollowed(const std::string& id);
+  JobStore& store() const { return store_; }
   Totals totals() const { return {steps_, tokens_, followers_}; }
 
  private:

@@ -27,7 +27,6 @@ std::vector<Gang::Member> MakeRunTasks(const v1::Job& job, const v1::PreparedJob
   *run.mutable_prepared() = prepared;
   run.set_device(placement.plan.device());
   run.set_profile(job.profile());
-
   if (!job.checkpoints().empty()) {
     *run.mutable_checkpoint() = job.checkpoints().rbegin()->state();
     run.set_checkpoint_step(job.checkpoints().rbegin()->step().step());

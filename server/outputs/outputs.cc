@@ -3,7 +3,6 @@
 #include "common/bytes.h"
 #include "common/rpc/attempts.h"
 #include "common/status_macros.h"
-
 #include "server/outputs/documents.h"
 
 namespace traind::server {

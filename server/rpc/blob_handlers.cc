@@ -2,27 +2,37 @@
 
 #include "common/bytes.h"
 #include "common/status_macros.h"
+#include "server/access/stream_limit.h"
 #include "server/rpc/handlers.h"
 #include "traind/v1/blob_service.grpc.pb.h"
 
 namespace traind::server {
 namespace {
 
+using Context = grpc::ServerContext;
 using Reader = grpc::ServerReader<v1::UploadBlobRequest>;
 using Writer = grpc::ServerWriter<v1::DownloadBlobResponse>;
 
-absl::Status Receive(BlobStore& blobs, Reader& reader) {
+absl::Status Receive(BlobStore& blobs, Reader& reader, int64_t max_bytes, const Recheck& recheck) {
   v1::UploadBlobRequest request;
   if (!reader.Read(&request)) return absl::AbortedError("the upload ended before it began");
+  if (request.size() > max_bytes) {
+    return WithReason(v1::CALL_ERROR_UPLOAD_TOO_LARGE,
+                      absl::ResourceExhaustedError(absl::StrCat(
+                          "the file has ", FormatBytes(request.size()), ", past the limit of ",
+                          FormatBytes(max_bytes), " that traind --max-upload sets")));
+  }
   ASSIGN_OR_RETURN(BlobUpload upload,
                    blobs.StartUpload(request.sha256(), request.size(), request.offset()));
   do {
+    RETURN_IF_ERROR(recheck());
     RETURN_IF_ERROR(upload.Append(request.data()));
   } while (reader.Read(&request));
   return upload.Finish();
 }
 
-absl::Status Send(const BlobStore& blobs, const v1::DownloadBlobRequest& request, Writer& writer) {
+absl::Status Send(const BlobStore& blobs, const v1::DownloadBlobRequest& request, Writer& writer,
+                  const Recheck& recheck) {
   ASSIGN_OR_RETURN(const File file, blobs.Read(request.sha256()));
   ASSIGN_OR_RETURN(const int64_t size, file.Size());
   if (request.offset() < 0 || request.offset() > size) {
@@ -30,6 +40,7 @@ absl::Status Send(const BlobStore& blobs, const v1::DownloadBlobRequest& request
   }
   v1::DownloadBlobResponse response;
   for (int64_t done = request.offset(); done < size; done += kMiB) {
+    RETURN_IF_ERROR(recheck());
     std::string& data = *response.mutable_data();
     data.resize(std::min(kMiB, size - done));
     RETURN_IF_ERROR(file.ReadAt(done, data.data(), std::ssize(data)));
@@ -40,30 +51,53 @@ absl::Status Send(const BlobStore& blobs, const v1::DownloadBlobRequest& request
 
 class BlobHandlers : public v1::BlobService::Service {
  public:
-  explicit BlobHandlers(BlobStore& blobs) : blobs_(blobs) {}
+  BlobHandlers(const Gate& gate, BlobStore& blobs, const Options& options)
+      : gate_(gate),
+        blobs_(blobs),
+        max_bytes_(options.max_upload_bytes),
+        transfers_("transfers", options.max_streams) {}
 
-  grpc::Status StatBlob(grpc::ServerContext*, const v1::StatBlobRequest* request,
+  grpc::Status StatBlob(Context* context, const v1::StatBlobRequest* request,
                         v1::StatBlobResponse* response) override {
-    return Reply(blobs_.Stat(request->sha256()), response);
+    return Guard(gate_, context, Action::kUpload,
+                 [&](const Caller&) { return Reply(blobs_.Claim(request->sha256()), response); });
   }
 
-  grpc::Status UploadBlob(grpc::ServerContext*, Reader* reader, v1::UploadBlobResponse*) override {
-    return ToGrpc(Receive(blobs_, *reader));
+  grpc::Status UploadBlob(Context* context, Reader* reader, v1::UploadBlobResponse*) override {
+    return Transfer(context, Action::kUpload, [&](const Recheck& recheck) {
+      return Receive(blobs_, *reader, max_bytes_, recheck);
+    });
   }
 
-  grpc::Status DownloadBlob(grpc::ServerContext*, const v1::DownloadBlobRequest* request,
+  grpc::Status DownloadBlob(Context* context, const v1::DownloadBlobRequest* request,
                             Writer* writer) override {
-    return ToGrpc(Send(blobs_, *request, *writer));
+    return Transfer(context, Action::kDownload, [&](const Recheck& recheck) {
+      return Send(blobs_, *request, *writer, recheck);
+    });
   }
 
  private:
+  // Others' transfers must not keep a worker from its checkpoints.
+  grpc::Status Transfer(Context* context, Action action,
+                        const std::function<absl::Status(const Recheck&)>& transfer) {
+    const auto run = [&] {
+      return transfer([&] { return Admit(gate_, context, action).status(); });
+    };
+    return Guard(gate_, context, action, [&](const Caller& caller) {
+      return caller.role == Role::kWorker ? run() : transfers_.Run(run);
+    });
+  }
+
+  const Gate& gate_;
   BlobStore& blobs_;
+  const int64_t max_bytes_;
+  StreamLimit transfers_;
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeBlobHandlers(BlobStore& blobs) {
-  return std::make_unique<BlobHandlers>(blobs);
+std::unique_ptr<grpc::Service> MakeBlobHandlers(Service& service, const Options& options) {
+  return std::make_unique<BlobHandlers>(*service.gate, *service.blobs, options);
 }
 
 }  // namespace traind::server

@@ -4,6 +4,7 @@
 #include <grpcpp/impl/service_type.h>
 #include <grpcpp/server_context.h>
 
+#include <functional>
 #include <memory>
 #include <utility>
 
@@ -12,14 +13,32 @@
 
 namespace traind::server {
 
-std::unique_ptr<grpc::Service> MakeJobHandlers(Service& service);
-std::unique_ptr<grpc::Service> MakeWorkerHandlers(Cluster& cluster);
-std::unique_ptr<grpc::Service> MakeBlobHandlers(BlobStore& blobs);
+std::unique_ptr<grpc::Service> MakeJobHandlers(Service& service, const Options& options);
+std::unique_ptr<grpc::Service> MakeWorkerHandlers(Service& service);
+std::unique_ptr<grpc::Service> MakeBlobHandlers(Service& service, const Options& options);
+
+// A stream calls this as it goes, so that it ends when its token is revoked.
+using Recheck = std::function<absl::Status()>;
+
+inline absl::StatusOr<Caller> Admit(const Gate& gate, const grpc::ServerContext* context,
+                                    Action action) {
+  const auto header = context->client_metadata().find("authorization");
+  if (header == context->client_metadata().end()) return gate.Admit("", action);
+  return gate.Admit({header->second.data(), header->second.size()}, action);
+}
+
+// Every handler goes through this: `answer` hears only callers who may do `action`.
+template <typename Answer>
+grpc::Status Guard(const Gate& gate, const grpc::ServerContext* context, Action action,
+                   const Answer& answer) {
+  const absl::StatusOr<Caller> caller = Admit(gate, context, action);
+  return ToGrpc(caller.ok() ? answer(*caller) : caller.status());
+}
 
 template <typename Response>
-grpc::Status Reply(absl::StatusOr<Response> result, Response* response) {
+absl::Status Reply(absl::StatusOr<Response> result, Response* response) {
   if (result.ok()) *response = *std::move(result);
-  return ToGrpc(result.status());
+  return result.status();
 }
 
 inline IsCancelled CancelledFlag(grpc::ServerContext* context) {

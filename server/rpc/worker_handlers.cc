@@ -4,39 +4,52 @@
 namespace traind::server {
 namespace {
 
+using Context = grpc::ServerContext;
+
 class WorkerHandlers : public v1::WorkerService::Service {
  public:
-  explicit WorkerHandlers(Cluster& cluster) : cluster_(cluster) {}
+  WorkerHandlers(const Gate& gate, Cluster& cluster) : gate_(gate), cluster_(cluster) {}
 
-  grpc::Status Heartbeat(grpc::ServerContext* context, const v1::HeartbeatRequest* request,
+  grpc::Status Heartbeat(Context* context, const v1::HeartbeatRequest* request,
                          v1::HeartbeatResponse* response) override {
-    return Reply(cluster_.Heartbeat(*request, CancelledFlag(context)), response);
+    return Work(context, [&] {
+      return Reply(cluster_.Heartbeat(*request, CancelledFlag(context)), response);
+    });
   }
 
-  grpc::Status Report(grpc::ServerContext*, const v1::ReportRequest* request,
+  grpc::Status Report(Context* context, const v1::ReportRequest* request,
                       v1::ReportResponse*) override {
-    return ToGrpc(cluster_.Report(*request));
+    return Work(context, [&] { return cluster_.Report(*request); });
   }
 
-  grpc::Status Exchange(grpc::ServerContext* context, const v1::ExchangeRequest* request,
+  grpc::Status Exchange(Context* context, const v1::ExchangeRequest* request,
                         v1::ExchangeResponse* response) override {
-    return Reply(cluster_.Exchange(*request, CancelledFlag(context)), response);
+    return Work(context, [&] {
+      return Reply(cluster_.Exchange(*request, CancelledFlag(context)), response);
+    });
   }
 
-  grpc::Status Leave(grpc::ServerContext*, const v1::LeaveRequest* request,
+  grpc::Status Leave(Context* context, const v1::LeaveRequest* request,
                      v1::LeaveResponse*) override {
-    cluster_.Leave(request->incarnation());
-    return grpc::Status::OK;
+    return Work(context, [&] {
+      cluster_.Leave(request->incarnation());
+      return absl::OkStatus();
+    });
   }
 
  private:
+  grpc::Status Work(Context* context, const std::function<absl::Status()>& answer) {
+    return Guard(gate_, context, Action::kWork, [&](const Caller&) { return answer(); });
+  }
+
+  const Gate& gate_;
   Cluster& cluster_;
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeWorkerHandlers(Cluster& cluster) {
-  return std::make_unique<WorkerHandlers>(cluster);
+std::unique_ptr<grpc::Service> MakeWorkerHandlers(Service& service) {
+  return std::make_unique<WorkerHandlers>(*service.gate, *service.cluster);
 }
 
 }  // namespace traind::server

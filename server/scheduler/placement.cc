@@ -4,6 +4,7 @@
 #include <numeric>
 #include <tuple>
 
+#include "absl/strings/str_join.h"
 #include "common/spec/job_spec.h"
 #include "common/status_macros.h"
 #include "worker/task/requests.h"
@@ -27,14 +28,21 @@ struct Seat {
 
 bool IsGpu(const WorkerView& worker) { return worker.info.device() == v1::DEVICE_KIND_CUDA; }
 
-Workers WithDevice(const v1::JobSpec& spec, std::span<const WorkerView> workers) {
-  const std::string& device = spec.resources().device();
-  const bool gpu = device == "cuda" || (device == "auto" && std::ranges::any_of(workers, IsGpu));
-  Workers matching;
-  for (const WorkerView& worker : workers) {
-    if (IsGpu(worker) == gpu) matching.push_back(&worker);
-  }
-  return matching;
+bool IsSelected(const v1::JobSpec& spec, const WorkerView& worker) {
+  return std::ranges::all_of(spec.resources().selector(), [&](const auto& wanted) {
+    const auto label = worker.info.labels().find(wanted.first);
+    return label != worker.info.labels().end() && label->second == wanted.second;
+  });
+}
+
+absl::Status NoSuchWorker(const v1::JobSpec& spec) {
+  const auto& selector = spec.resources().selector();
+  const std::map<std::string, std::string> labels(selector.begin(), selector.end());
+  std::vector<std::string> wanted;
+  if (spec.resources().device() != "auto") wanted.push_back("device " + spec.resources().device());
+  for (const auto& [name, value] : labels)
+    wanted.push_back(absl::StrCat("label ", name, "=", value));
+  return absl::UnavailableError("no connected worker has " + absl::StrJoin(wanted, " and "));
 }
 
 // Up to `wanted` free slots. CPU ranks share the memory that is left, and the cores with every rank
@@ -83,7 +91,6 @@ absl::StatusOr<Placement> PlaceFrom(const PlacementRequest& request, const Worke
     RETURN_IF_ERROR(RepeatPlan(*request.earlier, seats));
   }
   std::vector<int64_t> memory;
-
   for (const Seat& seat : seats) memory.push_back(seat.memory_bytes);
   ASSIGN_OR_RETURN(Placement placement, PlanFor(request, host.info.device(), memory, explain));
   for (int rank = 0; rank < ranks; ++rank) {
@@ -103,7 +110,7 @@ absl::StatusOr<Placement> PlaceFrom(const PlacementRequest& request, const Worke
 absl::StatusOr<Placement> PlaceRanks(const PlacementRequest& request, Workers hosts,
                                      const Workers& pool, int ranks, bool explain = true) {
   std::ranges::stable_sort(hosts, std::greater(), [&](const WorkerView* host) {
-    return std::tuple(std::ssize(host->free_slots) >= ranks,
+    return std::tuple(std::ssize(host->free_slots) >= ranks, -host->busy_slots,
                       host->info.incarnation() == request.model_holder,
                       host->memory_bytes() - host->reserved_bytes);
   });
@@ -133,13 +140,20 @@ absl::StatusOr<Placement> PlaceFewest(const PlacementRequest& request, const Wor
 
 absl::Status TooFewSlots(const Workers& pool, int wanted, int free) {
   int total = 0;
-  for (const WorkerView* worker : pool) total += worker->info.slots();
+  int held = 0;
+  for (const WorkerView* worker : pool) {
+    total += worker->info.slots();
+    held += worker->held_slots;
+  }
   const std::string needs = absl::StrCat("needs ", wanted, IsGpu(*pool[0]) ? " GPU" : " CPU slot",
                                          wanted == 1 ? "" : "s");
-  if (wanted > total)
+  if (wanted > total) {
     return absl::UnavailableError(absl::StrCat(needs, ", the cluster has ", total));
+  }
+  const auto count = [](int slots) { return absl::StrCat(slots, slots == 1 ? " is" : " are"); };
   return absl::UnavailableError(
-      absl::StrCat(needs, ", ", free, free == 1 ? " is" : " are", " free"));
+      absl::StrCat(needs, ", ", count(free), " free",
+                   held > 0 ? " and " + count(held) + " held for jobs ahead of it" : ""));
 }
 
 v1::Plan Describe(const Plan& plan, v1::DeviceKind device, std::span<const int64_t> budgets) {
@@ -172,14 +186,21 @@ void KeepDevice(const v1::Plan& earlier, v1::JobSpec& spec) {
   spec.mutable_resources()->set_device(earlier.device() == v1::DEVICE_KIND_CUDA ? "cuda" : "cpu");
 }
 
+std::vector<const WorkerView*> FindPool(const v1::JobSpec& spec,
+                                        std::span<const WorkerView> workers) {
+  Workers cpus, gpus;
+  for (const WorkerView& worker : workers) {
+    if (IsSelected(spec, worker)) (IsGpu(worker) ? gpus : cpus).push_back(&worker);
+  }
+  const std::string& device = spec.resources().device();
+  return device == "cuda" || (device == "auto" && !gpus.empty()) ? gpus : cpus;
+}
+
 absl::StatusOr<std::vector<const WorkerView*>> FindHosts(const v1::JobSpec& spec,
                                                          std::span<const WorkerView> workers) {
   if (workers.empty()) return absl::UnavailableError("no worker is connected");
-  const Workers pool = WithDevice(spec, workers);
-  if (pool.empty()) {
-    return absl::UnavailableError(
-        absl::StrCat("no connected worker has device ", spec.resources().device()));
-  }
+  const Workers pool = FindPool(spec, workers);
+  if (pool.empty()) return NoSuchWorker(spec);
   if (!HasLocalModel(spec)) return pool;
 
   Workers hosts;
@@ -201,9 +222,10 @@ absl::StatusOr<std::vector<const WorkerView*>> FindHosts(const v1::JobSpec& spec
 absl::StatusOr<Placement> Place(const PlacementRequest& request,
                                 std::span<const WorkerView> workers) {
   ASSIGN_OR_RETURN(Workers hosts, FindHosts(request.spec, workers));
-  Workers pool = WithDevice(request.spec, workers);
-  std::ranges::stable_sort(pool, std::greater(),
-                           [](const WorkerView* worker) { return worker->free_slots.size(); });
+  Workers pool = FindPool(request.spec, workers);
+  std::ranges::stable_sort(pool, std::greater(), [](const WorkerView* worker) {
+    return std::ssize(worker->free_slots) - worker->busy_slots;
+  });
   int free = 0;
   for (const WorkerView* worker : pool) free += static_cast<int>(worker->free_slots.size());
   const v1::ResourceSpec& resources = request.spec.resources();
@@ -218,13 +240,16 @@ absl::StatusOr<Placement> Place(const PlacementRequest& request,
 
 absl::StatusOr<Placement> PlaceWhenIdle(const PlacementRequest& request,
                                         std::span<const WorkerView> workers) {
-  std::vector<WorkerView> idle(workers.begin(), workers.end());
-  for (WorkerView& worker : idle) {
+  return Place(request, AsIfIdle({workers.begin(), workers.end()}));
+}
+
+std::vector<WorkerView> AsIfIdle(std::vector<WorkerView> workers) {
+  for (WorkerView& worker : workers) {
     worker.free_slots.resize(worker.info.slots());
     std::iota(worker.free_slots.begin(), worker.free_slots.end(), 0);
     worker.reserved_bytes = 0;
   }
-  return Place(request, idle);
+  return workers;
 }
 
 absl::StatusOr<Placement> PlanFor(const PlacementRequest& request, v1::DeviceKind device,

@@ -36,7 +36,10 @@ struct PlacementRequest {
 // Holds a job to the kind of device on which it began, since that decides its dtypes.
 void KeepDevice(const v1::Plan& earlier, v1::JobSpec& spec);
 
-// The workers that have the job's kind of device, and are able to read its model. Not empty.
+// The workers that have the job's labels and kind of device.
+std::vector<const WorkerView*> FindPool(const v1::JobSpec& spec,
+                                        std::span<const WorkerView> workers);
+// Those of them that are able to read its model. Not empty.
 absl::StatusOr<std::vector<const WorkerView*>> FindHosts(const v1::JobSpec& spec,
                                                          std::span<const WorkerView> workers);
 
@@ -46,6 +49,7 @@ absl::StatusOr<Placement> Place(const PlacementRequest& request,
 // The same, as if nothing were running.
 absl::StatusOr<Placement> PlaceWhenIdle(const PlacementRequest& request,
                                         std::span<const WorkerView> workers);
+std::vector<WorkerView> AsIfIdle(std::vector<WorkerView> workers);
 
 // Plans for a rank on each of `memory_bytes`, within the job's own limit. The result has no slots.
 // Without `explain`, a refusal gives no figures or cures, which are slow to find.

@@ -1,105 +1,198 @@
 #include "server/scheduler/scheduler.h"
 
 #include <algorithm>
+#include <map>
+#include <set>
 #include <tuple>
+
+#include "absl/strings/str_join.h"
+#include "common/spec/job_spec.h"
 
 namespace traind::server {
 namespace {
 
 constexpr int kMaxPreparing = 2;
 
-Decision WaitOrRefuse(const absl::Status& status) {
-  if (absl::IsUnavailable(status)) return Wait{std::string(status.message())};
-  return Refuse{status};
+// Without the figures, which drift, and would each time be news.
+Wait WaitFor(const absl::Status& lack) {
+  return {std::string(lack.message().substr(0, lack.message().find(": rank ")))};
 }
 
-// The model is downloaded where the job is most likely to run.
-Decision DecidePreparation(const v1::JobSpec& spec, std::span<const WorkerView> workers) {
-  const absl::StatusOr<std::vector<const WorkerView*>> hosts = FindHosts(spec, workers);
-  if (!hosts.ok()) return WaitOrRefuse(hosts.status());
-  const WorkerView* best = std::ranges::max(*hosts, {}, [](const WorkerView* host) {
-    return std::tuple(host->preparing < kMaxPreparing,
-                      std::ssize(host->free_slots) - host->preparing, -host->preparing);
-  });
-  if (best->preparing >= kMaxPreparing) return Wait{"the workers are preparing other jobs"};
-  return Prepare{best->info.incarnation()};
+// Equal for jobs that ask the same of the cluster, memory aside.
+std::string KindOf(const WaitingJob& job) {
+  const v1::ResourceSpec& resources = job.spec.resources();
+  const std::map<std::string, std::string> selector(resources.selector().begin(),
+                                                    resources.selector().end());
+  return absl::StrJoin(
+      std::tuple(job.plan.has_value(), resources.device(), resources.ranks(), resources.min_ranks(),
+                 resources.priority(), job.earlier ? job.earlier->ranks_size() : 0,
+                 job.earlier ? job.earlier->device() : 0,
+                 HasLocalModel(job.spec) ? job.spec.model().source() : "",
+                 absl::StrJoin(selector, "\n", absl::PairFormatter("="))),
+      "\n");
 }
 
-Decision DecideRun(const PlacementRequest& request, std::span<const WorkerView> workers) {
-  absl::StatusOr<Placement> now = Place(request, workers);
-  if (now.ok()) return *std::move(now);
-  const absl::StatusOr<Placement> idle = PlaceWhenIdle(request, workers);
-  if (!idle.ok()) return WaitOrRefuse(idle.status());
-  if (absl::IsUnavailable(now.status())) return WaitOrRefuse(now.status());
-  return Wait{"needs more memory than running jobs have left free"};
-}
-
-// As many as before or, if `resources.min_ranks` allows it, as many as the cluster still has room
-// for.
-int RanksToRestart(const WaitingJob& job, std::span<const WorkerView> workers) {
-  const v1::ResourceSpec& resources = job.spec->resources();
-  const int wanted = resources.has_ranks()
-                         ? resources.ranks()
-                         : std::max(resources.min_ranks(), job.earlier->ranks_size());
-  if (!resources.has_min_ranks()) return wanted;
-  int slots = 0;
-  for (const WorkerView& worker : workers) {
-    if (worker.info.device() == job.earlier->device()) slots += worker.info.slots();
-  }
-  return std::min(wanted, std::max(slots, resources.min_ranks()));
-}
-
-// A job that has run is never refused, since the workers that suited it may return.
-Decision DecideRestart(const WaitingJob& job, std::span<const WorkerView> workers) {
-  v1::JobSpec spec = *job.spec;
+// A restart has the same kind of device, and as many ranks as before or, if `resources.min_ranks`
+// allows it, as many as the cluster still has room for.
+v1::JobSpec SpecToRun(const WaitingJob& job, std::span<const WorkerView> workers) {
+  v1::JobSpec spec = job.spec;
+  if (!job.earlier) return spec;
   KeepDevice(*job.earlier, spec);
-  spec.mutable_resources()->set_ranks(RanksToRestart(job, workers));
-  Decision decision = DecideRun({spec, *job.plan, job.model_holder, job.earlier}, workers);
-  if (!std::holds_alternative<Refuse>(decision)) return decision;
-
-  decision = DecideRun({spec, *job.plan, job.model_holder}, workers);
-  if (const auto* refuse = std::get_if<Refuse>(&decision)) {
-    // Without the figures, which drift, and would each time be news.
-    const std::string_view cause = refuse->cause.message();
-    return Wait{std::string(cause.substr(0, cause.find(": rank ")))};
+  v1::ResourceSpec& resources = *spec.mutable_resources();
+  if (!resources.has_ranks()) {
+    resources.set_ranks(std::max(resources.min_ranks(), job.earlier->ranks_size()));
   }
-  if (auto* placement = std::get_if<Placement>(&decision)) {
-    placement->warnings.emplace_back(
-        "the job's earlier plan no longer fits, so it goes on under a new one, which may round "
-        "differently");
-  }
-  return decision;
+  if (!resources.has_min_ranks()) return spec;
+  int slots = 0;
+  for (const WorkerView* worker : FindPool(spec, workers)) slots += worker->info.slots();
+  resources.set_ranks(std::min(resources.ranks(), std::max(slots, resources.min_ranks())));
+  return spec;
 }
 
-Decision Decide(const WaitingJob& job, std::span<const WorkerView> workers) {
-  if (job.plan == nullptr) return DecidePreparation(*job.spec, workers);
-  if (job.earlier != nullptr) return DecideRestart(job, workers);
-  return DecideRun({*job.spec, *job.plan, job.model_holder}, workers);
-}
-
-void Reserve(const Decision& decision, std::span<WorkerView> workers) {
-  const auto find = [&](const std::string& incarnation) -> WorkerView& {
-    return *std::ranges::find(workers, incarnation,
-                              [](const WorkerView& worker) { return worker.info.incarnation(); });
-  };
-  if (const auto* prepare = std::get_if<Prepare>(&decision)) ++find(prepare->incarnation).preparing;
-  if (const auto* placement = std::get_if<Placement>(&decision)) {
-    for (const Placement::Rank& rank : placement->ranks) {
-      WorkerView& worker = find(rank.incarnation);
-      std::erase(worker.free_slots, rank.slot.slot());
-      worker.reserved_bytes += placement->plan.ranks(rank.slot.rank()).total_bytes();
+// One walk down the queue.
+class Round {
+ public:
+  Round(std::span<const RunningJob> running, std::vector<WorkerView> workers)
+      : idle_(AsIfIdle(workers)), now_(std::move(workers)), soon_(now_) {
+    for (const RunningJob& job : running) {
+      if (job.leaving) soon_.Release(job.shares);
+      if (!job.leaving) staying_.push_back(&job);
     }
   }
-}
+
+  Decision Decide(const WaitingJob& job) {
+    const std::string kind = KindOf(job);
+    // A job still has to be planned once, to learn whether it could ever fit.
+    if (const auto same = blocked_.find(kind);
+        same != blocked_.end() && (job.had_room || !same->second.fits)) {
+      return same->second;
+    }
+    if (!job.plan) return DecidePreparation(job, kind);
+    const v1::JobSpec spec = SpecToRun(job, idle_);
+    if (const absl::Status hosts = FindHosts(spec, idle_).status(); !hosts.ok()) {
+      return Block(kind, WaitFor(hosts));
+    }
+    const PlacementRequest request{spec, *job.plan, job.model_holder};
+    if (job.earlier) return DecideRestart(request, *job.earlier, kind);
+    Decision decision = DecideRun(request, kind);
+    const auto* refuse = std::get_if<Refuse>(&decision);
+    return refuse != nullptr && job.had_room ? WaitFor(refuse->cause) : decision;
+  }
+
+ private:
+  // Later jobs of the kind can fare no better, so a long queue costs little.
+  Wait Block(const std::string& kind, const Wait& wait) { return blocked_[kind] = wait; }
+
+  // The model is downloaded where the job is most likely to run.
+  Decision DecidePreparation(const WaitingJob& job, const std::string& kind) {
+    const auto hosts = FindHosts(job.spec, now_.workers());
+    if (absl::IsUnavailable(hosts.status())) return Block(kind, WaitFor(hosts.status()));
+    if (!hosts.ok())
+      return job.had_model ? Decision(WaitFor(hosts.status())) : Refuse{hosts.status()};
+    const WorkerView* best = std::ranges::max(*hosts, {}, [](const WorkerView* host) {
+      return std::tuple(host->preparing < kMaxPreparing,
+                        std::ssize(host->free_slots) - host->preparing, -host->preparing);
+    });
+    if (best->preparing >= kMaxPreparing) {
+      return Block(kind, {"the workers are preparing other jobs"});
+    }
+    now_.StartPreparing(best->info.incarnation());
+    return Prepare{best->info.incarnation()};
+  }
+
+  Decision DecideRestart(const PlacementRequest& request, const v1::Plan& earlier,
+                         const std::string& kind) {
+    PlacementRequest repeat = request;
+    repeat.earlier = &earlier;
+    Decision decision = DecideRun(repeat, kind);
+    if (!std::holds_alternative<Refuse>(decision)) return decision;
+
+    decision = DecideRun(request, kind);
+    if (const auto* refuse = std::get_if<Refuse>(&decision)) return WaitFor(refuse->cause);
+    if (auto* placement = std::get_if<Placement>(&decision)) {
+      placement->warnings.emplace_back(
+          "the job's earlier plan no longer fits, so it goes on under a new one, which may round "
+          "differently");
+    }
+    return decision;
+  }
+
+  Decision DecideRun(const PlacementRequest& request, const std::string& kind) {
+    absl::StatusOr<Placement> now = Place(request, now_.workers());
+    if (now.ok()) {
+      now_.Take(SharesOf(*now));
+      soon_.Take(SharesOf(*now));
+      return *std::move(now);
+    }
+    const absl::StatusOr<Placement> eventual = PlaceEventually(request);
+    if (absl::IsUnavailable(eventual.status())) return Block(kind, WaitFor(eventual.status()));
+    if (!eventual.ok()) return Refuse{eventual.status()};
+    if (const auto same = blocked_.find(kind); same != blocked_.end()) return same->second;
+    if (std::optional<Wait> wait = MakeRoom(request)) return *std::move(wait);
+
+    // One hold for each kind is enough to starve nobody, and leaves the most slots in use.
+    if (holding_.insert(kind).second) Hold(*eventual);
+    if (absl::IsUnavailable(now.status())) {
+      return Block(kind, {.reason = WaitFor(now.status()).reason, .fits = true});
+    }
+    return Wait{.reason = "needs more memory than other jobs have left free", .fits = true};
+  }
+
+  // On the workers that are nearest to being free. What is held there only adds to their lead, so
+  // the choice is steady from round to round.
+  absl::StatusOr<Placement> PlaceEventually(const PlacementRequest& request) {
+    for (size_t index = 0; index < idle_.size(); ++index) {
+      const WorkerView& worker = soon_.workers()[index];
+      idle_[index].busy_slots =
+          worker.info.slots() - static_cast<int>(worker.free_slots.size()) + worker.owed_slots;
+    }
+    return Place(request, idle_);
+  }
+
+  // Counts on the jobs that are leaving and, if they are not enough, pre-empts more.
+  std::optional<Wait> MakeRoom(const PlacementRequest& request) {
+    Wait wait{.reason = "waiting for other jobs to stop and make room", .fits = true};
+    absl::StatusOr<Placement> placement = Place(request, soon_.workers());
+    if (!placement.ok()) {
+      for (const RunningJob* victim : ChooseVictims(request, soon_, staying_)) {
+        soon_.Release(victim->shares);
+        wait.preempted.push_back(victim->id);
+        std::erase(staying_, victim);
+      }
+      if (!wait.preempted.empty()) placement = Place(request, soon_.workers());
+    }
+    if (!placement.ok()) return std::nullopt;
+    Hold(*placement);
+    return wait;
+  }
+
+  void Hold(const Placement& placement) {
+    now_.Hold(SharesOf(placement));
+    soon_.Hold(SharesOf(placement));
+  }
+
+  std::vector<WorkerView> idle_;
+  Capacity now_;
+  // Once the jobs that are leaving have left.
+  Capacity soon_;
+  std::vector<const RunningJob*> staying_;
+  std::map<std::string, Wait> blocked_;
+  std::set<std::string> holding_;
+};
 
 }  // namespace
 
-std::vector<Decision> Schedule(std::span<const WaitingJob> jobs, std::vector<WorkerView> workers) {
-  std::vector<Decision> decisions;
-  for (const WaitingJob& job : jobs) {
-    decisions.push_back(Decide(job, workers));
-    Reserve(decisions.back(), workers);
+std::vector<Decision> Schedule(std::span<const WaitingJob* const> waiting,
+                               std::span<const RunningJob> running,
+                               std::vector<WorkerView> workers) {
+  std::vector<std::pair<int, size_t>> turns;
+  for (const WaitingJob* job : waiting) {
+    turns.emplace_back(-job->spec.resources().priority(), turns.size());
   }
+  std::ranges::sort(turns);
+  Round round(running, std::move(workers));
+  std::vector<Decision> decisions(waiting.size());
+  for (const auto& [rank, index] : turns) decisions[index] = round.Decide(*waiting[index]);
   return decisions;
 }
 

@@ -1,28 +1,36 @@
 #ifndef TRAIND_SERVER_SCHEDULER_SCHEDULER_H_
 #define TRAIND_SERVER_SCHEDULER_SCHEDULER_H_
 
+#include <optional>
 #include <span>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "server/scheduler/placement.h"
+#include "server/scheduler/preemption.h"
 
 namespace traind::server {
 
 // A job that no worker is working on.
 struct WaitingJob {
-  const v1::JobSpec* spec = nullptr;
-  // Null until the job is prepared.
-  const PlanRequest* plan = nullptr;
-  std::string_view model_holder;
-
-  // Of its last attempt; null if it has yet to run.
-  const v1::Plan* earlier = nullptr;
+  v1::JobSpec spec;
+  // Unset until the job is prepared.
+  std::optional<PlanRequest> plan;
+  std::string model_holder;
+  // Of its last attempt.
+  std::optional<v1::Plan> earlier;
+  // What a job has once had, workers may bring back, so it is not refused for lack of it.
+  bool had_model = false;
+  bool had_room = false;
 };
 
 struct Wait {
   std::string reason;
+  // It would run if the cluster were idle.
+  bool fits = false;
+  // The running jobs that should checkpoint and make room for it.
+  std::vector<std::string> preempted;
 };
 struct Refuse {
   absl::Status cause;
@@ -32,9 +40,13 @@ struct Prepare {
 };
 using Decision = std::variant<Wait, Refuse, Prepare, Placement>;
 
-// Decides for each job in turn, from these arguments alone. A job that must wait holds nothing, so
-// a later one may pass it.
-std::vector<Decision> Schedule(std::span<const WaitingJob> jobs, std::vector<WorkerView> workers);
+// Decides for each waiting job, from these arguments alone. Both lists are oldest first, and jobs
+// take their turns by priority and then by age. One that waits for others to end keeps the slots
+// and memory that it needs as they come free, so later jobs pass it only where they cannot delay
+// it.
+std::vector<Decision> Schedule(std::span<const WaitingJob* const> waiting,
+                               std::span<const RunningJob> running,
+                               std::vector<WorkerView> workers);
 
 }  // namespace traind::server
 

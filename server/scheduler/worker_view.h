@@ -17,6 +17,11 @@ struct WorkerView {
   // The planned peaks of the ranks that it runs.
   int64_t reserved_bytes = 0;
   int preparing = 0;
+  // Slots that are free but kept for jobs that wait, and how many more those jobs are owed here.
+  int held_slots = 0;
+  int owed_slots = 0;
+  // In a view of the cluster as if it were idle: the slots that are in fact taken.
+  int busy_slots = 0;
   // By folder: why it cannot use that model, or "" if it can. It has not yet said of any other.
   std::map<std::string, std::string> model_problems;
 

@@ -7,10 +7,14 @@
 #include "absl/cleanup/cleanup.h"
 #include "common/bytes.h"
 #include "common/daemon/daemon.h"
+#include "common/rpc/errors.h"
 #include "common/status_macros.h"
 
 namespace traind::server {
 namespace {
+
+namespace fs = std::filesystem;
+using Clock = fs::file_time_type::clock;
 
 // Uploads leave this much free, so that jobs can still be recorded and ended.
 constexpr int64_t kReservedBytes = 64 * kMiB;
@@ -25,8 +29,19 @@ absl::Status CheckHash(const std::string& sha256) {
 // -1 where there is no such file.
 int64_t SizeOf(const Path& path) {
   std::error_code error;
-  const auto size = std::filesystem::file_size(path, error);
+  const auto size = fs::file_size(path, error);
   return error ? -1 : static_cast<int64_t>(size);
+}
+
+std::vector<std::string> OlderThan(fs::file_time_type time, const Path& folder) {
+  std::vector<std::string> names;
+  std::error_code error, unreadable;
+  for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
+    if (entry->last_write_time(unreadable) < time && !unreadable) {
+      names.push_back(entry->path().filename());
+    }
+  }
+  return names;
 }
 
 absl::Status HashInto(Sha256& hash, const File& file, int64_t size) {
@@ -60,9 +75,10 @@ absl::Status BlobUpload::Finish() {
 
 absl::StatusOr<std::unique_ptr<BlobStore>> BlobStore::Open(const Path& folder) {
   std::error_code ignored;
-  std::filesystem::remove_all(folder / "new", ignored);
-  for (const char* part : {"sha256", "partial", "new"})
+  fs::remove_all(folder / "new", ignored);
+  for (const char* part : {"sha256", "partial", "new"}) {
     RETURN_IF_ERROR(CreateFolders(folder / part));
+  }
   return std::unique_ptr<BlobStore>(new BlobStore(folder));
 }
 
@@ -75,22 +91,35 @@ absl::StatusOr<v1::StatBlobResponse> BlobStore::Stat(const std::string& sha256) 
   return held;
 }
 
+absl::StatusOr<v1::StatBlobResponse> BlobStore::Claim(const std::string& sha256) {
+  absl::MutexLock lock(mutex_);
+  ASSIGN_OR_RETURN(const v1::StatBlobResponse held, Stat(sha256));
+  if (held.complete()) {
+    // The file's time keeps the claim through a restart.
+    std::error_code ignored;
+    fs::last_write_time(WholePath(sha256), claims_[sha256] = Clock::now(), ignored);
+  }
+  return held;
+}
+
 absl::Status BlobStore::Require(const v1::FileRef& file) const {
   ASSIGN_OR_RETURN(const v1::StatBlobResponse held, Stat(file.sha256()));
   if (held.complete() && held.size() == file.size()) return absl::OkStatus();
-  return absl::FailedPreconditionError(
-      absl::StrCat("no blob of ", file.size(), " bytes with that hash has been uploaded"));
+  return WithReason(v1::CALL_ERROR_BLOB_NOT_FOUND,
+                    absl::FailedPreconditionError(absl::StrCat(
+                        "no blob of ", file.size(), " bytes with that hash has been uploaded")));
 }
 
 absl::StatusOr<File> BlobStore::Read(const std::string& sha256) const {
   ASSIGN_OR_RETURN(const v1::StatBlobResponse held, Stat(sha256));
-  if (!held.complete()) return absl::NotFoundError(absl::StrCat("there is no blob ", sha256));
-  return File::OpenToRead(WholePath(sha256));
+  if (held.complete()) return File::OpenToRead(WholePath(sha256));
+  return WithReason(v1::CALL_ERROR_BLOB_NOT_FOUND,
+                    absl::NotFoundError("there is no blob " + sha256));
 }
 
 absl::Status BlobStore::CheckRoom(int64_t bytes) const {
   std::error_code error;
-  const auto free = static_cast<int64_t>(std::filesystem::space(folder_, error).available);
+  const auto free = static_cast<int64_t>(fs::space(folder_, error).available);
   if (error || bytes <= free - kReservedBytes) return absl::OkStatus();
   return absl::ResourceExhaustedError(absl::StrCat("the coordinator's disk has ", FormatBytes(free),
                                                    " free, too little for ", FormatBytes(bytes)));
@@ -98,7 +127,7 @@ absl::Status BlobStore::CheckRoom(int64_t bytes) const {
 
 absl::StatusOr<BlobUpload> BlobStore::StartUpload(const std::string& sha256, int64_t size,
                                                   int64_t offset) {
-  RETURN_IF_ERROR(CheckHash(sha256));
+  RETURN_IF_ERROR(Claim(sha256).status());
   if (offset < 0 || offset > size) return BadInput("an upload's offset must be within its size");
   RETURN_IF_ERROR(CheckRoom(size - offset));
   ASSIGN_OR_RETURN(File file, File::OpenToAppend(PartialPath(sha256)));
@@ -117,19 +146,30 @@ absl::StatusOr<BlobUpload> BlobStore::StartUpload(const std::string& sha256, int
 }
 
 void BlobStore::Remove(const std::string& sha256) {
-  if (CheckHash(sha256).ok()) ::unlink(WholePath(sha256).c_str());
+  absl::MutexLock lock(mutex_);
+  if (CheckHash(sha256).ok() && !claims_.contains(sha256)) ::unlink(WholePath(sha256).c_str());
+}
+
+std::vector<std::string> BlobStore::Expire() {
+  const fs::file_time_type oldest = Clock::now() - kGrace;
+  {
+    absl::MutexLock lock(mutex_);
+    std::erase_if(claims_, [&](const auto& claim) { return claim.second < oldest; });
+  }
+  for (const std::string& name : OlderThan(oldest, folder_ / "partial")) {
+    ::unlink(PartialPath(name).c_str());
+  }
+  return OlderThan(oldest, folder_ / "sha256");
 }
 
 Path BlobStore::TemporaryPath() const { return folder_ / "new" / RandomHex(16); }
 
 absl::StatusOr<v1::FileRef> BlobStore::Put(const std::string& name,
-
                                            const std::function<absl::Status(File&)>& write) {
   const Path path = TemporaryPath();
   ASSIGN_OR_RETURN(File file, File::Create(path));
   const absl::Cleanup remove = [&] { ::unlink(path.c_str()); };
   RETURN_IF_ERROR(write(file));
-
   return Adopt(name, path);
 }
 
@@ -140,6 +180,7 @@ absl::StatusOr<v1::FileRef> BlobStore::Adopt(const std::string& name, const Path
   ref.set_name(name);
   ref.set_size(size);
   ASSIGN_OR_RETURN(*ref.mutable_sha256(), Sha256OfFile(path));
+  RETURN_IF_ERROR(Claim(ref.sha256()).status());
   RETURN_IF_ERROR(file.PublishAs(WholePath(ref.sha256())));
   return ref;
 }

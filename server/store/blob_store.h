@@ -1,13 +1,17 @@
 #ifndef TRAIND_SERVER_STORE_BLOB_STORE_H_
 #define TRAIND_SERVER_STORE_BLOB_STORE_H_
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "common/file.h"
 #include "common/sha256.h"
 #include "traind/v1/blob_service.pb.h"
@@ -37,9 +41,14 @@ class BlobUpload {
 // them. Thread-safe.
 class BlobStore {
  public:
+  // How long a blob that no job needs yet is kept for whoever brought it.
+  static constexpr std::chrono::hours kGrace{24};
+
   static absl::StatusOr<std::unique_ptr<BlobStore>> Open(const Path& folder);
 
   absl::StatusOr<v1::StatBlobResponse> Stat(const std::string& sha256) const;
+  // As Stat, for a caller that is about to upload the blob, and would rely on one that is here.
+  absl::StatusOr<v1::StatBlobResponse> Claim(const std::string& sha256);
   // kFailedPrecondition unless the whole of `file` is here.
   absl::Status Require(const v1::FileRef& file) const;
   absl::StatusOr<File> Read(const std::string& sha256) const;
@@ -51,9 +60,11 @@ class BlobStore {
 
   // Moves in a file that lies at or below a TemporaryPath.
   absl::StatusOr<v1::FileRef> Adopt(const std::string& name, const Path& path);
-  // For a blob that nothing else can refer to. Whoever has it open can read on.
-
+  // For a blob that no job needs. One that was claimed within kGrace stays. Whoever has it open can
+  // read on.
   void Remove(const std::string& sha256);
+  // Removes the uploads that broke off more than kGrace ago, and lists the blobs that are as old.
+  std::vector<std::string> Expire();
   // A new path on the store's disk, for the caller to use and remove. A restart removes it too.
   Path TemporaryPath() const;
 
@@ -65,6 +76,8 @@ class BlobStore {
   absl::Status CheckRoom(int64_t bytes) const;
 
   const Path folder_;
+  absl::Mutex mutex_;
+  std::map<std::string, std::filesystem::file_time_type> claims_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace traind::server

@@ -48,7 +48,7 @@ absl::Status Database::RunScript(const std::string& sql) {
   return result == SQLITE_OK ? absl::OkStatus() : Failure();
 }
 
-absl::Status Database::Run(std::string_view sql, std::initializer_list<Value> values,
+absl::Status Database::Run(std::string_view sql, Values values,
                            const std::function<absl::Status(const Row&)>& on_row) {
   sqlite3_stmt* statement = nullptr;
   if (sqlite3_prepare_v2(handle_.get(), sql.data(), static_cast<int>(sql.size()), &statement,
@@ -67,8 +67,7 @@ absl::Status Database::Run(std::string_view sql, std::initializer_list<Value> va
   return result == SQLITE_DONE ? absl::OkStatus() : Failure();
 }
 
-absl::StatusOr<int64_t> Database::ReadInt(std::string_view sql,
-                                          std::initializer_list<Value> values) {
+absl::StatusOr<int64_t> Database::ReadInt(std::string_view sql, Values values) {
   int64_t number = 0;
   RETURN_IF_ERROR(Run(sql, values, [&](const Row& row) {
     number = row.Int(0);

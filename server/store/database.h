@@ -3,13 +3,13 @@
 
 #include <cstdint>
 #include <functional>
-#include <initializer_list>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <variant>
 
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "common/file.h"
 
 struct sqlite3;
@@ -24,6 +24,7 @@ class Database {
     std::string_view bytes;
   };
   using Value = std::variant<int64_t, std::string_view, Blob>;
+  using Values = absl::Span<const Value>;
 
   class Row {
    public:
@@ -39,10 +40,10 @@ class Database {
 
   // Runs several statements that take no values.
   absl::Status RunScript(const std::string& sql);
-  absl::Status Run(std::string_view sql, std::initializer_list<Value> values,
+  absl::Status Run(std::string_view sql, Values values,
                    const std::function<absl::Status(const Row&)>& on_row = {});
   // The first column of the last row, or 0 where there is none.
-  absl::StatusOr<int64_t> ReadInt(std::string_view sql, std::initializer_list<Value> values = {});
+  absl::StatusOr<int64_t> ReadInt(std::string_view sql, Values values = {});
   // Commits what `work` did, or none of it.
   absl::Status Transact(const std::function<absl::Status()>& work);
 

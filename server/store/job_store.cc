@@ -1,16 +1,18 @@
 #include "server/store/job_store.h"
 
-#include <algorithm>
+#include <list>
 #include <optional>
 
+#include "absl/strings/str_join.h"
 #include "common/printable.h"
+#include "common/rpc/errors.h"
 #include "common/status_macros.h"
+#include "server/store/job_rows.h"
 #include "server/store/schema.h"
 
 namespace traind::server {
 namespace {
 
-using Blob = Database::Blob;
 using Row = Database::Row;
 
 // Keeps a batch of the largest steps or log lines well within a gRPC message.
@@ -22,45 +24,9 @@ absl::Status Parse(std::string_view bytes, google::protobuf::Message& message) {
 }
 
 absl::Status NoSuchJob(std::string_view id) {
-  return absl::NotFoundError(absl::StrCat("there is no job \"", Printable(id.substr(0, 64)), "\""));
-}
-
-bool IsControl(const v1::Event& event) {
-  return event.has_state() || event.has_prepared() || event.has_started() ||
-         event.has_checkpoint() || event.has_interrupted() || event.has_requested_state();
-}
-
-absl::Status PutJob(Database& database, const JobRecord& record) {
-  return database.Run(
-      "INSERT INTO jobs (id, state, sequence, job) VALUES (?1, ?2, ?3, ?4) "
-      "ON CONFLICT (id) DO UPDATE SET state = ?2, sequence = ?3, job = ?4",
-      {record.job.id(), record.job.state(), record.sequence, Blob{record.job.SerializeAsString()}});
-}
-
-absl::Status PutEvent(Database& database, const std::string& id, const v1::Event& event) {
-  const std::string bytes = event.SerializeAsString();
-  if (!event.has_step()) {
-    return database.Run("INSERT INTO events VALUES (?, ?, ?)", {id, event.sequence(), Blob{bytes}});
-  }
-  return database.Run("INSERT INTO steps VALUES (?, ?, ?, ?, ?)",
-                      {id, event.sequence(), event.attempt(), event.step().step(), Blob{bytes}});
-}
-
-absl::Status PutChange(Database& database, const std::string& id, const JobChange& change) {
-  for (const v1::Event& event : change.events) RETURN_IF_ERROR(PutEvent(database, id, event));
-  for (const v1::LogLine& line : change.logs) {
-    RETURN_IF_ERROR(
-        database.Run("INSERT INTO logs SELECT ?1, coalesce(max(sequence), 0) + 1, ?2 FROM logs "
-                     "WHERE job_id = ?1",
-                     {id, Blob{line.SerializeAsString()}}));
-  }
-  for (const v1::FileRef& file : change.artifacts) {
-    RETURN_IF_ERROR(database.Run("INSERT OR REPLACE INTO artifacts VALUES (?, ?, ?, ?)",
-                                 {id, file.name(), file.sha256(), file.size()}));
-  }
-  if (change.prepared == nullptr) return absl::OkStatus();
-  return database.Run("UPDATE jobs SET prepared = ? WHERE id = ?",
-                      {Blob{change.prepared->SerializeAsString()}, id});
+  return WithReason(
+      v1::CALL_ERROR_JOB_NOT_FOUND,
+      absl::NotFoundError(absl::StrCat("there is no job \"", Printable(id.substr(0, 64)), "\"")));
 }
 
 }  // namespace
@@ -73,18 +39,34 @@ absl::StatusOr<std::unique_ptr<JobStore>> JobStore::Open(const Path& file) {
 }
 
 absl::Status JobStore::Commit(const JobRecord& record, const JobChange& change) {
-  const bool control = std::ranges::any_of(change.events, IsControl);
   absl::MutexLock lock(write_mutex_);
   Database& database = writer_;
-  RETURN_IF_ERROR(
-      database.RunScript(control ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL"));
-  return database.Transact([&] {
-    if (control) RETURN_IF_ERROR(PutJob(database, record));
-    return PutChange(database, record.job.id(), change);
-  });
+  RETURN_IF_ERROR(database.RunScript(change.durable ? "PRAGMA synchronous = FULL"
+                                                    : "PRAGMA synchronous = NORMAL"));
+  return database.Transact([&] { return PutChange(database, record, change); });
 }
 
-absl::Status JobStore::Read(std::string_view sql, std::initializer_list<Database::Value> values,
+absl::StatusOr<std::vector<std::string>> JobStore::Delete(const std::string& id) {
+  ASSIGN_OR_RETURN(std::vector<std::string> files,
+                   ReadColumn("SELECT sha256 FROM job_files WHERE job_id = ?", {id}));
+  absl::MutexLock lock(write_mutex_);
+  Database& database = writer_;
+  RETURN_IF_ERROR(database.RunScript("PRAGMA synchronous = FULL"));
+  RETURN_IF_ERROR(database.Transact([&] { return DeleteRows(database, id); }));
+  return files;
+}
+
+absl::StatusOr<std::vector<std::string>> JobStore::ReadColumn(std::string_view sql,
+                                                              Database::Values values) {
+  std::vector<std::string> column;
+  RETURN_IF_ERROR(Read(sql, values, [&](const Row& row) {
+    column.emplace_back(row.Bytes(0));
+    return absl::OkStatus();
+  }));
+  return column;
+}
+
+absl::Status JobStore::Read(std::string_view sql, Database::Values values,
                             const std::function<absl::Status(const Row&)>& on_row) {
   absl::MutexLock lock(read_mutex_);
   return reader_.Run(sql, values, on_row);
@@ -100,29 +82,59 @@ absl::StatusOr<JobRecord> JobStore::Get(const std::string& id) {
   return *std::move(record);
 }
 
-absl::StatusOr<JobPage> JobStore::List(int64_t start, int64_t count) {
+absl::StatusOr<std::optional<Request>> JobStore::FindRequest(const std::string& owner,
+                                                             const std::string& request_id) {
+  std::optional<Request> request;
+  RETURN_IF_ERROR(Read("SELECT request_hash, id FROM jobs WHERE owner = ? AND request_id = ?",
+                       {owner, request_id}, [&](const Row& row) {
+                         request = {request_id, std::string(row.Bytes(0)),
+                                    std::string(row.Bytes(1))};
+                         return absl::OkStatus();
+                       }));
+  return request;
+}
+
+absl::StatusOr<JobPage> JobStore::List(int64_t start, int64_t count,
+                                       const v1::ListJobsRequest& filter) {
+  std::string sql = "SELECT serial, job FROM jobs WHERE serial <= ?";
+  std::vector<Database::Value> values = {start > 0 ? start : INT64_MAX};
+  if (!filter.states().empty()) {
+    absl::StrAppend(&sql, " AND state IN (", absl::StrJoin(filter.states(), ", "), ")");
+  }
+  if (filter.has_owner()) {
+    sql += " AND owner = ?";
+    values.emplace_back(filter.owner());
+  }
+  std::list<std::string> labels;
+  for (const auto& [name, value] : filter.labels()) {
+    sql += " AND instr(labels, ?)";
+    values.emplace_back(labels.emplace_back(LabelText(name, value)));
+  }
+  absl::StrAppend(&sql, " ORDER BY serial DESC LIMIT ", count + 1);
+
   JobPage page;
-  RETURN_IF_ERROR(
-      Read("SELECT serial, job FROM jobs WHERE serial <= ? ORDER BY serial DESC LIMIT ?",
-           {start > 0 ? start : INT64_MAX, count + 1}, [&](const Row& row) {
-             if (std::ssize(page.jobs) < count) {
-               return Parse(row.Bytes(1), page.jobs.emplace_back());
-             }
-             page.next = row.Int(0);
-             return absl::OkStatus();
-           }));
+  RETURN_IF_ERROR(Read(sql, values, [&](const Row& row) {
+    if (std::ssize(page.jobs) < count) return Parse(row.Bytes(1), page.jobs.emplace_back());
+    page.next = row.Int(0);
+    return absl::OkStatus();
+  }));
   return page;
 }
 
 absl::StatusOr<std::vector<std::string>> JobStore::ListUnended() {
-  std::vector<std::string> ids;
-  RETURN_IF_ERROR(Read("SELECT id FROM jobs WHERE state NOT IN (?, ?, ?) ORDER BY serial",
-                       {v1::JOB_STATE_SUCCEEDED, v1::JOB_STATE_FAILED, v1::JOB_STATE_CANCELLED},
-                       [&](const Row& row) {
-                         ids.emplace_back(row.Bytes(0));
-                         return absl::OkStatus();
-                       }));
-  return ids;
+  return ReadColumn("SELECT id FROM jobs WHERE state NOT IN (?, ?, ?) ORDER BY serial",
+                    {v1::JOB_STATE_SUCCEEDED, v1::JOB_STATE_FAILED, v1::JOB_STATE_CANCELLED});
+}
+
+absl::StatusOr<std::vector<std::string>> JobStore::ListEndedBefore(absl::Time time) {
+  return ReadColumn("SELECT id FROM jobs WHERE end_time > 0 AND end_time < ?",
+                    {absl::ToUnixSeconds(time)});
+}
+
+absl::StatusOr<bool> JobStore::Needs(const std::string& sha256) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> jobs,
+                   ReadColumn("SELECT job_id FROM job_files WHERE sha256 = ? LIMIT 1", {sha256}));
+  return !jobs.empty();
 }
 
 absl::StatusOr<std::map<v1::JobState, int64_t>> JobStore::CountByState() {

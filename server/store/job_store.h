@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -11,7 +12,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "server/store/database.h"
-#include "traind/v1/job.pb.h"
+#include "traind/v1/job_service.pb.h"
 #include "traind/v1/worker_service.pb.h"
 
 namespace traind::server {
@@ -22,6 +23,13 @@ struct JobRecord {
   int64_t sequence = 0;
 };
 
+// The submission that made a job.
+struct Request {
+  std::string id;
+  std::string hash;
+  std::string job_id;
+};
+
 // What is written together, or not at all.
 struct JobChange {
   std::span<const v1::Event> events;
@@ -29,6 +37,10 @@ struct JobChange {
   std::span<const v1::LogLine> logs;
   const v1::PreparedJob* prepared = nullptr;
   std::span<const v1::FileRef> artifacts;
+  const Request* request = nullptr;
+  // Synced to disk with all that came before it. Other changes survive a crash of the process, but
+  // not of the machine.
+  bool durable = true;
 };
 
 struct JobPage {
@@ -43,17 +55,23 @@ class JobStore {
  public:
   static absl::StatusOr<std::unique_ptr<JobStore>> Open(const Path& file);
 
-  // `record` is the job after the change. A change of state, or of anything else that control
-  // depends on, such as a checkpoint, is synced to disk with all that came before it. Later steps
-  // and logs survive a crash of the process, not of the machine.
+  // `record` is the job after the change.
   absl::Status Commit(const JobRecord& record, const JobChange& change);
+  // Removes a job that has ended, and gives the hashes of the files that it needed.
+  absl::StatusOr<std::vector<std::string>> Delete(const std::string& id);
 
-  // As of the job's last synced change.
+  // As of the job's last change of state, attempt or checkpoint.
   absl::StatusOr<JobRecord> Get(const std::string& id);
-  // Newest first. The first page starts at 0.
-  absl::StatusOr<JobPage> List(int64_t start, int64_t count);
+  absl::StatusOr<std::optional<Request>> FindRequest(const std::string& owner,
+                                                     const std::string& request_id);
+  // Those that pass the filters of `filter`, newest first. The first page starts at 0.
+  absl::StatusOr<JobPage> List(int64_t start, int64_t count,
+                               const v1::ListJobsRequest& filter = {});
   // Oldest first.
   absl::StatusOr<std::vector<std::string>> ListUnended();
+  absl::StatusOr<std::vector<std::string>> ListEndedBefore(absl::Time time);
+  // Whether any job needs this file.
+  absl::StatusOr<bool> Needs(const std::string& sha256);
   absl::StatusOr<std::map<v1::JobState, int64_t>> CountByState();
 
   absl::StatusOr<v1::JobState> GetState(const std::string& id);
@@ -67,8 +85,10 @@ class JobStore {
   JobStore(Database writer, Database reader)
       : writer_(std::move(writer)), reader_(std::move(reader)) {}
 
-  absl::Status Read(std::string_view sql, std::initializer_list<Database::Value> values,
+  absl::Status Read(std::string_view sql, Database::Values values,
                     const std::function<absl::Status(const Database::Row&)>& on_row);
+  absl::StatusOr<std::vector<std::string>> ReadColumn(std::string_view sql,
+                                                      Database::Values values);
 
   absl::Mutex write_mutex_;
   Database writer_ ABSL_GUARDED_BY(write_mutex_);

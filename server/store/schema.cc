@@ -10,13 +10,30 @@ namespace {
 // Entry N takes version N to N + 1. Released entries never change. Blobs are traind.v1 messages.
 constexpr const char* kMigrations[] = {R"sql(
   CREATE TABLE jobs (
-    serial   INTEGER PRIMARY KEY AUTOINCREMENT,
-    id       TEXT NOT NULL UNIQUE,
-    state    INTEGER NOT NULL,
-    sequence INTEGER NOT NULL,
-    job      BLOB NOT NULL,
-    prepared BLOB);
+    serial       INTEGER PRIMARY KEY AUTOINCREMENT,
+    id           TEXT NOT NULL UNIQUE,
+    state        INTEGER NOT NULL,
+    sequence     INTEGER NOT NULL,
+    owner        TEXT NOT NULL,
+    -- Each as name=value between line breaks.
+    labels       TEXT NOT NULL,
+    request_id   TEXT,
+    request_hash TEXT,
+    -- In Unix seconds; 0 until the job ends.
+    end_time     INTEGER NOT NULL,
+    job          BLOB NOT NULL,
+    prepared     BLOB);
   CREATE INDEX jobs_by_state ON jobs (state);
+  CREATE INDEX jobs_by_end_time ON jobs (end_time);
+  CREATE UNIQUE INDEX jobs_by_request ON jobs (owner, request_id);
+
+  -- The files in blobs/ that each job needs.
+  CREATE TABLE job_files (
+    job_id        TEXT NOT NULL,
+    sha256        TEXT NOT NULL,
+    is_checkpoint INTEGER NOT NULL,
+    PRIMARY KEY (job_id, sha256)) WITHOUT ROWID;
+  CREATE INDEX job_files_by_hash ON job_files (sha256);
 
   CREATE TABLE artifacts (
     job_id TEXT NOT NULL,

@@ -29,7 +29,7 @@ class ActiveJobTest : public testing::Test {
 
   void RestartCoordinator() {
     job_.emplace(Must(journal_.Load("job")), journal_, cluster_, *blobs_);
-    EXPECT_OK(job_->Recover(*store_));
+    EXPECT_OK(job_->Recover());
   }
 
   // Reports the steps up to `last_step`, and then a checkpoint.
@@ -81,7 +81,7 @@ TEST_F(ActiveJobTest, ACheckpointRefillsTheRetriesAndARestartSpendsNone) {
 }
 
 TEST_F(ActiveJobTest, ACancellationOutlastsARestart) {
-  job_->Cancel();
+  ASSERT_OK(job_->Cancel());
   RestartCoordinator();
   ASSERT_NE(job_->ending(), nullptr);
   EXPECT_EQ(job_->ending()->event.state().state(), v1::JOB_STATE_CANCELLED);
@@ -93,7 +93,7 @@ TEST_F(ActiveJobTest, APauseOutlastsARestart) {
   EXPECT_FALSE(job_->waiting());
   EXPECT_THAT(job_->Resume(0), IsBadInput("from 1"));
   ASSERT_OK(job_->Resume(3));
-  EXPECT_EQ(job_->waiting()->spec->resources().ranks(), 3);
+  EXPECT_EQ(job_->waiting()->spec.resources().ranks(), 3);
 }
 
 TEST(RetryTest, TheBackOffDoublesUpToAMinute) {

@@ -1,0 +1,55 @@
+#include "server/jobs/janitor.h"
+
+#include <algorithm>
+
+#include "absl/time/clock.h"
+#include "common/daemon/log.h"
+#include "common/status_macros.h"
+#include "server/jobs/job_state.h"
+#include "server/jobs/repeat.h"
+
+namespace traind::server {
+namespace {
+
+constexpr absl::Duration kLongestBetweenSweeps = absl::Minutes(10);
+
+}  // namespace
+
+Janitor::Janitor(Coordinator& coordinator, JobStore& store, BlobStore& blobs,
+                 std::optional<absl::Duration> retention)
+    : coordinator_(coordinator), store_(store), blobs_(blobs), retention_(retention) {
+  const absl::Duration tick =
+      retention ? std::min(*retention / 4, kLongestBetweenSweeps) : kLongestBetweenSweeps;
+  sweeper_ = Repeat(stopping_, tick, [this] {
+    if (const absl::Status swept = Sweep(); !swept.ok()) {
+      LogWarning("cannot remove old jobs and files: ", swept.message());
+    }
+  });
+}
+
+absl::Status Janitor::Delete(const std::string& id) {
+  ASSIGN_OR_RETURN(const v1::JobState state, store_.GetState(id));
+  if (!HasEnded(state)) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("job ", id, " is ", StateName(state), "; cancel it before deleting it"));
+  }
+  ASSIGN_OR_RETURN(const std::vector<std::string> files, store_.Delete(id));
+  LogInfo("job ", id, " deleted");
+  // The job is gone either way, and a later sweep finds any file that stays.
+  for (const std::string& file : files) coordinator_.RemoveIfUnneeded(file).IgnoreError();
+  return absl::OkStatus();
+}
+
+absl::Status Janitor::Sweep() {
+  for (const std::string& file : blobs_.Expire()) {
+    RETURN_IF_ERROR(coordinator_.RemoveIfUnneeded(file));
+  }
+  if (!retention_) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::vector<std::string> ids,
+                   store_.ListEndedBefore(absl::Now() - *retention_));
+  absl::Status first_error;
+  for (const std::string& id : ids) first_error.Update(Delete(id));
+  return first_error;
+}
+
+}  // namespace traind::server

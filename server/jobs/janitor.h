@@ -1,0 +1,35 @@
+#ifndef TRAIND_SERVER_JOBS_JANITOR_H_
+#define TRAIND_SERVER_JOBS_JANITOR_H_
+
+#include <optional>
+#include <string>
+#include <thread>
+
+#include "server/jobs/coordinator.h"
+
+namespace traind::server {
+
+// Bounds the disk: removes jobs that have ended, and files that no job needs. Thread-safe.
+class Janitor {
+ public:
+  // Without `retention`, a job stays until it is deleted.
+  Janitor(Coordinator& coordinator, JobStore& store, BlobStore& blobs,
+          std::optional<absl::Duration> retention);
+
+  // Errors are as JobService documents them.
+  absl::Status Delete(const std::string& id);
+
+ private:
+  absl::Status Sweep();
+
+  Coordinator& coordinator_;
+  JobStore& store_;
+  BlobStore& blobs_;
+  const std::optional<absl::Duration> retention_;
+  Signal stopping_;
+  std::jthread sweeper_;
+};
+
+}  // namespace traind::server
+
+#endif  // TRAIND_SERVER_JOBS_JANITOR_H_

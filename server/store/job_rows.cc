@@ -1,0 +1,102 @@
+#include "server/store/job_rows.h"
+
+#include <algorithm>
+
+#include "common/status_macros.h"
+
+namespace traind::server {
+namespace {
+
+using Blob = Database::Blob;
+
+// The rest are so frequent that the job's row lags behind them, and loading replays them.
+bool IsControl(const v1::Event& event) {
+  return event.has_state() || event.has_prepared() || event.has_started() ||
+         event.has_checkpoint() || event.has_interrupted() || event.has_requested_state();
+}
+
+absl::Status PutJob(Database& database, const JobRecord& record) {
+  const v1::Job& job = record.job;
+  std::string labels;
+  for (const auto& [name, value] : job.spec().labels()) labels += LabelText(name, value);
+  return database.Run(
+      "INSERT INTO jobs (id, state, sequence, end_time, job, owner, labels) "
+      "VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) "
+      "ON CONFLICT (id) DO UPDATE SET state = ?2, sequence = ?3, end_time = ?4, job = ?5",
+      {job.id(), job.state(), record.sequence, job.end_time().seconds(),
+       Blob{job.SerializeAsString()}, job.owner(), labels});
+}
+
+absl::Status PutFiles(Database& database, const v1::Job& job, const JobChange& change) {
+  const v1::JobInputs& inputs = job.inputs();
+  std::vector<const v1::FileRef*> files = {&inputs.train(), &inputs.eval(), &inputs.chat_template(),
+                                           &inputs.adapter_config(), &inputs.adapter_weights()};
+  if (const v1::PreparedJob* prepared = change.prepared) {
+    files.insert(files.end(), {&prepared->train_tokens(), &prepared->eval_tokens()});
+  }
+  for (const v1::FileRef& file : change.artifacts) files.push_back(&file);
+  const auto put = [&](const v1::FileRef& file, bool is_checkpoint) {
+    if (file.sha256().empty()) return absl::OkStatus();
+    return database.Run("INSERT OR IGNORE INTO job_files VALUES (?, ?, ?)",
+                        {job.id(), file.sha256(), int64_t{is_checkpoint}});
+  };
+  RETURN_IF_ERROR(
+      database.Run("DELETE FROM job_files WHERE job_id = ? AND is_checkpoint", {job.id()}));
+  for (const v1::Checkpoint& checkpoint : job.checkpoints()) {
+    RETURN_IF_ERROR(put(checkpoint.state(), true));
+    for (const v1::FileRef& file : checkpoint.tokenizer_files()) files.push_back(&file);
+  }
+  for (const v1::FileRef* file : files) RETURN_IF_ERROR(put(*file, false));
+  return absl::OkStatus();
+}
+
+absl::Status PutEvent(Database& database, const std::string& id, const v1::Event& event) {
+  const std::string bytes = event.SerializeAsString();
+  if (!event.has_step()) {
+    return database.Run("INSERT INTO events VALUES (?, ?, ?)", {id, event.sequence(), Blob{bytes}});
+  }
+  return database.Run("INSERT INTO steps VALUES (?, ?, ?, ?, ?)",
+                      {id, event.sequence(), event.attempt(), event.step().step(), Blob{bytes}});
+}
+
+}  // namespace
+
+std::string LabelText(std::string_view name, std::string_view value) {
+  return absl::StrCat("\n", name, "=", value, "\n");
+}
+
+absl::Status PutChange(Database& database, const JobRecord& record, const JobChange& change) {
+  const std::string& id = record.job.id();
+  if (std::ranges::any_of(change.events, IsControl)) {
+    RETURN_IF_ERROR(PutJob(database, record));
+    RETURN_IF_ERROR(PutFiles(database, record.job, change));
+  }
+  for (const v1::Event& event : change.events) RETURN_IF_ERROR(PutEvent(database, id, event));
+  for (const v1::LogLine& line : change.logs) {
+    RETURN_IF_ERROR(
+        database.Run("INSERT INTO logs SELECT ?1, coalesce(max(sequence), 0) + 1, ?2 FROM logs "
+                     "WHERE job_id = ?1",
+                     {id, Blob{line.SerializeAsString()}}));
+  }
+  for (const v1::FileRef& file : change.artifacts) {
+    RETURN_IF_ERROR(database.Run("INSERT OR REPLACE INTO artifacts VALUES (?, ?, ?, ?)",
+                                 {id, file.name(), file.sha256(), file.size()}));
+  }
+  if (change.request != nullptr) {
+    RETURN_IF_ERROR(database.Run("UPDATE jobs SET request_id = ?, request_hash = ? WHERE id = ?",
+                                 {change.request->id, change.request->hash, id}));
+  }
+  if (change.prepared == nullptr) return absl::OkStatus();
+  return database.Run("UPDATE jobs SET prepared = ? WHERE id = ?",
+                      {Blob{change.prepared->SerializeAsString()}, id});
+}
+
+absl::Status DeleteRows(Database& database, const std::string& job_id) {
+  for (const char* table : {"job_files", "artifacts", "events", "steps", "logs"}) {
+    RETURN_IF_ERROR(
+        database.Run(absl::StrCat("DELETE FROM ", table, " WHERE job_id = ?"), {job_id}));
+  }
+  return database.Run("DELETE FROM jobs WHERE id = ?", {job_id});
+}
+
+}  // namespace traind::server

@@ -1,0 +1,21 @@
+#ifndef TRAIND_SERVER_STORE_JOB_ROWS_H_
+#define TRAIND_SERVER_STORE_JOB_ROWS_H_
+
+#include <string>
+#include <string_view>
+
+#include "server/store/database.h"
+#include "server/store/job_store.h"
+
+// How a job is written into the tables. The caller has begun a transaction.
+namespace traind::server {
+
+absl::Status PutChange(Database& database, const JobRecord& record, const JobChange& change);
+absl::Status DeleteRows(Database& database, const std::string& job_id);
+
+// What the column `labels` holds for this label, and for no other.
+std::string LabelText(std::string_view name, std::string_view value);
+
+}  // namespace traind::server
+
+#endif  // TRAIND_SERVER_STORE_JOB_ROWS_H_
