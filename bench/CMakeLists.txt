@@ -2,3 +2,4 @@ traind_executable(product_limit SOURCES product_limit_main.cc PRIVATE traind_eng
 add_dependencies(bench_programs product_limit)
 
 add_subdirectory(gpu)
+add_subdirectory(service)

@@ -4,6 +4,7 @@
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include "common/daemon/daemon.h"
@@ -26,10 +27,19 @@ void Configure(grpc::ServerBuilder& builder) {
   builder.SetMaxReceiveMessageSize(64 << 20);
 }
 
+// Each worker has three, and the usual soft limit is 1,024 open files.
+void AllowManyConnections() {
+  rlimit files = {};
+  if (getrlimit(RLIMIT_NOFILE, &files) != 0) return;
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+}
+
 }  // namespace
 
 absl::Status Serve(const Options& options) {
   RETURN_IF_ERROR(At("--listen", CheckAddress(options.listen, /*allow_unix=*/true)));
+  AllowManyConnections();
   ASSIGN_OR_RETURN(const auto credentials, MakeCredentials(options));
   // Jobs hold people's data, which is for those with a token rather than for every local user.
   const mode_t usual_mask = umask(077);

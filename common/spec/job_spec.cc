@@ -239,11 +239,12 @@ absl::StatusOr<absl::Duration> ParseDuration(std::string_view text) {
   // Abseil knows every unit but the day.
   const size_t day = packed.find('d');
   const std::string rest = packed.substr(day + 1);
-  absl::Duration days, time;
-  const bool read =
-      (day == packed.npos || absl::ParseDuration(packed.substr(0, day) + "h", &days)) &&
-      (rest.empty() || absl::ParseDuration(rest, &time));
-  time += 24 * days;
+  double days = 0;
+  absl::Duration time;
+  const bool read = !absl::StrContains(packed, '-') &&
+                    (day == packed.npos || absl::SimpleAtod(packed.substr(0, day), &days)) &&
+                    (rest.empty() || absl::ParseDuration(rest, &time));
+  time += absl::Hours(24) * days;
   if (read && time >= absl::Seconds(1) && time < absl::InfiniteDuration()) return time;
   return BadInput("must be a second or more, with a unit, such as 90m, 12h or 2d; not ",
                   Quote(text));

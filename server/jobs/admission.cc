@@ -69,7 +69,9 @@ absl::StatusOr<Request> IdentifyRequest(const v1::SubmitJobRequest& request) {
   }
   // Unlike the wire format, the text format has a map's entries in order.
   std::string text;
-  google::protobuf::TextFormat::PrintToString(request, &text);
+  if (!google::protobuf::TextFormat::PrintToString(request, &text)) {
+    return absl::InternalError("cannot print the request");
+  }
   return Request{.id = id, .hash = Sha256().Add(text).Finish()};
 }
 

@@ -125,10 +125,16 @@ absl::StatusOr<Placement> PlaceRanks(const PlacementRequest& request, Workers ho
   return first_refusal;
 }
 
+// Past a few nodes' worth it skips some, so that a hopeless job cannot hold up a large cluster.
+int NextRanksToTry(int ranks, int most) {
+  constexpr int kEveryCountUpTo = 64;
+  return ranks < kEveryCountUpTo || ranks == most ? ranks + 1 : std::min(most, ranks + ranks / 4);
+}
+
 absl::StatusOr<Placement> PlaceFewest(const PlacementRequest& request, const Workers& hosts,
                                       const Workers& pool, int most) {
   absl::Status alone;
-  for (int ranks = 1; ranks <= most; ++ranks) {
+  for (int ranks = 1; ranks <= most; ranks = NextRanksToTry(ranks, most)) {
     absl::StatusOr<Placement> placement = PlaceRanks(request, hosts, pool, ranks, ranks == 1);
     if (placement.ok()) return placement;
     alone.Update(placement.status());
@@ -235,7 +241,7 @@ absl::StatusOr<Placement> Place(const PlacementRequest& request,
   std::erase_if(hosts, [](const WorkerView* host) { return host->free_slots.empty(); });
   if (hosts.empty()) return absl::UnavailableError("every worker that has the model is busy");
   return resources.has_ranks() ? PlaceRanks(request, hosts, pool, least)
-                               : PlaceFewest(request, hosts, pool, free);
+                               : PlaceFewest(request, hosts, pool, std::min<int>(free, kMaxRanks));
 }
 
 absl::StatusOr<Placement> PlaceWhenIdle(const PlacementRequest& request,

@@ -74,5 +74,15 @@ TEST(JobSpecTest, SizesNeedAUnit) {
   }
 }
 
+TEST(SpecTest, ATimeNeedsAUnitAndMayBeInDays) {
+  EXPECT_EQ(Must(ParseDuration("1h30m")), absl::Minutes(90));
+  EXPECT_EQ(Must(ParseDuration("1.5d")), absl::Hours(36));
+  EXPECT_EQ(Must(ParseDuration("2D 12h")), absl::Hours(60));
+  for (const char* text :
+       {"", "90", "0", "d", "-1h", "inf", "1dd", "1h1d", "2d-1h", "5ms", "1 day"}) {
+    EXPECT_THAT(ParseDuration(text), IsBadInput("such as 90m")) << text;
+  }
+}
+
 }  // namespace
 }  // namespace traind::server

@@ -181,5 +181,33 @@ TEST_F(StoreTest, UploadsThatCannotWorkAreRefused) {
   EXPECT_THAT(upload.Append("abcdefg"), IsBadInput("longer"));
 }
 
+TEST_F(StoreTest, ALabelFilterMatchesWholeNamesAndValues) {
+  for (const auto& [id, name, value] :
+       {std::tuple("a", "team", "nlp"), {"b", "subteam", "nlp"}, {"c", "team", "nlp2"}}) {
+    JobRecord record;
+    record.job.set_id(id);
+    (*record.job.mutable_spec()->mutable_labels())[name] = value;
+    ASSERT_OK(journal_->Record(record, {.events = {StateEvent(v1::JOB_STATE_QUEUED)}}));
+  }
+  v1::ListJobsRequest filter;
+  (*filter.mutable_labels())["team"] = "nlp";
+  const JobPage page = Must(store_->List(0, 10, filter));
+  ASSERT_EQ(page.jobs.size(), 1);
+  EXPECT_EQ(page.jobs[0].id(), "a");
+}
+
+TEST_F(StoreTest, ABlobThatAnUploaderReliesOnOutlastsItsFirstJob) {
+  const auto put = [&] {
+    return Must(blobs_->Put("file", [](File& file) { return file.Append("bytes"); }));
+  };
+  const v1::FileRef file = put();
+  blobs_->Remove(file.sha256());
+  EXPECT_FALSE(blobs_->Require(file).ok());
+  put();
+  ASSERT_OK(blobs_->Claim(file.sha256()));
+  blobs_->Remove(file.sha256());
+  EXPECT_OK(blobs_->Require(file));
+}
+
 }  // namespace
 }  // namespace traind::server

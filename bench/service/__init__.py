@@ -1,0 +1,1 @@
+"""Benchmarks of the coordinator and of recovery, which have no peer."""
