@@ -37,12 +37,13 @@ int64_t RuntimeBytes(const PlanRequest& request, const BaseLayout& base, int64_t
   return bytes + (twins ? TwinBytes(request, base, tokens) : 0);
 }
 
-// Attention's backward pass keeps each query head's share of the keys' and values' gradients.
-// Flash attention also has its own copies of the others, and sums the queries' in fp32, with 128
-// spare rows for each sequence.
+// Attention's backward pass keeps each query head's share of the keys' and values' gradients. A CPU
+// adds three copies of keys or values. Flash attention also has its own copies of the others, and
+// sums the queries' in fp32, with 128 spare rows for each sequence.
 int64_t AttentionBytes(const PlanRequest& request, int64_t tokens) {
   const int64_t width = request.model.query_size();
-  if (request.device == DeviceKind::kCpu) return 8 * tokens * width;
+  if (request.device == DeviceKind::kCpu)
+    return tokens * (8 * width + 12 * request.model.kv_size());
   const int64_t sequences = std::min(tokens, request.data.rows_per_step);
   return (16 * tokens + 4 * 128 * sequences) * width;
 }

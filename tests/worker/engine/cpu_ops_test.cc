@@ -4,6 +4,7 @@
 
 #include "common/random.h"
 #include "tests/support/testing.h"
+#include "worker/engine/checks/trial.h"
 #include "worker/engine/checks/twin_check.h"
 #include "worker/engine/device/cpu_device.h"
 #include "worker/engine/ops/reference/reference_ops.h"
@@ -68,6 +69,36 @@ TEST_P(CpuOpsTest, MatchTheirTwinsAtRandomShapes) {
                             upto(99),
                             upto(70)};
     EXPECT_EQ(Mismatches(shapes, upto(4), upto(2) == 1), "") << "trial " << trial;
+  }
+}
+
+// A false alarm in a job's own comparison would cost it the fused op.
+TEST_P(CpuOpsTest, RoundedAttentionMatchesItsTwinAtRealHeadSizes) {
+  for (const int64_t head_dim : {64, 80, 128, 256}) {
+    const TwinShapes shapes{DType::kBf16, DType::kF32, {1, 12, 261}, 8, 8, 4, 2, head_dim, 100};
+    EXPECT_EQ(Mismatches(shapes, 2, true), "") << head_dim;
+  }
+}
+
+TEST_P(CpuOpsTest, ThreadsChangeNoBitOfAProduct) {
+  const auto device = OpenCpuDevice(1);
+  const auto multiply = [&](int threads, bool bf16_products) {
+    ThreadPool pool(threads);
+    Trial trial(*device);
+    const LowRankTerm term[] = {{{trial.Dense(53, 5), trial.Dense(5, 333)}, 70}};
+    const MultiplyArgs args{.main = {trial.Dense(53, 700), trial.Random(DType::kBf16, 700, 601)},
+                            .low_rank = term,
+                            .scale = 0.3f,
+                            .addend = trial.Dense(53, 601),
+                            .out = trial.Dense(53, 601)};
+    CpuOps(pool, bf16_products).Multiply(args);
+    return std::vector(args.out.row<float>(0), args.out.row<float>(args.out.rows));
+  };
+  for (const bool bf16_products : {false, true}) {
+    const std::vector<float> alone = multiply(1, bf16_products);
+    for (const int threads : {2, 3, 7, 16}) {
+      EXPECT_TRUE(multiply(threads, bf16_products) == alone) << threads;
+    }
   }
 }
 

@@ -63,11 +63,14 @@ TEST(StepTest, MicroBatchesChangeNothing) {
 }
 
 TEST(StepTest, ThreadsChangeNoBit) {
-  TinyJob job;
-  const Outcome one = job.Run();
-  job.threads = 3;
-  ASSERT_OK(one.status);
-  EXPECT_EQ(job.Run().adapter, one.adapter);
+  for (const DType dtype : {DType::kF32, DType::kBf16}) {
+    TinyJob job;
+    job.request.dtype = dtype;
+    const Outcome one = job.Run();
+    job.threads = 3;
+    ASSERT_OK(one.status);
+    EXPECT_EQ(job.Run().adapter, one.adapter);
+  }
 }
 
 TEST(StepTest, AnEpochsShortLastStepIsScaledLikeTheOthers) {

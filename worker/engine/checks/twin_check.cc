@@ -193,7 +193,8 @@ class Exercise {
             offsets_,
             trial_.Indices(offsets_),
             Queries(),
-            trial_.Dense(s_.heads, tokens_)};
+            trial_.Dense(s_.heads, tokens_),
+            s_.weight_dtype == DType::kBf16};
   }
 
   // Takes two slices, and gives the state.
@@ -217,8 +218,8 @@ class Exercise {
 
 float ToleranceOf(std::string_view op, const TwinShapes& shapes) {
   if (op == "SquaredNorms" || op == "AdamW" || op == "ProductNorms") return kF32Tolerance;
-  const bool rounds =
-      op == "Multiply" && shapes.bf16_products && shapes.weight_dtype == DType::kBf16;
+  const bool multiplies = op == "Multiply" || op.starts_with("Attention");
+  const bool rounds = multiplies && shapes.bf16_products && shapes.weight_dtype == DType::kBf16;
   return rounds || shapes.activation_dtype == DType::kBf16 ? kBf16Tolerance : kF32Tolerance;
 }
 

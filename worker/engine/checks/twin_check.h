@@ -22,7 +22,7 @@ struct TwinShapes {
   int64_t window = 0;
   int64_t vocab_slice = 130;
   int64_t r = 8;
-  // Products with bf16 weights round fp32 activations to bf16 first.
+  // With bf16 weights, products and attention round fp32 activations to bf16 first.
   bool bf16_products = false;
 };
 

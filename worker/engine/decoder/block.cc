@@ -63,7 +63,8 @@ AttentionArgs Block::AttentionOfBatch() const {
           .offsets = pass_.batch.offsets,
           .out = space_(saved_.attended, tokens_),
           .log_sums =
-              Matrix::Dense(space_(saved_.log_sums, 0).data, DType::kF32, model_.heads, tokens_)};
+              Matrix::Dense(space_(saved_.log_sums, 0).data, DType::kF32, model_.heads, tokens_),
+          .may_round = dtype_ == DType::kBf16};
 }
 
 void Block::Attend() const {

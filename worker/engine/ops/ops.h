@@ -91,6 +91,8 @@ struct AttentionArgs {
   Matrix out;
   // Dense fp32 [heads, tokens]: the natural log of each softmax's denominator.
   Matrix log_sums;
+  // The base is bf16, so the factors of attention's products may be rounded to that too.
+  bool may_round = false;
 };
 
 struct AttentionBackwardArgs {

@@ -21,7 +21,7 @@ bool CpuHasBf16Products() { return BestTarget() == HWY_AVX3_ZEN4; }
 Ops CpuOps(ThreadPool& pool, bool bf16_products) {
   Ops ops;
   cpu::AddMultiply(pool, bf16_products, ops);
-  cpu::AddAttention(pool, ops);
+  cpu::AddAttention(pool, bf16_products, ops);
   cpu::AddRowOps(pool, ops);
   cpu::AddLossOps(pool, ops);
   cpu::AddOptimizerOps(pool, ops);

@@ -14,14 +14,15 @@ std::string CpuVectorTarget();
 bool CpuHasBf16Products();
 
 // The fused ops for those instructions. `pool` must outlive them. With `bf16_products`, a product
-// with bf16 weights rounds its other factor to bf16 too; without, it widens the weights.
+// with bf16 weights rounds its other factor to bf16 too, and attention rounds where it may.
+// Without, weights are widened and nothing is rounded.
 Ops CpuOps(ThreadPool& pool, bool bf16_products);
 
 namespace cpu {
 
 // Each sets its own entries of the table.
 void AddMultiply(ThreadPool& pool, bool bf16_products, Ops& ops);
-void AddAttention(ThreadPool& pool, Ops& ops);
+void AddAttention(ThreadPool& pool, bool bf16_products, Ops& ops);
 void AddRowOps(ThreadPool& pool, Ops& ops);
 void AddLossOps(ThreadPool& pool, Ops& ops);
 void AddOptimizerOps(ThreadPool& pool, Ops& ops);

@@ -8,6 +8,7 @@
 
 #include <hwy/highway.h>
 
+#include <array>
 #include <cstdint>
 #include <limits>
 
@@ -24,10 +25,28 @@ using Floats = hn::Vec<FloatTag>;
 inline constexpr FloatTag kFloat;
 inline constexpr hn::RebindToUnsigned<FloatTag> kWord;
 inline constexpr hn::Rebind<hwy::bfloat16_t, FloatTag> kHalfBf16;
+inline constexpr hn::Repartition<hwy::bfloat16_t, FloatTag> kBf16;
 inline constexpr int64_t kLanes = hn::MaxLanes(kFloat);
 inline constexpr float kLowest = std::numeric_limits<float>::lowest();
 
 HWY_INLINE Floats Splat(float value) { return hn::Set(kFloat, value); }
+
+// Rounds to bf16. Each 32-bit word of the result is a pair: two neighbouring values.
+HWY_INLINE Floats PairNeighbours(Floats first, Floats second) {
+  return hn::BitCast(kFloat, hn::OrderedDemote2To(kBf16, first, second));
+}
+
+// Rounds to bf16. Each word is the pair of values from the same lane.
+HWY_INLINE Floats PairLanes(Floats low, Floats high) {
+  static constexpr auto kOrder = [] {
+    std::array<uint16_t, 2 * kLanes> order;
+    for (int i = 0; i < 2 * kLanes; ++i) order[i] = i / 2 + i % 2 * kLanes;
+    return order;
+  }();
+  const hn::RebindToUnsigned<decltype(kBf16)> halves;
+  return hn::BitCast(kFloat, hn::TableLookupLanes(hn::BitCast(halves, PairNeighbours(low, high)),
+                                                  hn::SetTableIndices(halves, kOrder.data())));
+}
 
 // One vector's worth of a row, from `offset` on. Only the row's last may be partial.
 template <bool kWhole>

@@ -1,7 +1,7 @@
 // The matrix product, with an adapter's thin product summed in the same registers. A task packs a
-// block of the right factor that fits the second-level cache, widening bf16 as it goes, and runs
-// its rows of the left factor past it. So weights are used as they are stored or gathered, in
-// either direction, with no packed copy to keep.
+// block of the right factor that fits the second-level cache, widening or pairing bf16 as it goes,
+// and runs its rows of the left factor past it. So weights are used as they are stored or gathered,
+// in either direction, with no packed copy to keep.
 
 #include <algorithm>
 #include <vector>
@@ -18,41 +18,130 @@ HWY_BEFORE_NAMESPACE();
 namespace traind::engine::cpu::HWY_NAMESPACE {
 namespace {
 
-// A packed block takes half of a small second-level cache. At this depth, a strip of the left
-// factor stays in the first level while the block's panels pass through it.
-constexpr int64_t kBlockFloats = 64 * 1024;
+// A packed block takes at most half of the second-level cache, which is larger where there is
+// AVX-512. At this depth, a strip of the left factor stays in the first level while the block's
+// panels pass through it.
+constexpr int64_t kBlockFloats = (kLanes == 16 ? 96 : 64) * 1024;
 constexpr int64_t kDeepest = 320;
 // Each step down a transposed left factor is a new cache line, and all must stay cached.
-constexpr int64_t kDeepestTransposed = 256;
+constexpr int64_t kDeepestTransposed = 64;
+constexpr int64_t kLineFloats = 16;
 
-// Rounds a strip's left rows to bf16 pairs in `memory`, and points the strip at them.
-void RoundLeftToPairs(Strip& strip, float* memory) {
-  const int64_t stride = RoundUp(strip.main.depth, 2 * kLanes) / 2;
-  for (int64_t row = 0; row < strip.rows; ++row) {
-    const float* from = strip.main.left + row * strip.main.row_stride;
-    auto* to = reinterpret_cast<hwy::bfloat16_t*>(memory + row * stride);
-    ForLanes(strip.main.depth, [&](auto at) HWY_ATTR {
-      hn::StoreU(hn::DemoteTo(kHalfBf16, at.Load(from)), kHalfBf16, to + at.offset);
+// out = scale · (main + low_rank) + bias + addend, for one strip of rows.
+struct Strip {
+  Pass main;
+  Pass low_rank;
+  float scale = 1;
+  const float* bias = nullptr;
+  Matrix addend, out;
+  // The next strip's rows of the left factor. Each panel prefetches `ahead_cols` of their columns.
+  Matrix ahead;
+  int64_t ahead_cols = 0;
+};
+
+// Finishes a tile from sums spilled to memory: one that has a bias or is cut by the matrix's edge.
+HWY_NOINLINE void FinishSlowly(const Strip& strip, int64_t first_col, const float* sums) {
+  const int64_t cols = std::min(strip.out.cols - first_col, kPanelCols);
+  for (int64_t row = 0; row < strip.out.rows; ++row) {
+    ForLanes(cols, [&](auto at) HWY_ATTR {
+      Floats value = hn::Mul(at.Load(sums + row * kPanelCols), Splat(strip.scale));
+      if (strip.bias != nullptr) value = hn::Add(value, at.Load(strip.bias + first_col));
+      if (strip.addend.present()) {
+        value = hn::Add(value, at.Load(strip.addend.row<float>(row) + first_col));
+      }
+      at.Store(value, strip.out.row<float>(row) + first_col);
     });
   }
-  // The pairs were written as bf16 and are read as floats.
-  asm volatile("" ::: "memory");
-  strip.main.left = memory;
-  strip.main.row_stride = stride;
-  strip.main.depth = CeilDiv(strip.main.depth, 2);
 }
 
-void RunStrips(Strip strip, int64_t rows, bool pairs, float* pair_memory) {
-  for (int64_t row = 0; row < rows; row += kTileRows, Advance(strip)) {
-    strip.rows = std::min(kTileRows, rows - row);
-    if (pairs) {
-      Strip rounded = strip;
-      RoundLeftToPairs(rounded, pair_memory);
-      RunStrip<true>(rounded);
-    } else {
-      RunStrip<false>(strip);
+// Activations outgrow the second-level cache, and a strip's rows are too short for the hardware
+// to learn. So a tile asks for what comes next, a row at a time between runs of arithmetic.
+template <int kVectors>
+HWY_INLINE void PrefetchForRow(const Strip& strip, int64_t row, int64_t panel) {
+  const float* out = strip.out.row<float>(row) + panel * kPanelCols;
+  for (int64_t col = 0; col < kVectors * kLanes; col += kLineFloats) {
+    __builtin_prefetch(out + col, 1);
+  }
+  if (strip.addend.present() && strip.addend.data != strip.out.data) {
+    const float* addend = strip.addend.row<float>(row) + panel * kPanelCols;
+    for (int64_t col = 0; col < kVectors * kLanes; col += kLineFloats) {
+      __builtin_prefetch(addend + col);
     }
   }
+  if (row < strip.ahead.rows) {
+    const float* ahead = strip.ahead.row<float>(row) + panel * strip.ahead_cols;
+    for (int64_t col = 0; col < strip.ahead_cols; col += kLineFloats) {
+      __builtin_prefetch(ahead + col, 0, 2);
+    }
+  }
+}
+
+template <bool kPairs, int kRows, int kVectors>
+HWY_NOINLINE void RunTile(const Strip& strip, int64_t panel) {
+  Tile<kRows, kVectors> tile;
+  tile.Clear();
+  const float* left = strip.main.left;
+  const float* right = strip.main.right + panel * strip.main.panel_stride;
+  const int64_t run = strip.main.depth / kRows;
+#pragma GCC unroll 1
+  for (int64_t row = 0; row < kRows; ++row) {
+    PrefetchForRow<kVectors>(strip, row, panel);
+    tile.template Add<kPairs>(strip.main, run + (row + 1 == kRows ? strip.main.depth % kRows : 0),
+                              left, right);
+  }
+  tile.template AddAll<false>(strip.low_rank, 0, panel);
+
+  const int64_t first_col = panel * kPanelCols;
+  if (strip.bias != nullptr || first_col + kVectors * kLanes > strip.out.cols) [[unlikely]] {
+    HWY_ALIGN float spilled[kRows * kPanelCols];
+    tile.ForEach([&](int row, int64_t col, Floats& sum)
+                     HWY_ATTR { hn::Store(sum, kFloat, spilled + row * kPanelCols + col); });
+    return FinishSlowly(strip, first_col, spilled);
+  }
+  // Copies, which the stores cannot alias.
+  const Matrix addend = strip.addend, out = strip.out;
+  const Floats scale = Splat(strip.scale);
+  if (addend.present()) {
+    tile.ForEach([&](int row, int64_t col, Floats& sum) HWY_ATTR {
+      const Floats rest = hn::LoadU(kFloat, addend.row<float>(row) + first_col + col);
+      hn::StoreU(hn::MulAdd(sum, scale, rest), kFloat, out.row<float>(row) + first_col + col);
+    });
+  } else {
+    tile.ForEach([&](int row, int64_t col, Floats& sum) HWY_ATTR {
+      hn::StoreU(hn::Mul(sum, scale), kFloat, out.row<float>(row) + first_col + col);
+    });
+  }
+}
+
+// Runs all rows of `left` past a packed block. `all` describes those rows as one strip.
+template <bool kPairs>
+void RunStrips(const Strip& all, const Matrix& left, float* pair_memory) {
+  const int64_t panels = CeilDiv(all.out.cols, kPanelCols);
+  Strip strip = all;
+  strip.ahead_cols = RoundUp(CeilDiv(left.cols, panels), kLineFloats);
+  if (kPairs) {
+    strip.main.left = pair_memory;
+    strip.main.row_stride = RoundedWords(left.cols);
+    strip.main.depth = CeilDiv(left.cols, 2);
+  }
+  ForStrips(left.rows, [&](auto height, int64_t first) HWY_ATTR {
+    if (kPairs) {
+      for (int64_t row = 0; row < height; ++row) {
+        RoundRow(left.row<float>(first + row), left.cols,
+                 pair_memory + row * strip.main.row_stride);
+      }
+    } else {
+      strip.main.left = left.row<float>(first);
+    }
+    strip.low_rank.left = all.low_rank.left + first * all.low_rank.row_stride;
+    strip.addend = all.addend.Rows(first, height);
+    strip.out = all.out.Rows(first, height);
+    if (left.col_stride == 1) strip.ahead = left.Rows(first + height, left.rows - first - height);
+    for (int64_t panel = 0; panel < panels; ++panel) {
+      WithVectors(all.out.cols - panel * kPanelCols,
+                  [&](auto vectors) HWY_ATTR { RunTile<kPairs, height, vectors>(strip, panel); });
+    }
+  });
 }
 
 // One task: a product with at most one low-rank term, which spans all of its columns.
@@ -65,36 +154,29 @@ struct Block {
 
 void RunBlock(const Block& block, int64_t depth, bool pairs, Scratch& scratch) {
   const int64_t cols = block.out.cols;
-  const int64_t main_floats = Packed::Floats(depth, cols);
+  const int64_t main_floats = Packed::Floats(pairs ? depth / 2 : depth, cols);
   const int64_t low_rank_floats = Packed::Floats(block.low_rank.right.rows, cols);
   const int64_t bias_floats = Packed::Floats(1, cols);
   float* memory =
-      scratch.Floats(main_floats + low_rank_floats + bias_floats + kTileRows * (depth + kLanes));
+      scratch.Floats(main_floats + low_rank_floats + bias_floats + kTileRows * RoundedWords(depth));
   float* bias = memory + main_floats + low_rank_floats;
 
-  Strip strip{.scale = block.scale,
-              .addend = block.addend.row<float>(0),
-              .addend_stride = block.addend.present() ? block.addend.row_stride : 0,
-              .out = block.out.row<float>(0),
-              .out_stride = block.out.row_stride,
-              .cols = cols};
+  Strip all{.scale = block.scale, .addend = block.addend, .out = block.out};
   if (block.low_rank.left.present()) {
-    strip.low_rank =
-        Pass::Of(block.low_rank.left, Pack(block.low_rank.right, memory + main_floats));
+    all.low_rank = Pass::Of(block.low_rank.left, Pack(block.low_rank.right, memory + main_floats));
   }
   if (block.bias.present()) {
     ReadRow(block.bias, 0, bias);
-    strip.bias = bias;
+    all.bias = bias;
   }
   for (int64_t k = 0; k < block.main.right.rows; k += depth) {
     const Matrix right = block.main.right.Rows(k, std::min(depth, block.main.right.rows - k));
-    strip.main = Pass::Of(block.main.left.Cols(k, right.rows),
-                          pairs ? PackPairs(right, memory) : Pack(right, memory));
-    RunStrips(strip, block.out.rows, pairs, bias + bias_floats);
-    strip.low_rank = {};
-    strip.bias = nullptr;
-    strip.addend = strip.out;
-    strip.addend_stride = strip.out_stride;
+    const Matrix left = block.main.left.Cols(k, right.rows);
+    all.main = Pass::Of(left, pairs ? PackPairs(right, memory) : Pack(right, memory));
+    (pairs ? RunStrips<true> : RunStrips<false>)(all, left, bias + bias_floats);
+    all.low_rank = {};
+    all.bias = nullptr;
+    all.addend = all.out;
   }
 }
 
@@ -111,13 +193,12 @@ struct Span {
   const LowRankTerm* term;
 };
 
-std::vector<Span> SplitColumns(const MultiplyArgs& args, int64_t widest, int threads) {
+std::vector<Span> SplitColumns(const MultiplyArgs& args, int64_t widest) {
   std::vector<Span> blocks;
   int64_t done = 0;
   const auto split_until = [&](int64_t end, const LowRankTerm* term) {
     const int64_t width = end - done;
-    int64_t parts = CeilDiv(width, widest);
-    if (parts > 1) parts = std::min(RoundUp(parts, threads), CeilDiv(width, kPanelCols));
+    const int64_t parts = CeilDiv(width, widest);
     for (int64_t index = 0; index < parts; ++index) {
       const Segment part = PartOf(width, kPanelCols, parts, index);
       blocks.push_back({{done + part.offset, part.size}, term});
@@ -147,6 +228,14 @@ Block BlockOf(const MultiplyArgs& args, const Span& span, Segment rows) {
   return block;
 }
 
+// The fewest parts to cut the rows of `spans` spans into, for every thread to be nearly always
+// busy.
+int64_t RowParts(int64_t spans, int64_t threads) {
+  int64_t parts = 1;
+  while (8 * spans * parts < 7 * RoundUp(spans * parts, threads)) ++parts;
+  return parts;
+}
+
 }  // namespace
 
 void Multiply(ThreadPool& pool, bool bf16_products, const MultiplyArgs& args) {
@@ -157,18 +246,21 @@ void Multiply(ThreadPool& pool, bool bf16_products, const MultiplyArgs& args) {
   const int64_t passes =
       CeilDiv(total_depth, transposed ? kDeepestTransposed : kDeepest * per_word);
   const int64_t depth = RoundUp(CeilDiv(total_depth, passes), 16);
-  const int64_t widest = RoundUp(kBlockFloats * per_word / depth, kPanelCols);
+  const int64_t widest =
+      RoundUp(std::min(kBlockFloats * per_word / depth, CeilDiv(args.out.cols, pool.threads())),
+              kPanelCols);
 
-  const std::vector<Span> spans = SplitColumns(args, widest, pool.threads());
-  // Rows are divided only as far as sharing the work evenly needs, since each part packs again.
-  const int64_t row_parts =
-      std::min(CeilDiv(args.out.rows, kTileRows),
-               std::ssize(spans) % pool.threads() == 0 || std::ssize(spans) > 4 * pool.threads()
-                   ? 1
-                   : int64_t{pool.threads()});
-  pool.Run(std::ssize(spans) * row_parts, [&](int64_t task, Scratch& scratch) {
-    const Segment rows = PartOf(args.out.rows, kTileRows, row_parts, task % row_parts);
-    RunBlock(BlockOf(args, spans[task / row_parts], rows), depth, pairs, scratch);
+  // Each part of a span's rows packs it again, so only the spans left over from whole rounds of
+  // the threads are cut.
+  const std::vector<Span> spans = SplitColumns(args, widest);
+  const int64_t cut = std::ssize(spans) % pool.threads(), whole = std::ssize(spans) - cut;
+  const int64_t parts = std::min(RowParts(cut, pool.threads()), CeilDiv(args.out.rows, kTileRows));
+  pool.Run(whole + cut * parts, [&](int64_t task, Scratch& scratch) {
+    const Block block =
+        task < whole ? BlockOf(args, spans[task], {0, args.out.rows})
+                     : BlockOf(args, spans[whole + (task - whole) / parts],
+                               PartOf(args.out.rows, kTileRows, parts, (task - whole) % parts));
+    RunBlock(block, depth, pairs, scratch);
   });
 }
 

@@ -32,8 +32,8 @@ HWY_INLINE float SumInRuns(Segment segment, const SumOfRun& sum_of_run) {
 void Gram(const Matrix& x, const Matrix& gram, float* memory, int64_t depth) {
   for (int64_t first = 0; first < x.rows; first += depth) {
     const Matrix part = x.Rows(first, std::min(depth, x.rows - first));
-    SmallProduct(part.Transposed(), Pack(part, memory), 0, 1,
-                 first == 0 ? Mode::kAssign : Mode::kAdd, gram);
+    SmallProduct<false>(Pass::Of(part.Transposed(), Pack(part, memory)),
+                        first == 0 ? Mode::kAssign : Mode::kAdd, gram);
   }
 }
 
@@ -98,13 +98,16 @@ void ProductNorms(ThreadPool& pool, const ProductNormsArgs& args) {
     const Segment a = args.segments.host[2 * pair];
     const Segment b = args.segments.host[2 * pair + 1];
     float* values = args.values.row<float>(0);
-    float* memory = scratch.Floats(Packed::Floats(kDepth, r) + 2 * r * r);
-    const Matrix grams = Matrix::Dense(memory + Packed::Floats(kDepth, r), DType::kF32, 2 * r, r);
+    // The columns past r come out as zeros.
+    const int64_t width = RoundUp(r, kLanes);
+    float* memory = scratch.Floats(Packed::Floats(kDepth, r) + 2 * r * width);
+    const Matrix grams =
+        Matrix::Dense(memory + Packed::Floats(kDepth, r), DType::kF32, 2 * r, width);
     Gram(Matrix::Dense(values + a.offset, DType::kF32, r, a.size / r).Transposed(), grams.Top(r),
          memory, kDepth);
     Gram(Matrix::Dense(values + b.offset, DType::kF32, b.size / r, r), grams.Rows(r, r), memory,
          kDepth);
-    args.out.row<float>(0)[pair] = Dot(grams.row<float>(0), grams.row<float>(r), r * r);
+    args.out.row<float>(0)[pair] = Dot(grams.row<float>(0), grams.row<float>(r), r * width);
   });
 }
 

@@ -101,41 +101,65 @@ HWY_INLINE void TransposeWords(const uint8_t* bytes, int64_t stride, const Store
   store(3, hn::InterleaveUpper(kWord, high02, high13));
 }
 
-// Packs a transposed view. With kWiden each word holds two bf16 values that become two floats;
-// otherwise words, whether floats or pairs, move as they are.
+// Copies at most kLanes columns of a transposed view into `depth` rows of one vector each. With
+// kWiden each word holds two bf16 values that become two floats; otherwise words, whether floats or
+// pairs, move as they are.
 template <bool kWiden>
-HWY_INLINE void PackColumns(const Matrix& from, const Packed& to) {
+HWY_INLINE void PackColumns(const Matrix& from, float* out, int64_t out_stride, int64_t depth) {
   const int64_t line_bytes = from.rows * SizeOf(from.dtype);
   const int64_t stride = from.col_stride * SizeOf(from.dtype);
-  for (int64_t col = 0; col < from.cols; col += kLanes) {
-    const auto* lines = static_cast<const uint8_t*>(from.data) + col * stride;
-    const int64_t line_count = std::min(kLanes, from.cols - col);
-    float* out = to.At(0, col);
-    for (int64_t byte = 0; byte < line_bytes; byte += 16) {
-      const auto store = [&](int64_t word, auto bits) HWY_ATTR {
-        const int64_t k = (byte / 4 + word) * (kWiden ? 2 : 1);
-        const auto put = [&](int64_t row, auto value) HWY_ATTR {
-          if (row < to.depth) hn::Store(hn::BitCast(kFloat, value), kFloat, out + row * kPanelCols);
-        };
-        put(k, kWiden ? hn::ShiftLeft<16>(bits) : bits);
-        if (kWiden) put(k + 1, hn::And(bits, hn::Set(kWord, 0xffff0000)));
+  const auto* lines = static_cast<const uint8_t*>(from.data);
+  const int64_t line_count = from.cols;
+  for (int64_t byte = 0; byte < line_bytes; byte += 16) {
+    const auto store = [&](int64_t word, auto bits) HWY_ATTR {
+      const int64_t k = (byte / 4 + word) * (kWiden ? 2 : 1);
+      const auto put = [&](int64_t row, auto value) HWY_ATTR {
+        if (row < depth) hn::Store(hn::BitCast(kFloat, value), kFloat, out + row * out_stride);
       };
-      if (line_count == kLanes && byte + 16 <= line_bytes) [[likely]] {
-        // The next lines, a quarter of them at each visit to a cache line.
-        for (int64_t line = byte / 16 % 4; line < kLanes; line += 4) {
-          __builtin_prefetch(lines + (kLanes + line) * stride + byte);
-        }
-        TransposeWords(lines + byte, stride, store);
-        continue;
+      put(k, kWiden ? hn::ShiftLeft<16>(bits) : bits);
+      if (kWiden) put(k + 1, hn::And(bits, hn::Set(kWord, 0xffff0000)));
+    };
+    if (line_count == kLanes && byte + 16 <= line_bytes) [[likely]] {
+      // The next lines, a quarter of them at each visit to a cache line.
+      for (int64_t line = byte / 16 % 4; line < kLanes; line += 4) {
+        __builtin_prefetch(lines + (kLanes + line) * stride + byte);
       }
-      uint8_t edge[kLanes * 16] = {};
-      for (int64_t line = 0; line < line_count; ++line) {
-        std::memcpy(edge + line * 16, lines + line * stride + byte,
-                    std::min<int64_t>(16, line_bytes - byte));
-      }
-      TransposeWords(edge, 16, store);
+      TransposeWords(lines + byte, stride, store);
+      continue;
     }
+    uint8_t edge[kLanes * 16] = {};
+    for (int64_t line = 0; line < line_count; ++line) {
+      std::memcpy(edge + line * 16, lines + line * stride + byte,
+                  std::min<int64_t>(16, line_bytes - byte));
+    }
+    TransposeWords(edge, 16, store);
   }
+}
+
+template <bool kWiden>
+HWY_INLINE void PackColumns(const Matrix& from, const Packed& to) {
+  for (int64_t col = 0; col < from.cols; col += kLanes) {
+    PackColumns<kWiden>(from.Cols(col, std::min(kLanes, from.cols - col)), to.At(0, col),
+                        kPanelCols, to.depth);
+  }
+}
+
+// The words that RoundRow writes for `cols` values.
+inline int64_t RoundedWords(int64_t cols) { return RoundUp(cols, 2 * kLanes) / 2; }
+
+// Rounds a row to pairs of neighbours, filled up with zeros.
+HWY_INLINE void RoundRow(const float* from, int64_t cols, float* to) {
+  int64_t col = 0;
+  for (; col + 2 * kLanes <= cols; col += 2 * kLanes) {
+    hn::StoreU(
+        PairNeighbours(hn::LoadU(kFloat, from + col), hn::LoadU(kFloat, from + col + kLanes)),
+        kFloat, to + col / 2);
+  }
+  if (col == cols) return;
+  const int64_t rest = std::max<int64_t>(0, cols - col - kLanes);
+  hn::StoreU(PairNeighbours(hn::LoadN(kFloat, from + col, cols - col),
+                            hn::LoadN(kFloat, from + col + kLanes, rest)),
+             kFloat, to + col / 2);
 }
 
 // `memory` is aligned, and has room for Packed::Floats(from.rows, from.cols).
