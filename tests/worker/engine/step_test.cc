@@ -174,7 +174,9 @@ TEST(StepTest, ABf16BaseWithFp32AdaptersShards) {
 TEST(StepTest, TheFusedOpsFollowTheirTwinsFor100Steps) {
   TinyJob job;
   job.train.total_steps = 100;
-  job.train.learning_rate = 3e-3;
+  // At 3e-3 the last steps are chaotic: the twins stray 2e-4 from themselves for a change of one
+  // bit in the first adapter.
+  job.train.learning_rate = 2e-3;
   const Outcome fused = job.Run();
   job.request.reference_ops = true;
   const Outcome plain = job.Run();
