@@ -12,4 +12,4 @@ traind_library(trainctl_verbs FOLDER trainctl OPTIMIZE -O0
   PUBLIC traind_job_file trainctl_private_cluster trainctl_views PRIVATE CLI11::CLI11)
 set_source_files_properties(trainctl/arguments.cc
   PROPERTIES COMPILE_DEFINITIONS "TRAIND_VERSION=\"${PROJECT_VERSION}\"")
-traind_program(trainctl SOURCES trainctl/main.cc PRIVATE trainctl_verbs)
+traind_program(trainctl SOURCES trainctl/main.cc PRIVATE trainctl_verbs absl::log_globals)

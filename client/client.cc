@@ -4,7 +4,8 @@
 
 #include "absl/time/clock.h"
 #include "client/call.h"
-#include "common/rpc/channel.h"
+#include "client/job_state.h"
+#include "common/random_hex.h"
 #include "common/status_macros.h"
 #include "traind/v1/job_service.grpc.pb.h"
 
@@ -17,27 +18,42 @@ using Stub = v1::JobService::Stub;
 constexpr absl::Duration kRefusalPatience = absl::Seconds(2);
 constexpr absl::Duration kSilencePatience = absl::Seconds(10);
 constexpr absl::Duration kReconnectPatience = absl::Seconds(30);
+constexpr absl::Duration kPollInterval = absl::Milliseconds(50);
 constexpr int64_t kLargestPage = 500;
+
+// A channel tells why it cannot connect only to a call.
+absl::Status ConnectionFailure(const std::shared_ptr<grpc::Channel>& channel) {
+  grpc::ClientContext context;
+  context.set_deadline(NextPulse());
+  v1::GetJobResponse unused;
+  return FromGrpc(Stub(channel).GetJob(&context, {}, &unused));
+}
 
 }  // namespace
 
-Client::Client(const std::string& address, Pulse pulse)
-    : address_(address),
+Client::Client(const Dialer& dialer, Pulse pulse)
+    : address_(dialer.address()),
       pulse_(pulse ? std::move(pulse) : Pulse(absl::OkStatus)),
-      channel_(Dial(address)),
-      blobs_(Dial(address)) {}
+      channel_(dialer.Dial()),
+      blobs_(dialer.Dial()) {}
 
-absl::StatusOr<Client> Client::Connect(const std::string& address, Pulse pulse) {
-  Client client(address, std::move(pulse));
+absl::StatusOr<Client> Client::Connect(const std::string& address, const DialOptions& options,
+                                       Pulse pulse) {
+  ASSIGN_OR_RETURN(const Dialer dialer, Dialer::Create(address, options));
+  Client client(dialer, std::move(pulse));
   const absl::Time start = absl::Now();
+  std::optional<std::string> cause;
   while (true) {
     const grpc_connectivity_state state = client.channel_->GetState(/*try_to_connect=*/true);
     if (state == GRPC_CHANNEL_READY) return client;
     const bool refused = state == GRPC_CHANNEL_TRANSIENT_FAILURE;
+    // Each time, since of a name's several addresses gRPC tells only of the last to fail.
+    if (refused && !cause) cause = dialer.ExplainTlsFailure(ConnectionFailure(client.channel_));
     if (absl::Now() - start > (refused ? kRefusalPatience : kSilencePatience)) break;
     RETURN_IF_ERROR(client.pulse_());
     client.channel_->WaitForStateChange(state, NextPulse());
   }
+  if (cause) return absl::UnavailableError(*cause);
   return absl::UnavailableError(absl::StrCat("cannot reach a coordinator at ", address,
                                              "; check the address, and that traind is running"));
 }
@@ -66,10 +82,33 @@ absl::StatusOr<Response> Client::Ask(Method method, const Request& request) cons
   return response;
 }
 
-absl::StatusOr<v1::Job> Client::Submit(const v1::SubmitJobRequest& request) const {
-  v1::SubmitJobResponse response;
-  RETURN_IF_ERROR(
-      Call(pulse_).Unary(Stub(channel_), &Stub::PrepareAsyncSubmitJob, request, response));
+// For a call that succeeds only once. After a try whose answer was lost, the refusal `if_repeated`
+// shows that the try was applied.
+template <typename Response, typename Method, typename Request>
+absl::Status Client::Change(Method method, const Request& request,
+                            v1::CallError if_repeated) const {
+  bool repeated = false;
+  return Persist([&] {
+    Response unused;
+    const absl::Status status = Call(pulse_).Unary(Stub(channel_), method, request, unused);
+    return std::exchange(repeated, true) && ReasonOf(status) == if_repeated ? absl::OkStatus()
+                                                                            : status;
+  });
+}
+
+// Polls, so that a job can be stopped even while the coordinator takes no more streams.
+absl::StatusOr<v1::Job> Client::PollUntil(bool (*settled)(const v1::Job&), v1::Job job) const {
+  while (!settled(job)) {
+    absl::SleepFor(kPollInterval);
+    ASSIGN_OR_RETURN(job, Get(job.id()));
+  }
+  return job;
+}
+
+absl::StatusOr<v1::Job> Client::Submit(v1::SubmitJobRequest request) const {
+  if (request.request_id().empty()) request.set_request_id(RandomHex(32));
+  ASSIGN_OR_RETURN(const auto response,
+                   Ask<v1::SubmitJobResponse>(&Stub::PrepareAsyncSubmitJob, request));
   return response.job();
 }
 
@@ -94,9 +133,9 @@ absl::StatusOr<v1::Job> Client::Get(const std::string& job_id) const {
   return response.job();
 }
 
-absl::StatusOr<std::vector<v1::Job>> Client::List(int64_t limit) const {
+absl::StatusOr<std::vector<v1::Job>> Client::List(int64_t limit,
+                                                  v1::ListJobsRequest request) const {
   std::vector<v1::Job> jobs;
-  v1::ListJobsRequest request;
   do {
     request.set_page_size(std::min(limit - std::ssize(jobs), kLargestPage));
     ASSIGN_OR_RETURN(const auto page,
@@ -112,7 +151,7 @@ absl::StatusOr<v1::Job> Client::Cancel(const std::string& job_id) const {
   request.set_job_id(job_id);
   ASSIGN_OR_RETURN(const auto response,
                    Ask<v1::CancelJobResponse>(&Stub::PrepareAsyncCancelJob, request));
-  return response.job();
+  return PollUntil(HasEnded, response.job());
 }
 
 absl::StatusOr<v1::Job> Client::Pause(const std::string& job_id) const {
@@ -120,18 +159,28 @@ absl::StatusOr<v1::Job> Client::Pause(const std::string& job_id) const {
   request.set_job_id(job_id);
   ASSIGN_OR_RETURN(const auto response,
                    Ask<v1::PauseJobResponse>(&Stub::PrepareAsyncPauseJob, request));
-  if (response.job().state() == v1::JOB_STATE_PAUSED) return response.job();
-  return Wait(job_id, {}, /*stop_when_paused=*/true);
+  return PollUntil([](const v1::Job& job) { return !job.has_requested_state(); }, response.job());
 }
 
 absl::StatusOr<v1::Job> Client::Resume(const std::string& job_id, std::optional<int> ranks) const {
   v1::ResumeJobRequest request;
   request.set_job_id(job_id);
   if (ranks) request.set_ranks(*ranks);
-  v1::ResumeJobResponse response;
-  RETURN_IF_ERROR(
-      Call(pulse_).Unary(Stub(channel_), &Stub::PrepareAsyncResumeJob, request, response));
-  return response.job();
+  ASSIGN_OR_RETURN(const v1::Job before, Get(job_id));
+  constexpr auto kMethod = &Stub::PrepareAsyncResumeJob;
+  RETURN_IF_ERROR(before.state() == v1::JOB_STATE_PAUSED
+                      ? Change<v1::ResumeJobResponse>(kMethod, request, v1::CALL_ERROR_WRONG_STATE)
+                      : Ask<v1::ResumeJobResponse>(kMethod, request).status());
+  return Get(job_id);
+}
+
+absl::Status Client::Delete(const std::string& job_id) const {
+  // An id that never was must not pass for one that a lost try has deleted.
+  RETURN_IF_ERROR(Get(job_id).status());
+  v1::DeleteJobRequest request;
+  request.set_job_id(job_id);
+  return Change<v1::DeleteJobResponse>(&Stub::PrepareAsyncDeleteJob, request,
+                                       v1::CALL_ERROR_JOB_NOT_FOUND);
 }
 
 absl::Status Client::Watch(v1::WatchJobRequest request, const Sink<v1::Event>& sink) const {
@@ -147,8 +196,9 @@ absl::Status Client::Watch(v1::WatchJobRequest request, const Sink<v1::Event>& s
 }
 
 absl::StatusOr<v1::Job> Client::Wait(const std::string& job_id, const Sink<v1::Event>& sink,
-                                     bool stop_when_paused) const {
+                                     bool stop_when_paused, int64_t after_sequence) const {
   v1::WatchJobRequest request;
+  request.set_after_sequence(after_sequence);
   request.set_stop_when_paused(stop_when_paused);
   request.set_job_id(job_id);
   request.set_omit_deltas(true);

@@ -47,6 +47,20 @@ std::optional<int64_t> ParseInteger(const YAML::Node& node) {
   return static_cast<int64_t>(*value);
 }
 
+bool RemoveEntry(const std::string& name, const FieldReader::Field& map,
+                 FieldReader::Message& from) {
+  const google::protobuf::Reflection& reflection = *from.GetReflection();
+  const int size = reflection.FieldSize(from, &map);
+  for (int index = 0; index < size; ++index) {
+    const FieldReader::Message& pair = reflection.GetRepeatedMessage(from, &map, index);
+    if (pair.GetReflection()->GetString(pair, map.message_type()->map_key()) != name) continue;
+    reflection.SwapElements(&from, &map, index, size - 1);
+    reflection.RemoveLast(&from, &map);
+    return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 void FieldReader::ReadSection(const YAML::Node& node, const std::string& section,
@@ -105,19 +119,23 @@ void FieldReader::ReadList(const YAML::Node& node, const std::string& key, const
 void FieldReader::ReadMap(const YAML::Node& node, const std::string& key, const Field& field,
                           Message& to) {
   if (!node.IsMap() || node.size() > kMaxEntries) {
-    return Refuse(node, key, "a short mapping, such as {prompt: question}");
+    return Refuse(node, key, "a short mapping, such as {NAME: VALUE}");
   }
   std::set<std::string> seen;
   for (const auto& entry : node) {
-    for (const YAML::Node& part : {entry.first, entry.second}) {
-      if (!IsText(part)) return Refuse(part, key, "a mapping of names to names");
-    }
+    if (!IsText(entry.first)) return Refuse(entry.first, key, "a mapping with names for keys");
     if (!seen.insert(entry.first.Scalar()).second) {
       return findings_.AddAt(place_of_(entry.first),
                              absl::StrCat(key, " has a duplicate key ", Quote(entry.first.Scalar()),
                                           "; keep one of them"));
     }
-    // Of two entries with one key, the later wins.
+    // A null only removes an entry, since a slip such as {gpu=h100} has no value either.
+    if (RemoveEntry(entry.first.Scalar(), field, to) && entry.second.IsNull()) continue;
+    if (!IsText(entry.second)) {
+      return Refuse(entry.second, key,
+                    absl::StrCat("a mapping with one value for ", Quote(entry.first.Scalar()),
+                                 ", as in {NAME: VALUE}"));
+    }
     Message& pair = *to.GetReflection()->AddMessage(&to, &field);
     pair.GetReflection()->SetString(&pair, field.message_type()->map_key(), entry.first.Scalar());
     pair.GetReflection()->SetString(&pair, field.message_type()->map_value(),

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 #include <fstream>
+#include <utility>
 
 #include "client/job_file/findings.h"
 #include "client/job_file/yaml_spec.h"
@@ -113,6 +114,10 @@ absl::StatusOr<JobFile> ReadJobFile(const Path& path, const std::vector<std::str
   Findings findings(path);
   MergeYaml(text, path, job.spec, findings);
   for (const std::string& assignment : overrides) MergeOverride(assignment, job.spec, findings);
+  if (std::cmp_greater(job.spec.ByteSizeLong(), kMaxJobFileBytes)) {
+    findings.AddAt(path, absl::StrCat("a job may be at most ", FormatBytes(kMaxJobFileBytes),
+                                      " with its aliases written out; shorten its lists"));
+  }
   // Each stage stops first, since its faults would echo in the next.
   RETURN_IF_ERROR(findings.status());
   for (const SpecProblem& problem : CheckSpec(job.spec))

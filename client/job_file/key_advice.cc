@@ -46,6 +46,7 @@ constexpr PeerKeys kPeerKeys[] = {
     {"dataset_text_field", "write data.fields: {text: NAME}"},
     {"output_dir", "write output.dir"},
     {"run_name", "write name"},
+    {"tags", "write labels: {NAME: VALUE}"},
     {"nproc_per_node num_processes world_size num_gpus", "write resources.ranks"},
     {"fsdp fsdp_config deepspeed sharding_strategy", "write resources.sharding"},
     {"gradient_checkpointing enable_activation_checkpointing per_device_eval_batch_size",
@@ -89,7 +90,7 @@ std::vector<std::string> AllKeys() {
   for (int i = 0; i < spec->field_count(); ++i) {
     const auto* field = spec->field(i);
     keys.emplace_back(field->name());
-    const auto* section = field->message_type();
+    const auto* section = field->is_map() ? nullptr : field->message_type();
     for (int j = 0; section != nullptr && j < section->field_count(); ++j) {
       keys.push_back(absl::StrCat(field->name(), ".", section->field(j)->name()));
     }

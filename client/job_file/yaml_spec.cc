@@ -17,7 +17,10 @@ namespace {
 using YAML::anchor_t;
 using YAML::Mark;
 
-// Notes where a document's first value is.
+// A job needs three levels.
+constexpr int kMaxDepth = 32;
+
+// Notes where a document's first value is, and refuses deep nesting.
 struct FirstValue : YAML::EventHandler {
   void OnScalar(const Mark& at, const std::string&, anchor_t, const std::string&) override {
     if (!mark) mark = at;
@@ -26,13 +29,23 @@ struct FirstValue : YAML::EventHandler {
   void OnDocumentEnd() override {}
   void OnNull(const Mark&, anchor_t) override {}
   void OnAlias(const Mark&, anchor_t) override {}
-  void OnSequenceStart(const Mark&, const std::string&, anchor_t,
-                       YAML::EmitterStyle::value) override {}
-  void OnSequenceEnd() override {}
-  void OnMapStart(const Mark&, const std::string&, anchor_t, YAML::EmitterStyle::value) override {}
-  void OnMapEnd() override {}
+  void OnSequenceStart(const Mark& at, const std::string&, anchor_t,
+                       YAML::EmitterStyle::value) override {
+    Descend(at);
+  }
+  void OnSequenceEnd() override { --depth; }
+  void OnMapStart(const Mark& at, const std::string&, anchor_t,
+                  YAML::EmitterStyle::value) override {
+    Descend(at);
+  }
+  void OnMapEnd() override { --depth; }
+
+  void Descend(const Mark& at) {
+    if (++depth > kMaxDepth) throw YAML::DeepRecursion(depth, at, "nested too deeply");
+  }
 
   std::optional<Mark> mark;
+  int depth = 0;
 };
 
 // YAML::Load ignores later documents, and YAML::LoadAll never returns from some broken files.
@@ -48,7 +61,7 @@ YAML::Node LoadOnlyDocument(const std::string& text) {
 
 YAML::Node OverrideValue(const std::string& text) {
   if (text.empty() || text == "null") return YAML::Node(YAML::NodeType::Null);
-  return text.find_first_of("[{\"'") == 0 ? YAML::Load(text) : YAML::Node(text);
+  return text.find_first_of("[{\"'") == 0 ? LoadOnlyDocument(text) : YAML::Node(text);
 }
 
 YAML::Node Nest(std::string_view key, const YAML::Node& value, int levels) {
@@ -75,7 +88,9 @@ void MergeYaml(const std::string& text, const std::string& file, v1::JobSpec& sp
       findings.AddAt(place(top.Mark()), "a job is YAML with sections such as `model:` and `data:`");
     }
   } catch (const YAML::DeepRecursion& error) {
-    findings.AddAt(place(error.mark), "this is nested too deeply to be a job");
+    findings.AddAt(
+        place(error.mark),
+        absl::StrCat("this is nested too deeply to be a job; the limit is ", kMaxDepth, " levels"));
   } catch (const YAML::Exception& error) {
     findings.AddAt(place(error.mark),
                    absl::StrCat("invalid YAML: ", error.msg,
@@ -91,9 +106,10 @@ void MergeOverride(const std::string& assignment, v1::JobSpec& spec, Findings& f
     return findings.AddAt(place, "write KEY=VALUE, such as train.max_steps=10");
   }
   try {
-    // The deepest key is a field's name, as in data.fields.prompt.
+    // The deepest key is a name in a mapping, as in data.fields.prompt, and may itself hold dots.
+    const int levels = assignment.starts_with("labels.") ? 2 : 3;
     const YAML::Node top =
-        Nest(assignment.substr(0, equals), OverrideValue(assignment.substr(equals + 1)), 3);
+        Nest(assignment.substr(0, equals), OverrideValue(assignment.substr(equals + 1)), levels);
     FieldReader([&](const YAML::Node&) { return place; }, findings).ReadSection(top, "", spec);
   } catch (const YAML::Exception& error) {
     findings.AddAt(place, absl::StrCat("the value is invalid YAML: ", error.msg));

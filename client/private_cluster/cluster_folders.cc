@@ -1,10 +1,14 @@
 #include "client/private_cluster/cluster_folders.h"
 
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdlib>
 
 #include "absl/strings/string_view.h"
 #include "client/folder_lock.h"
+#include "common/rpc/errors.h"
 #include "common/status_macros.h"
 
 namespace traind::client {
@@ -13,7 +17,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kRecordName = "job.pb";
-
 constexpr std::string_view kOutputName = "output-folder";
 // A younger folder's owner may not have locked it yet.
 constexpr std::chrono::minutes kAbandonedAfter(10);
@@ -24,6 +27,20 @@ absl::StatusOr<Path> Root() {
   const Path base = state.is_absolute() ? state : home / ".local/state";
   if (base.is_absolute()) return base / "traind/private-v1";
   return BadInput("a private cluster needs a folder for its state; set HOME or XDG_STATE_HOME");
+}
+
+bool IsOurs(const Path& path) {
+  struct stat info{};
+  return ::stat(path.c_str(), &info) == 0 && info.st_uid == ::geteuid();
+}
+
+// Whatever the umask, since whoever can write in a parent can put a folder in place of ours.
+absl::Status CreateClosedFolders(const Path& path) {
+  std::error_code ignored;
+  if (fs::is_directory(path, ignored)) return absl::OkStatus();
+  RETURN_IF_ERROR(CreateClosedFolders(path.parent_path()));
+  if (::mkdir(path.c_str(), S_IRWXU) == 0 || errno == EEXIST) return absl::OkStatus();
+  return absl::ErrnoToStatus(errno, absl::StrCat("cannot create ", path.native()));
 }
 
 void RemoveAbandoned(const Path& root) {
@@ -40,7 +57,11 @@ void RemoveAbandoned(const Path& root) {
 
 absl::StatusOr<Path> CreateClusterFolder() {
   ASSIGN_OR_RETURN(const Path root, Root());
-  RETURN_IF_ERROR(CreateFolders(root));
+  RETURN_IF_ERROR(CreateClosedFolders(root));
+  if (!IsOurs(root)) {
+    return BadInput(root.native(), " belongs to another user; set XDG_STATE_HOME to a folder of ",
+                    "your own");
+  }
   RemoveAbandoned(root);
   std::string folder = root / "XXXXXX";
   if (mkdtemp(folder.data()) != nullptr) return folder;
@@ -71,6 +92,7 @@ absl::StatusOr<std::vector<PrivateJob>> RecordedJobs() {
   std::vector<PrivateJob> jobs;
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator(root, ignored)) {
+    if (!IsOurs(entry)) continue;
     PrivateJob found{.folder = entry};
     const absl::StatusOr<std::string> record = ReadFile(found.folder / kRecordName);
     if (record.ok() && found.job.ParseFromString(*record)) jobs.push_back(std::move(found));
@@ -79,6 +101,32 @@ absl::StatusOr<std::vector<PrivateJob>> RecordedJobs() {
     return std::pair(found.job.create_time().seconds(), found.job.create_time().nanos());
   });
   return jobs;
+}
+
+absl::StatusOr<PrivateJob> FindRecordedJob(const std::string& job_id) {
+  ASSIGN_OR_RETURN(const std::vector<PrivateJob> jobs, RecordedJobs());
+  for (const PrivateJob& found : jobs) {
+    if (found.job.id() == job_id) return found;
+  }
+  return WithReason(
+      v1::CALL_ERROR_JOB_NOT_FOUND,
+      absl::NotFoundError(absl::StrCat(
+          "there is no private job \"", job_id,
+          "\"; see trainctl list, or name its coordinator with --server or TRAIND_SERVER")));
+}
+
+absl::Status RemoveClusterFolder(const PrivateJob& job) {
+  ASSIGN_OR_RETURN(const auto lock, FolderLock::Open(job.folder));
+  if (!lock->TryLock()) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "another trainctl command is using job ", job.job.id(), "; try again once it has ended"));
+  }
+  // The record goes first: what a crash leaves without it is removed as abandoned.
+  std::error_code error;
+  fs::remove(job.folder / kRecordName, error);
+  if (!error) fs::remove_all(job.folder, error);
+  if (!error) return absl::OkStatus();
+  return absl::ErrnoToStatus(error.value(), absl::StrCat("cannot remove ", job.folder.native()));
 }
 
 }  // namespace traind::client

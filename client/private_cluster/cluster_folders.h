@@ -28,8 +28,11 @@ absl::Status RecordOutputFolder(const Path& folder, const Path& output);
 absl::StatusOr<Path> RecordedOutputFolder(const Path& folder);
 
 // Newest first.
-
 absl::StatusOr<std::vector<PrivateJob>> RecordedJobs();
+absl::StatusOr<PrivateJob> FindRecordedJob(const std::string& job_id);
+
+// Fails while a command uses the folder.
+absl::Status RemoveClusterFolder(const PrivateJob& job);
 
 }  // namespace traind::client
 

@@ -44,6 +44,7 @@ class Grammar {
     app.add_option("--server", to_.server,
                    "The coordinator; default: $TRAIND_SERVER, or else a private cluster")
         ->type_name("HOST:PORT");
+    to_.dial.AddFlags(app);
     app.add_flag("--json", to_.json, "Print results as JSON");
   }
 
@@ -74,6 +75,11 @@ class Grammar {
     submit.add_flag("--detach", to_.detach, "Print the job's id and return; needs a server");
     submit.add_flag("--overwrite", to_.overwrite, "Replace the results in output.dir");
     submit.add_flag("--profile", to_.profile, "Time every op, and write trace.json");
+    submit
+        .add_option("--request-id", to_.request_id,
+                    "Submitting again with this id gives the same job; needs a server")
+        ->type_name("ID")
+        ->check([](const std::string& id) { return id.empty() ? "must not be empty" : ""; });
     JobFileVerb("validate", Validate, "Check a job without training, and print its memory plan")
         .add_option("--devices", to_.devices, "Plan for these GPUs: 8x80GiB, or 1x80GiB,2x40GiB")
         ->type_name("LIST");
@@ -84,7 +90,10 @@ class Grammar {
 
   void AddJobVerbs() {
     JobVerb("get", Get, "Describe a job");
-    JobVerb("watch", Watch, "Follow a job to its end");
+    JobVerb("watch", Watch, "Follow a job to its end")
+        .add_option("--after", to_.after, "Skip the events up to this one")
+        ->type_name("SEQUENCE")
+        ->check(AtLeast(0));
     JobVerb("wait", Wait, "Wait quietly for a job to end");
     JobVerb("logs", Logs, "Print a job's log")
         .add_flag("-f,--follow", to_.follow, "Go on until the job ends");
@@ -98,8 +107,8 @@ class Grammar {
     CLI::App& resume = JobVerb("resume", Resume, "Continue a paused job from its checkpoint");
     resume.add_option("--ranks", to_.ranks, "Default: as many as before")->check(AtLeast(1));
     resume.add_flag("--overwrite", to_.overwrite, "Replace the results in a private job's folder");
+    JobVerb("delete", Delete, "Remove a job that has ended, with its checkpoints and results");
     CLI::App& fetch = JobVerb("fetch", Fetch, "Download a job's results");
-
     fetch.add_option("--checkpoint", to_.checkpoint, "Get the adapter of a step that `get` lists")
         ->type_name("STEP")
         ->check(AtLeast(1));
@@ -108,10 +117,25 @@ class Grammar {
   }
 
   void AddClusterVerbs() {
-    Verb("list", List, "List jobs, newest first")
-        .add_option("--limit", to_.limit, "How many at most; default: 100")
-        ->check(AtLeast(1));
+    CLI::App& list = Verb("list", List, "List jobs, newest first");
+    list.add_option("--limit", to_.limit, "How many at most; default: 100")->check(AtLeast(1));
+    list.add_option("--state", to_.states, "Only those in any of these states: queued,running")
+        ->type_name("STATES")
+        ->delimiter(',');
+    list.add_option("--owner", to_.owner, "Only those submitted with this name's tokens")
+        ->type_name("NAME");
+    list.add_option("--label", to_.labels, "Only those with this label; may be repeated")
+        ->type_name("NAME=VALUE");
     Verb("workers", Workers, "List the workers and what they have free");
+    CLI::App& token = Verb("token", Token, "Make a token, print it once, and store its hash");
+    token.add_option("NAME", to_.token_name, "Who owns its jobs")->required()->type_name("");
+    token.add_option("--role", to_.role, "What it may do")
+        ->required()
+        ->type_name("")
+        ->check(CLI::IsMember({"viewer", "submitter", "admin", "worker"}));
+    token.add_option("--tokens-file", to_.tokens_file, "The coordinator's; created if missing")
+        ->required()
+        ->type_name("FILE");
   }
 
   CLI::Option* PassOn(CLI::App& verb, const std::string& flag, const char* type, const char* help) {
@@ -153,6 +177,9 @@ class Grammar {
 absl::StatusOr<Arguments> ParseArguments(int argc, char** argv) {
   Arguments arguments;
   arguments.server = absl::NullSafeStringView(getenv("TRAIND_SERVER"));
+  arguments.dial = DialOptions::FromEnvironment();
+  // They are meant for a server, and not for a private cluster's processes.
+  DialOptions::ClearEnvironment();
   CLI::App app("Fine-tunes language models with LoRA.", "trainctl");
   app.set_version_flag("--version", "trainctl " TRAIND_VERSION);
   app.require_subcommand(0, 1);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/rpc/dial_options.h"
 
 namespace traind::trainctl {
 
@@ -15,6 +16,7 @@ struct Arguments {
   absl::Status (*verb)(const Arguments&) = nullptr;
   // Empty for a private cluster.
   std::string server;
+  DialOptions dial;
   bool json = false;
 
   std::string job_file;
@@ -28,11 +30,20 @@ struct Arguments {
   std::optional<std::string> devices;
   std::optional<int64_t> rows;
   std::optional<int64_t> step;
-
   std::optional<int64_t> checkpoint;
   std::optional<int> ranks;
   std::string measure = "adapter_ratio";
+  std::string request_id;
+  int64_t after = 0;
+
   int64_t limit = 100;
+  std::vector<std::string> states;
+  std::optional<std::string> owner;
+  std::vector<std::string> labels;
+
+  std::string token_name;
+  std::string role;
+  std::string tokens_file;
 
   // The command line of traind-rank, for the verbs that it carries out.
   std::vector<std::string> rank_command;

@@ -1,3 +1,6 @@
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
 #include "absl/time/clock.h"
 #include "client/job_state.h"
 #include "client/trainctl/console.h"
@@ -5,6 +8,7 @@
 #include "client/trainctl/verbs.h"
 #include "client/views/json.h"
 #include "client/views/lists.h"
+#include "common/spec/labels.h"
 #include "common/status_macros.h"
 
 namespace traind::trainctl {
@@ -23,12 +27,40 @@ v1::Job Abridge(v1::Job job) {
   job.clear_ranks();
   job.clear_checks();
   job.clear_warnings();
-
   job.clear_checkpoints();
   return job;
 }
 
-absl::StatusOr<std::vector<v1::Job>> PrivateJobs(int64_t limit) {
+absl::StatusOr<v1::ListJobsRequest> Filters(const Arguments& arguments) {
+  v1::ListJobsRequest filters;
+  for (const std::string& name : arguments.states) {
+    v1::JobState state = v1::JOB_STATE_UNSPECIFIED;
+    if (!v1::JobState_Parse("JOB_STATE_" + absl::AsciiStrToUpper(name), &state) ||
+        state == v1::JOB_STATE_UNSPECIFIED) {
+      return BadInput("--state takes queued, preparing, running, paused, succeeded, failed or ",
+                      "cancelled, not \"", name, "\"");
+    }
+    filters.add_states(state);
+  }
+  // No owner has a name that this changes, and the API takes only valid text.
+  if (arguments.owner) filters.set_owner(Printable(*arguments.owner));
+  ASSIGN_OR_RETURN(const auto labels, ParseLabelFlags(arguments.labels));
+  filters.mutable_labels()->insert(labels.begin(), labels.end());
+  return filters;
+}
+
+bool Passes(const v1::Job& job, const v1::ListJobsRequest& filters) {
+  const auto has_label = [&](const auto& label) {
+    const auto found = job.spec().labels().find(label.first);
+    return found != job.spec().labels().end() && found->second == label.second;
+  };
+  return (filters.states().empty() || std::ranges::count(filters.states(), job.state()) > 0) &&
+         (!filters.has_owner() || filters.owner() == job.owner()) &&
+         std::ranges::all_of(filters.labels(), has_label);
+}
+
+absl::StatusOr<std::vector<v1::Job>> PrivateJobs(int64_t limit,
+                                                 const v1::ListJobsRequest& filters) {
   Note("No server is set: these are your private clusters' jobs.");
   ASSIGN_OR_RETURN(const std::vector<client::PrivateJob> records, client::RecordedJobs());
   std::vector<v1::Job> jobs;
@@ -40,15 +72,27 @@ absl::StatusOr<std::vector<v1::Job>> PrivateJobs(int64_t limit) {
       Note(absl::StrCat("warning: job ", recorded.job.id(),
                         " is shown as it was last seen: ", job.status().message()));
     }
-    jobs.push_back(Abridge(job.value_or(recorded.job)));
+    v1::Job shown = Abridge(job.value_or(recorded.job));
+    if (Passes(shown, filters)) jobs.push_back(std::move(shown));
   }
   return jobs;
 }
 
 absl::StatusOr<std::vector<v1::Job>> Jobs(const Arguments& arguments) {
-  if (arguments.server.empty()) return PrivateJobs(arguments.limit);
-  ASSIGN_OR_RETURN(const auto session, Session::ForServer(arguments.server));
-  return session->client().List(arguments.limit);
+  ASSIGN_OR_RETURN(const v1::ListJobsRequest filters, Filters(arguments));
+  if (arguments.server.empty()) return PrivateJobs(arguments.limit, filters);
+  ASSIGN_OR_RETURN(const auto session, Session::ForServer(arguments));
+  return session->client().List(arguments.limit, filters);
+}
+
+absl::Status DeletePrivateJob(const std::string& job_id) {
+  ASSIGN_OR_RETURN(const client::PrivateJob recorded, client::FindRecordedJob(job_id));
+  ASSIGN_OR_RETURN(const v1::Job job, Refresh(recorded));
+  if (client::HasEnded(job)) return client::RemoveClusterFolder(recorded);
+  return WithReason(
+      v1::CALL_ERROR_WRONG_STATE,
+      absl::FailedPreconditionError(absl::StrCat(
+          "job ", job_id, " is ", views::StateName(job.state()), "; cancel it first")));
 }
 
 }  // namespace
@@ -58,6 +102,18 @@ absl::Status List(const Arguments& arguments) {
   PrintResult(arguments.json ? views::JsonObject::ArrayLine(views::JsonObjects(jobs))
                              : views::JobTable(jobs, absl::Now(), ResultScreen()));
   if (std::ssize(jobs) == arguments.limit) Note("There may be older jobs; --limit shows more.");
+  return absl::OkStatus();
+}
+
+absl::Status Delete(const Arguments& arguments) {
+  if (arguments.server.empty()) {
+    RETURN_IF_ERROR(DeletePrivateJob(arguments.job_id));
+  } else {
+    ASSIGN_OR_RETURN(const auto session, Session::ForServer(arguments));
+    RETURN_IF_ERROR(session->client().Delete(arguments.job_id));
+  }
+  if (arguments.json) PrintResult(views::JsonObject().Set("id", arguments.job_id).Line());
+  Note(absl::StrCat("Deleted job ", arguments.job_id, "."));
   return absl::OkStatus();
 }
 

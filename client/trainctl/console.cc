@@ -4,7 +4,10 @@
 #include <csignal>
 
 #include "absl/strings/str_cat.h"
+#include "client/views/json.h"
 #include "common/printable.h"
+#include "common/rpc/errors.h"
+#include "common/rpc/message_json.h"
 
 namespace traind::trainctl {
 namespace {
@@ -27,6 +30,16 @@ void Handle(int signal, void (*handler)(int), int flags) {
 absl::Status CheckResultStream() {
   if (std::ferror(stdout) == 0) return absl::OkStatus();
   return absl::DataLossError("cannot write to standard output");
+}
+
+// An error of trainctl's own, or a job's failure, is not described by a call's usual reasons.
+std::string ErrorLine(const absl::Status& status) {
+  views::JsonObject line;
+  line.Set("error", std::string(status.message()));
+  if (HasReason(status) || absl::IsInvalidArgument(status) || absl::IsUnavailable(status)) {
+    line.Set("reason", WithoutEnumPrefix("CallError", v1::CallError_Name(ReasonOf(status))));
+  }
+  return line.Line();
 }
 
 int ExitCode(const absl::Status& status) {
@@ -58,13 +71,14 @@ absl::Status CheckConsole() {
   return interrupted ? absl::CancelledError("interrupted") : CheckResultStream();
 }
 
-int Conclude(absl::Status status) {
+int Conclude(absl::Status status, bool json) {
   // A reader such as `head` that has had enough needs no message.
   if (pipe_broke && !CheckResultStream().ok()) return 1;
   status.Update(CheckResultStream());
   if (!status.ok()) {
     const std::string label = terminal::Screen::Of(stderr).Paint(terminal::Style::kRed, "error:");
     terminal::Write(stderr, absl::StrCat(label, " ", PrintableLines(status.message()), "\n"));
+    if (json) terminal::Write(stderr, ErrorLine(status));
   }
   return ExitCode(status);
 }

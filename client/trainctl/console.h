@@ -23,8 +23,8 @@ void ClearInterrupt();
 // An error once the user has interrupted, or results can no longer be written.
 absl::Status CheckConsole();
 
-// Prints an error, and returns the exit code for it.
-int Conclude(absl::Status status);
+// Prints an error, with `json` also its reason, and returns the exit code for it.
+int Conclude(absl::Status status, bool json = false);
 
 }  // namespace traind::trainctl
 

@@ -32,14 +32,12 @@ absl::Status ForEachDelta(
   request.set_stop_at_present(true);
   ASSIGN_OR_RETURN(const v1::Job job, client.Get(job_id));
   v1::Preparation preparation;
-
   bool found = false;
   RETURN_IF_ERROR(client.Watch(request, [&](const v1::Event& event) {
     if (event.has_prepared()) preparation = event.prepared();
     // An attempt that began just now is unknown to `job`, and may repeat its steps.
     if (event.attempt() > job.attempts_size() || !IsStandingStep(event, job)) return;
     if (!views::HasDeltas(event.step(), preparation)) return;
-
     if (wanted && event.step().step() != *wanted) return;
     found = true;
     visit(event.step(), preparation);
@@ -64,9 +62,9 @@ absl::Status Watch(const Arguments& arguments) {
   ASSIGN_OR_RETURN(v1::Job job, session->client().Get(arguments.job_id));
   if (arguments.json) {
     const auto print = [](const v1::Event& event) { PrintResult(views::JsonObject(event).Line()); };
-    ASSIGN_OR_RETURN(job, session->Wait(job.id(), print));
+    ASSIGN_OR_RETURN(job, session->Wait(job.id(), print, arguments.after));
   } else {
-    ASSIGN_OR_RETURN(job, Follow(*session, job, stdout));
+    ASSIGN_OR_RETURN(job, Follow(*session, job, stdout, arguments.after));
     PrintJob(job, /*json=*/false);
   }
   return client::OutcomeOf(job);
@@ -81,10 +79,7 @@ absl::Status Wait(const Arguments& arguments) {
 
 absl::Status Cancel(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const auto session, Session::ForJob(arguments));
-  ASSIGN_OR_RETURN(v1::Job job, session->client().Cancel(arguments.job_id));
-  if (!client::HasEnded(job)) {
-    ASSIGN_OR_RETURN(job, session->client().Wait(job.id()));
-  }
+  ASSIGN_OR_RETURN(const v1::Job job, session->client().Cancel(arguments.job_id));
   PrintState(job, arguments.json);
   if (job.state() == v1::JOB_STATE_CANCELLED) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrCat("job ", job.id(), " had already ended"));

@@ -14,7 +14,8 @@ constexpr absl::Duration kLineInterval = absl::Seconds(5);
 
 }  // namespace
 
-absl::StatusOr<v1::Job> Follow(Session& session, const v1::Job& job, std::FILE* stream) {
+absl::StatusOr<v1::Job> Follow(Session& session, const v1::Job& job, std::FILE* stream,
+                               int64_t after_sequence) {
   views::JobProgress progress(job);
   terminal::LiveRegion region(stream);
   Screen screen = Screen::Of(stream);
@@ -29,7 +30,7 @@ absl::StatusOr<v1::Job> Follow(Session& session, const v1::Job& job, std::FILE* 
   }
   absl::StatusOr<v1::Job> ended = session.Wait(job.id(), [&](const v1::Event& event) {
     const std::string lines = progress.Apply(event, screen);
-    if (!lines.empty()) region.Draw({}, lines);
+    if (!lines.empty() && event.sequence() > after_sequence) region.Draw({}, lines);
   });
   session.OnPulse({});
   region.Draw({}, screen.interactive ? progress.LossCurve(screen) : "");

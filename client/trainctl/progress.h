@@ -11,7 +11,9 @@
 namespace traind::trainctl {
 
 // Shows a job's progress on `stream`, live on a terminal and as lines elsewhere, until it ends.
-absl::StatusOr<v1::Job> Follow(Session& session, const v1::Job& job, std::FILE* stream);
+// Events up to `after_sequence` make no lines, but the live view needs them.
+absl::StatusOr<v1::Job> Follow(Session& session, const v1::Job& job, std::FILE* stream,
+                               int64_t after_sequence = 0);
 
 // Shows a transfer on standard error, once it has lasted long enough to be worth it.
 class TransferMeter {

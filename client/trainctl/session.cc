@@ -19,45 +19,41 @@ bool IsAddress(std::string_view address) {
 
 }  // namespace
 
-Session::Result Session::Connect(const std::string& address,
+Session::Result Session::Connect(const std::string& address, const DialOptions& options,
                                  std::unique_ptr<PrivateCluster> cluster) {
   auto session = std::make_unique<Session>();
   session->cluster_ = std::move(cluster);
   const auto pulse = [self = session.get()] { return self->Pulse(); };
-  ASSIGN_OR_RETURN(session->client_, client::Client::Connect(address, pulse));
+  ASSIGN_OR_RETURN(session->client_, client::Client::Connect(address, options, pulse));
   return session;
 }
 
-Session::Result Session::ForServer(const std::string& address) {
-  if (IsAddress(address)) return Connect(address, nullptr);
+Session::Result Session::ForServer(const Arguments& arguments) {
+  const std::string& address = arguments.server;
+  if (IsAddress(address)) return Connect(address, arguments.dial, nullptr);
   return BadInput("--server and TRAIND_SERVER take HOST:PORT or unix:PATH, not \"", address, "\"");
 }
 
 Session::Result Session::ForPrivateJob(const client::PrivateJob& job) {
   ASSIGN_OR_RETURN(std::unique_ptr<PrivateCluster> cluster, PrivateCluster::Open(job));
   const std::string address = cluster->address();
-  return Connect(address, std::move(cluster));
+  return Connect(address, {}, std::move(cluster));
 }
 
 Session::Result Session::ForNewWork(const Arguments& arguments, v1::ResourceSpec& resources) {
-  if (!arguments.server.empty()) return ForServer(arguments.server);
+  if (!arguments.server.empty()) return ForServer(arguments);
   Note("No server is set: starting a private cluster on this machine.");
   ASSIGN_OR_RETURN(std::unique_ptr<PrivateCluster> cluster, PrivateCluster::Create(resources));
   const std::string address = cluster->address();
-  ASSIGN_OR_RETURN(std::unique_ptr<Session> session, Connect(address, std::move(cluster)));
+  ASSIGN_OR_RETURN(std::unique_ptr<Session> session, Connect(address, {}, std::move(cluster)));
   RETURN_IF_ERROR(session->cluster_->FitToWorker(session->client(), resources));
   return session;
 }
 
 Session::Result Session::ForJob(const Arguments& arguments) {
-  if (!arguments.server.empty()) return ForServer(arguments.server);
-  ASSIGN_OR_RETURN(const std::vector<client::PrivateJob> jobs, client::RecordedJobs());
-  for (const client::PrivateJob& found : jobs) {
-    if (found.job.id() == arguments.job_id) return ForPrivateJob(found);
-  }
-  return absl::NotFoundError(absl::StrCat(
-      "there is no private job \"", arguments.job_id,
-      "\"; see trainctl list, or name its coordinator with --server or TRAIND_SERVER"));
+  if (!arguments.server.empty()) return ForServer(arguments);
+  ASSIGN_OR_RETURN(const client::PrivateJob job, client::FindRecordedJob(arguments.job_id));
+  return ForPrivateJob(job);
 }
 
 absl::Status Session::Remember(const v1::Job& job) const {

@@ -20,7 +20,7 @@ class Session {
   static Result ForNewWork(const Arguments& arguments, v1::ResourceSpec& resources);
   // A private cluster is the one that has `arguments.job_id`.
   static Result ForJob(const Arguments& arguments);
-  static Result ForServer(const std::string& address);
+  static Result ForServer(const Arguments& arguments);
   static Result ForPrivateJob(const client::PrivateJob& job);
 
   const client::Client& client() const { return *client_; }
@@ -31,16 +31,15 @@ class Session {
   client::PrivateCluster* cluster() const { return cluster_.get(); }
   // The job, once it has ended. A private job is not waited for through a pause, which only
   // another command with a worker of its own can end.
-  absl::StatusOr<v1::Job> Wait(const std::string& job_id,
-                               const client::Sink<v1::Event>& sink = {}) const {
-    return client_->Wait(job_id, sink, /*stop_when_paused=*/is_private());
+  absl::StatusOr<v1::Job> Wait(const std::string& job_id, const client::Sink<v1::Event>& sink = {},
+                               int64_t after_sequence = 0) const {
+    return client_->Wait(job_id, sink, /*stop_when_paused=*/is_private(), after_sequence);
   }
   // `redraw` is called while calls wait, until it is replaced. It may be empty.
-
   void OnPulse(std::function<void()> redraw) { redraw_ = std::move(redraw); }
 
  private:
-  static Result Connect(const std::string& address,
+  static Result Connect(const std::string& address, const DialOptions& options,
                         std::unique_ptr<client::PrivateCluster> cluster);
   absl::Status Pulse();
 

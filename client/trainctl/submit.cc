@@ -1,3 +1,8 @@
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
 #include "client/changed_inputs.h"
 #include "client/job_file/job_file.h"
@@ -25,15 +30,32 @@ OutputFolder FolderFor(const client::JobFile& file, const v1::Job* job, bool ove
           overwrite};
 }
 
-std::string Command(const Arguments& arguments, std::string_view verb, const v1::Job& job) {
-  return absl::StrCat("trainctl ", arguments.server.empty() ? "" : "--server ", arguments.server,
-                      arguments.server.empty() ? "" : " ", verb, " ", job.id());
+std::string ShellWord(const std::string& text) {
+  const auto plain = [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("/._-:", c); };
+  if (std::ranges::all_of(text, plain)) return text;
+  return absl::StrCat("'", absl::StrReplaceAll(text, {{"'", R"('\'')"}}), "'");
 }
 
-absl::StatusOr<v1::Job> Start(const Session& session, const v1::JobSpec& spec, bool profile) {
+// The flags that reach the same coordinator, each after a space.
+std::string ServerFlags(const Arguments& arguments) {
+  if (arguments.server.empty()) return "";
+  const DialOptions& dial = arguments.dial;
+  return absl::StrCat(" --server ", ShellWord(arguments.server), dial.tls ? " --tls" : "",
+                      dial.tls_ca.empty() ? "" : " --tls-ca " + ShellWord(dial.tls_ca),
+                      dial.token_file.empty() ? "" : " --token-file " + ShellWord(dial.token_file),
+                      dial.insecure ? " --insecure" : "");
+}
+
+std::string Command(const Arguments& arguments, std::string_view verb, const v1::Job& job) {
+  return absl::StrCat("trainctl", ServerFlags(arguments), " ", verb, " ", job.id());
+}
+
+absl::StatusOr<v1::Job> Start(const Session& session, const v1::JobSpec& spec,
+                              const Arguments& arguments) {
   v1::SubmitJobRequest request;
   *request.mutable_spec() = spec;
-  request.set_profile(profile);
+  request.set_profile(arguments.profile);
+  request.set_request_id(Printable(arguments.request_id));
   ASSIGN_OR_RETURN(*request.mutable_inputs(), UploadWithMeter(session, spec));
   ASSIGN_OR_RETURN(const v1::Job job, session.client().Submit(request));
   RETURN_IF_ERROR(session.Remember(job));
@@ -44,6 +66,9 @@ absl::StatusOr<v1::Job> Start(const Session& session, const v1::JobSpec& spec, b
 absl::StatusOr<v1::Job> SeeThrough(Session& session, const v1::Job& job,
                                    const Arguments& arguments) {
   const absl::StatusOr<v1::Job> ended = Follow(session, job, stderr);
+  if (!ended.ok() && !Interrupted() && !session.is_private()) {
+    Note("The job was accepted. To follow it again: " + Command(arguments, "watch", job));
+  }
   if (ended.ok() || !Interrupted()) return ended;
   if (!session.is_private()) {
     return absl::CancelledError(absl::StrCat(
@@ -149,12 +174,16 @@ absl::Status Submit(const Arguments& arguments) {
     return BadInput("--detach needs a server, since a private cluster ends with this command; ",
                     "name one with --server or TRAIND_SERVER");
   }
+  if (!arguments.request_id.empty() && arguments.server.empty()) {
+    return BadInput("--request-id needs a server, since each private cluster is a new one; name ",
+                    "one with --server or TRAIND_SERVER");
+  }
   ASSIGN_OR_RETURN(client::JobFile file,
                    client::ReadJobFile(arguments.job_file, arguments.overrides));
   RETURN_IF_ERROR(FolderFor(file, nullptr, arguments.overwrite).Check());
   ASSIGN_OR_RETURN(const auto session,
                    Session::ForNewWork(arguments, *file.spec.mutable_resources()));
-  ASSIGN_OR_RETURN(const v1::Job job, Start(*session, file.spec, arguments.profile));
+  ASSIGN_OR_RETURN(const v1::Job job, Start(*session, file.spec, arguments));
   if (arguments.detach) {
     PrintResult(arguments.json ? views::JsonObject(job).Line() : Printable(job.id()) + "\n");
     return absl::OkStatus();

@@ -22,12 +22,15 @@ absl::Status Wait(const Arguments& arguments);
 absl::Status Logs(const Arguments& arguments);
 absl::Status Deltas(const Arguments& arguments);
 absl::Status Cancel(const Arguments& arguments);
-
 absl::Status Pause(const Arguments& arguments);
 
 // cluster_verbs.cc
 absl::Status List(const Arguments& arguments);
+absl::Status Delete(const Arguments& arguments);
 absl::Status Workers(const Arguments& arguments);
+
+// token.cc
+absl::Status Token(const Arguments& arguments);
 
 // model_verbs.cc
 absl::Status Generate(const Arguments& arguments);

@@ -134,6 +134,12 @@ std::string JobReport(const v1::Job& job, absl::Time now, const Screen& screen) 
   facts.Add("job", absl::StrCat(Printable(job.id()), " (", Printable(job.spec().name()), ")"));
   facts.Add("state", Status(job, now, screen));
   facts.Add("error", PrintableLines(job.error().message()));
+  const v1::ResourceSpec& resources = job.spec().resources();
+  facts.Add("owner", Printable(job.owner()));
+  if (resources.priority() != 0) facts.Add("priority", absl::StrCat(resources.priority()));
+  facts.Add("labels", Labels(job.spec().labels()));
+  facts.Add("selector", Labels(resources.selector()));
+  facts.Add("time limit", Printable(resources.max_run_time()));
   AddPreparation(job.spec(), job.preparation(), facts);
   if (job.attempts_size() > 0) facts.Add("layout", Layout(job.attempts().rbegin()->plan()));
   facts.Add("transport", Transport(job));
@@ -143,7 +149,6 @@ std::string JobReport(const v1::Job& job, absl::Time now, const Screen& screen) 
   facts.Add("attempts", Attempts(job));
   facts.Add("checkpoints", Checkpoints(job));
   facts.Add("checks", Checks(job, screen));
-
   for (const std::string& warning : job.warnings()) {
     facts.Add("warning", screen.Paint(Style::kYellow, Printable(warning)));
   }

@@ -1,5 +1,7 @@
 #include "client/views/lists.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -11,31 +13,49 @@ std::string LocalTime(const char* format, const google::protobuf::Timestamp& tim
   return absl::FormatTime(format, FromTimestamp(time), absl::LocalTimeZone());
 }
 
+// Leaves out the columns that no row fills.
+std::string SparseTable(Row headings, std::vector<Row> rows, const Screen& screen) {
+  for (auto column = std::ssize(headings) - 1; column >= 0 && !rows.empty(); --column) {
+    if (!std::ranges::all_of(rows, [&](const Row& row) { return row[column].empty(); })) continue;
+    headings.erase(headings.begin() + column);
+    for (Row& row : rows) row.erase(row.begin() + column);
+  }
+  return Table(headings, rows, screen);
+}
+
 }  // namespace
 
 std::string JobTable(const std::vector<v1::Job>& jobs, absl::Time now, const Screen& screen) {
   std::vector<Row> rows;
   for (const v1::Job& job : jobs) {
     const int64_t total = job.preparation().total_steps();
+    const int priority = job.spec().resources().priority();
     rows.push_back({Printable(job.id()), StateName(job.state(), screen),
                     total > 0 ? absl::StrCat(job.last_step().step(), "/", total) : "-",
                     job.has_last_step() ? absl::StrFormat("%.4f", job.last_step().loss()) : "-",
                     LocalTime("%Y-%m-%d %H:%M", job.create_time()), Elapsed(job, now),
-                    Printable(job.spec().name())});
+                    Printable(job.owner()), priority == 0 ? "" : absl::StrCat(priority),
+                    Printable(job.spec().name()), Labels(job.spec().labels()),
+                    job.state() == v1::JOB_STATE_QUEUED ? Printable(job.wait_reason()) : ""});
   }
-  return Table({"ID", "STATE", ">STEP", ">LOSS", "SUBMITTED", ">TIME", "NAME"}, rows, screen);
+  return SparseTable({"ID", "STATE", ">STEP", ">LOSS", "SUBMITTED", ">TIME", "OWNER", ">PRIORITY",
+                      "NAME", "LABELS", "WAITING"},
+                     rows, screen);
 }
 
 std::string WorkerTable(const std::vector<v1::Worker>& workers, const Screen& screen) {
   std::vector<Row> rows;
   for (const v1::Worker& worker : workers) {
-    rows.push_back({Printable(worker.name()), Printable(worker.device_name()),
+    rows.push_back({Printable(worker.name()),
+                    worker.draining() ? screen.Paint(Style::kYellow, "draining") : "",
+                    Printable(worker.device_name()),
                     absl::StrCat(worker.free_slots(), " of ", worker.slots()),
                     absl::StrCat(FormatBytes(worker.free_memory_bytes()), " of ",
                                  FormatBytes(worker.memory_bytes())),
-                    Printable(absl::StrJoin(worker.job_ids(), " "))});
+                    Labels(worker.labels()), Printable(absl::StrJoin(worker.job_ids(), " "))});
   }
-  return Table({"NAME", "DEVICE", ">FREE SLOTS", ">FREE MEMORY", "JOBS"}, rows, screen);
+  return SparseTable({"NAME", "STATE", "DEVICE", ">FREE SLOTS", ">FREE MEMORY", "LABELS", "JOBS"},
+                     rows, screen);
 }
 
 std::string LogText(const v1::LogLine& line, const Screen& screen) {

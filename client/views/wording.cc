@@ -1,5 +1,7 @@
 #include "client/views/wording.h"
 
+#include <map>
+
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -71,6 +73,11 @@ std::string StepLine(const v1::Step& step, int64_t total_steps) {
       step.loss(),
       step.has_eval_loss() ? absl::StrFormat("  eval loss %.4f", step.eval_loss()) : "",
       step.grad_norm(), step.learning_rate(), FormatCount(static_cast<int64_t>(rate)));
+}
+
+std::string Labels(const google::protobuf::Map<std::string, std::string>& labels) {
+  const std::map<std::string, std::string> ordered(labels.begin(), labels.end());
+  return Printable(absl::StrJoin(ordered, " ", absl::PairFormatter("=")));
 }
 
 std::string CheckLine(const v1::Check& check, const Screen& screen) {

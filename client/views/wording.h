@@ -39,6 +39,8 @@ std::string Layout(const v1::Plan& plan);
 std::string DataCounts(const v1::DataReport& data);
 // Such as "step 3/54  loss 1.2345  ...".
 std::string StepLine(const v1::Step& step, int64_t total_steps);
+// Such as "team=search tier=1", in order.
+std::string Labels(const google::protobuf::Map<std::string, std::string>& labels);
 std::string CheckLine(const v1::Check& check, const Screen& screen);
 std::string WarningLine(std::string_view warning, const Screen& screen);
 

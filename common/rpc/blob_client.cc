@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "absl/strings/ascii.h"
 #include "absl/time/clock.h"
 #include "common/bytes.h"
-#include "common/rpc/channel.h"
 #include "common/rpc/errors.h"
 #include "common/sha256.h"
 #include "common/status_macros.h"
@@ -16,25 +16,6 @@ namespace {
 using Stub = v1::BlobService::Stub;
 
 constexpr absl::Duration kPatience = absl::Seconds(30);
-
-// Repeats `attempt` after a broken connection, for as long as the transfer gets somewhere.
-absl::Status Persist(int64_t total, const TransferProgress& progress,
-                     const std::function<absl::Status(const TransferProgress&)>& attempt) {
-  int64_t reached = 0;
-  absl::Time deadline = absl::Now() + kPatience;
-  const TransferProgress track = [&](int64_t done, int64_t) {
-    if (done > reached) deadline = absl::Now() + kPatience;
-    reached = std::max(reached, done);
-    return progress ? progress(done, total) : absl::OkStatus();
-  };
-  while (true) {
-    const absl::Status status = attempt(track);
-    if (!absl::IsUnavailable(status) && !absl::IsAborted(status)) return status;
-    if (absl::Now() > deadline) return absl::UnavailableError(status.message());
-    RETURN_IF_ERROR(track(reached, total));
-    absl::SleepFor(absl::Milliseconds(200));
-  }
-}
 
 absl::StatusOr<v1::StatBlobResponse> Stat(Stub& stub, const std::string& sha256) {
   grpc::ClientContext context;
@@ -89,6 +70,32 @@ absl::Status ReceiveRest(Stub& stub, const v1::FileRef& ref, File& file,
 
 }  // namespace
 
+// Repeats `attempt` after a broken connection, for as long as the transfer gets somewhere.
+absl::Status BlobClient::Persist(
+    int64_t total, const TransferProgress& progress,
+    const std::function<absl::Status(const TransferProgress&)>& attempt) const {
+  int64_t reached = 0;
+  absl::Time deadline = absl::Now() + kPatience;
+  const TransferProgress track = [&](int64_t done, int64_t) {
+    if (done > reached) deadline = absl::Now() + kPatience;
+    reached = std::max(reached, done);
+    return progress ? progress(done, total) : absl::OkStatus();
+  };
+  while (true) {
+    const absl::Status status = attempt(track);
+    const bool waits = on_refusal_ == OnRefusal::kWait;
+    if (waits && ReasonOf(status) == v1::CALL_ERROR_TOO_MANY_STREAMS) {
+      deadline = absl::Now() + kPatience;
+    } else if (!absl::IsUnavailable(status) && !absl::IsAborted(status) &&
+               !(waits && absl::IsUnauthenticated(status))) {
+      return status;
+    }
+    if (absl::Now() > deadline) return absl::UnavailableError(status.message());
+    RETURN_IF_ERROR(track(reached, total));
+    absl::SleepFor(absl::Milliseconds(200));
+  }
+}
+
 absl::StatusOr<v1::FileRef> BlobClient::Upload(const Path& path, const std::string& name,
                                                const TransferProgress& progress) const {
   ASSIGN_OR_RETURN(const File file, File::OpenToRead(path));
@@ -105,6 +112,10 @@ absl::StatusOr<v1::FileRef> BlobClient::Upload(const Path& path, const std::stri
 
 absl::Status BlobClient::Download(const v1::FileRef& file, const Path& path,
                                   const TransferProgress& progress) const {
+  // The hash becomes part of a file's name.
+  if (!std::ranges::all_of(file.sha256(), absl::ascii_isxdigit)) {
+    return BadInput("cannot download ", file.name(), ": its SHA-256 is malformed");
+  }
   if (path.has_parent_path()) RETURN_IF_ERROR(CreateFolders(path.parent_path()));
   const Path partial_path =
       absl::StrCat(path.native(), ".", file.sha256().substr(0, 8), ".partial");

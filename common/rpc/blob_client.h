@@ -23,7 +23,13 @@ using TransferProgress = std::function<absl::Status(int64_t done, int64_t total)
 // half a minute gives up with its last error. Thread-safe.
 class BlobClient {
  public:
-  explicit BlobClient(std::shared_ptr<grpc::Channel> channel) : channel_(std::move(channel)) {}
+  // A person wants to hear of a refusal at once. A worker, whose job would fail, waits for its turn
+  // among too many transfers, and gives a refused token the half minute to be replaced.
+  enum class OnRefusal { kFail, kWait };
+
+  explicit BlobClient(std::shared_ptr<grpc::Channel> channel,
+                      OnRefusal on_refusal = OnRefusal::kFail)
+      : channel_(std::move(channel)), on_refusal_(on_refusal) {}
 
   // Sends what the coordinator lacks of the file, which the result calls `name`.
   absl::StatusOr<v1::FileRef> Upload(const Path& path, const std::string& name,
@@ -33,7 +39,11 @@ class BlobClient {
                         const TransferProgress& progress = {}) const;
 
  private:
+  absl::Status Persist(int64_t total, const TransferProgress& progress,
+                       const std::function<absl::Status(const TransferProgress&)>& attempt) const;
+
   std::shared_ptr<grpc::Channel> channel_;
+  OnRefusal on_refusal_;
 };
 
 }  // namespace traind

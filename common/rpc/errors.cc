@@ -52,6 +52,8 @@ v1::CallError ReasonOf(const absl::Status& status) {
   return v1::CallError_Parse(name, &reason) ? reason : UsualReason(status.code());
 }
 
+bool HasReason(const absl::Status& status) { return status.GetPayload(kPayload).has_value(); }
+
 absl::Status FromGrpc(const grpc::Status& status) {
   absl::Status result(static_cast<absl::StatusCode>(status.error_code()), status.error_message());
   v1::CallStatus details;

@@ -13,6 +13,7 @@ namespace traind {
 absl::Status WithReason(v1::CallError reason, absl::Status status);
 // The reason that an error was given, or else the usual one for its code.
 v1::CallError ReasonOf(const absl::Status& status);
+bool HasReason(const absl::Status& status);
 
 // The reason travels with the error.
 absl::Status FromGrpc(const grpc::Status& status);

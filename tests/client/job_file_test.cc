@@ -18,6 +18,8 @@ namespace {
 using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
+using testing::Pair;
+using testing::UnorderedElementsAre;
 
 constexpr char kLeast[] = "model:\n  source: owner/name\ndata:\n  train: train.jsonl\n";
 
@@ -145,6 +147,33 @@ TEST_F(JobFileTest, OverridesSetReplaceAndUnsetKeys) {
   EXPECT_EQ(spec.name(), "a: b=c #d");
 }
 
+TEST_F(JobFileTest, LabelsAndSelectorsAreSetAndRemovedByName) {
+  const v1::JobSpec spec = Must(Read(absl::StrCat(kLeast, "labels: {team: a, run: 7, old: x}\n",
+                                                  "resources: {selector: {gpu: h100}}\n"),
+                                     {"labels.team=b", "labels.app.io/name=c", "labels.old=null",
+                                      "labels.none=''", "resources.selector.example.com/rack=2"}));
+  EXPECT_THAT(spec.labels(), UnorderedElementsAre(Pair("team", "b"), Pair("run", "7"),
+                                                  Pair("app.io/name", "c"), Pair("none", "")));
+  EXPECT_THAT(spec.resources().selector(),
+              UnorderedElementsAre(Pair("gpu", "h100"), Pair("example.com/rack", "2")));
+  EXPECT_THAT(ReadMore("resources: {selector: {gpu=h100}}\n"),
+              IsBadInput("value for \"gpu=h100\""));
+  EXPECT_THAT(ReadMore("labels: {a b: c}\n"), IsBadInput("job.yaml:5: labels must have names"));
+  EXPECT_THAT(ReadMore("labels: [a]\n"), IsBadInput("job.yaml:5: labels must be a short mapping"));
+}
+
+TEST_F(JobFileTest, AliasesCannotBlowAFileUp) {
+  std::string bomb = "name:\n- &n0 [x, x]\n";
+  for (int level = 1; level < 64; ++level) {
+    absl::StrAppend(&bomb, "- &n", level, " [*n", level - 1, ", *n", level - 1, "]\n");
+  }
+  EXPECT_THAT(ReadMore(bomb + "labels: {a: *n63}\nlora: {target_modules: *n63}\n"),
+              AllOf(IsBadInput("labels must be"), IsBadInput("target_modules must be")));
+  std::string wide = "lora: {target_modules: [&long " + std::string(4000, 'x');
+  for (int copy = 0; copy < 900; ++copy) wide += ", *long";
+  EXPECT_THAT(ReadMore(wide + "]}\n"), IsBadInput("at most 1 MiB with its aliases written out"));
+}
+
 TEST_F(JobFileTest, ABadOverrideIsNamed) {
   EXPECT_THAT(Read(kLeast, {"lora.r"}), IsBadInput("write KEY=VALUE"));
   EXPECT_THAT(Read(kLeast, {"lora.r=-1"}), IsBadInput("--set \"lora.r=-1\": lora.r must be"));
@@ -155,6 +184,10 @@ TEST_F(JobFileTest, ABadOverrideIsNamed) {
 TEST_F(JobFileTest, FilesPastTheLimitsAreRefused) {
   EXPECT_THAT(ReadMore(std::string(kMaxJobFileBytes, '#')), IsBadInput("at most 1 MiB"));
   EXPECT_THAT(ReadMore("name: " + std::string(20000, '[')), IsBadInput("nested too deeply"));
+  const auto nested = [](int depth) { return std::string(depth, '[') + std::string(depth, ']'); };
+  EXPECT_THAT(ReadMore("name: " + nested(31)), IsBadInput("name must be a single value"));
+  EXPECT_THAT(ReadMore("name: " + nested(32)), IsBadInput(":5: this is nested too deeply"));
+  EXPECT_THAT(Read(kLeast, {"name=" + nested(33)}), IsBadInput("nested too deeply"));
   EXPECT_THAT(ReadMore("train: &loop {seed: *loop}\n"), IsBadInput("train.seed must be"));
   EXPECT_THAT(Read(","), IsBadInput("job.yaml"));
 }

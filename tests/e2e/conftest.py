@@ -1,5 +1,6 @@
 """Jobs for the end-to-end tests."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,6 +28,22 @@ def endless_job(tmp_path, tiny_models):
     """It runs until it is stopped."""
     train = {"max_steps": 10**6, "global_batch_size": 64}
     return write_job(tmp_path / "endless", tiny_models["llama2"], token_rows(64), train=train)
+
+
+@pytest.fixture
+def waiting_job(tmp_path):
+    """No worker has its selector, so it stays queued until it is stopped."""
+    resources = {"selector": {"pool": "none"}}
+    return write_job(tmp_path / "waiting", "lab/unused", token_rows(2), resources=resources)
+
+
+@pytest.fixture
+def coordinator(tmp_path, model_root):
+    """Starts clusters that have no worker, taking Cluster's options."""
+    with ExitStack() as stack:
+        yield lambda **options: stack.enter_context(
+            Cluster(tmp_path / "cluster", model_root, workers=0, **options)
+        )
 
 
 @dataclass

@@ -3,6 +3,8 @@
 import json
 import os
 import signal
+import subprocess
+import tempfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -23,9 +25,12 @@ def processes_of(trainctl):
 
 
 @contextmanager
-def following(trainctl, log, *words):
+def following(trainctl, log, *words, **popen):
     """Yields the command once it has shown a step. All that it prints goes to `log`."""
-    with log.open("w") as stream, trainctl.start(*words, stdout=stream, stderr=stream) as process:
+    with (
+        log.open("w") as stream,
+        trainctl.start(*words, stdout=stream, stderr=stream, **popen) as process,
+    ):
         try:
             wait_until(lambda: process.poll() is not None or "step 1/" in log.read_text(), "a step")
             assert process.poll() is None, log.read_text()
@@ -96,6 +101,81 @@ def test_private_state_may_have_a_long_odd_path_and_is_closed_to_others(trainctl
     assert job["output_dir"] == str(short_job.parent / "out" / f"llama2-{job['id']}")
     (folder,) = trainctl.state_home.glob("traind/*/*")
     assert folder.stat().st_mode & 0o777 == 0o700
+
+
+def tcp_listeners(pid):
+    tables = Path(f"/proc/{pid}/net").glob("tcp*")
+    rows = [line.split() for table in tables for line in table.read_text().splitlines()[1:]]
+    held = set()
+    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(OSError):
+            held.add(str(descriptor.readlink()))
+    return [row[1] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in held]
+
+
+def test_a_private_cluster_has_no_port_and_takes_no_credentials(
+    trainctl, endless_job, tmp_path, shared_cluster
+):
+    assert tcp_listeners(shared_cluster.coordinator.pid)
+    trainctl.env = {
+        "TRAIND_TLS": "1",
+        "TRAIND_TLS_CA": "missing.pem",
+        "TRAIND_TOKEN": "for-another-cluster",
+        "TRAIND_TOKEN_FILE": "missing",
+    }
+    with following(trainctl, tmp_path / "log", "submit", endless_job):
+        processes = processes_of(trainctl)
+        for name in ("trainctl", "traind", "traind-worker"):
+            assert tcp_listeners(processes[name]) == []
+        for name in ("traind", "traind-worker", "traind-rank"):
+            assert b"for-another" not in Path(f"/proc/{processes[name]}/environ").read_bytes()
+    wait_until(lambda: not processes_of(trainctl), "the processes to end")
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
+def test_another_user_reaches_nothing_of_a_private_cluster(trainctl, endless_job, tmp_path):
+    def stranger_can(*command):
+        options = {"user": 65534, "group": 65534, "extra_groups": [], "capture_output": True}
+        return subprocess.run(command, cwd="/", **options).returncode == 0
+
+    with tempfile.TemporaryDirectory(dir="/tmp") as home:
+        Path(home).chmod(0o755)
+        trainctl.state_home = Path(home) / "state"
+        with following(trainctl, tmp_path / "log", "submit", endless_job, umask=0):
+            paths = [trainctl.state_home, *trainctl.state_home.rglob("*")]
+            assert {"socket", "work", "train.tokens"} <= {path.name for path in paths}
+            command = Path(f"/proc/{processes_of(trainctl)['traind']}/cmdline").read_text()
+            (address,) = [word for word in command.split("\0") if word.startswith("unix:")]
+            assert stranger_can("test", "-r", home)
+            for path in [*paths, address.removeprefix("unix:")]:
+                assert not stranger_can("test", "-r", path, "-o", "-w", path), path
+        wait_until(lambda: not processes_of(trainctl), "the processes to end")
+        (root,) = trainctl.state_home.glob("traind/*")
+        for path in (root, *root.iterdir()):
+            os.chown(path, 65534, 65534)
+        assert trainctl.json("list") == []
+        assert "belongs to another user" in trainctl("workers", code=2).stderr
+
+
+def test_private_jobs_are_filtered_and_deleted_with_their_folders(
+    trainctl, endless_job, short_job, tmp_path
+):
+    done = trainctl.json("submit", short_job, "--set", "labels.team=a")["id"]
+    with following(trainctl, tmp_path / "log", "submit", endless_job) as submit:
+        (running,) = [job["id"] for job in trainctl.json("list", "--state", "running")]
+        assert [job["id"] for job in trainctl.json("list", "--label", "team=a", "--limit", 1)] == [
+            done
+        ]
+        assert trainctl.json("list", "--label", "team=b") == []
+        assert trainctl.refusal("delete", running) == "WRONG_STATE"
+        trainctl("delete", done)
+        assert [job["id"] for job in trainctl.json("list")] == [running]
+        trainctl("cancel", running)
+        submit.wait(30)
+    trainctl("delete", running)
+    assert trainctl.refusal("delete", running, code=2) == "JOB_NOT_FOUND"
+    assert list(trainctl.state_home.glob("traind/*/*")) == []
+    assert (short_job.parent / "out" / "adapter").exists()
 
 
 def test_with_a_server_an_interrupt_only_stops_following(shared_cluster, endless_job, tmp_path):

@@ -32,6 +32,8 @@ class MockHub:
         # Each download of a large file takes the next of these, and sends what it makes of it.
         self.faults = []
         self.honours_ranges = True
+        # Where set, small files get this status and a complaint that quotes the token.
+        self.echoes_token_with = None
         self._servers = {host: self._serve(host) for host in ("hub", "storage")}
         self.cache = home / "hub"
         # For the programs under test, in place of any settings of the user's.
@@ -111,6 +113,10 @@ class _Handler(BaseHTTPRequestHandler):
             headers["X-Linked-Etag"] = f'"{hashlib.sha256(content).hexdigest()}"'
             headers["X-Linked-Size"] = len(content)
             self.answer(302, headers)
+        elif status := self.server.hub.echoes_token_with:
+            complaint = f"bad credentials: {self.headers.get('Authorization')}"
+            headers |= {"X-Error-Message": complaint, "X-Error-Code": complaint, "ETag": '"echo"'}
+            self.answer(status, headers, json.dumps({"model_type": complaint}).encode())
         else:
             git_object = b"blob %d\0" % len(content) + content
             self.answer(

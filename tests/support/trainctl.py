@@ -9,6 +9,12 @@ from pathlib import Path
 BIN = Path(__file__).resolve().parents[2] / "build" / "bin"
 
 
+def clean_environment():
+    """Without the settings by which the user reaches a coordinator of their own."""
+    theirs = ("TRAIND_SERVER", "TRAIND_TLS", "TRAIND_TOKEN")
+    return {key: value for key, value in os.environ.items() if not key.startswith(theirs)}
+
+
 def program(name):
     path = BIN / name
     assert path.exists(), f"{path} is missing; run ./dev build"
@@ -24,7 +30,7 @@ class Trainctl:
     env: dict[str, str] = field(default_factory=dict)
 
     def environment(self, extra=None):
-        env = {key: value for key, value in os.environ.items() if key != "TRAIND_SERVER"}
+        env = clean_environment()
         env["XDG_STATE_HOME"] = str(self.state_home)
         if self.server:
             env["TRAIND_SERVER"] = self.server
@@ -56,6 +62,11 @@ class Trainctl:
 
     def json(self, *args, **options):
         return json.loads(self(*args, "--json", **options).stdout)
+
+    def refusal(self, *args, code=1, **options):
+        """It must fail. Returns the reason."""
+        stderr = self(*args, "--json", code=code, **options).stderr
+        return json.loads(stderr.splitlines()[-1])["reason"]
 
     def json_lines(self, *args, **options):
         lines = self(*args, "--json", **options).stdout.split("\n")

@@ -2,7 +2,7 @@
 
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
-#include "common/rpc/channel.h"
+#include "common/daemon/log.h"
 #include "common/rpc/errors.h"
 #include "common/status_macros.h"
 #include "traind/v1/worker_service.grpc.pb.h"
@@ -11,6 +11,13 @@ namespace traind::agent {
 namespace {
 
 using Stub = v1::WorkerService::Stub;
+
+constexpr absl::Duration kComplaintInterval = absl::Minutes(1);
+constexpr absl::Duration kPauseAfterRefusal = absl::Milliseconds(500);
+
+bool IsTokenRefused(const absl::Status& status) {
+  return absl::IsUnauthenticated(status) || absl::IsPermissionDenied(status);
+}
 
 template <typename Request, typename Response>
 absl::StatusOr<Response> Call(const std::shared_ptr<grpc::Channel>& channel,
@@ -35,15 +42,33 @@ bool SleepFor(absl::Duration duration, const std::stop_token& stop) {
   return !stopped.WaitForNotificationWithTimeout(duration);
 }
 
-CoordinatorLink::CoordinatorLink(const std::string& address, std::string incarnation)
-    : incarnation_(std::move(incarnation)),
-      heartbeats_(Dial(address)),
-      reports_(Dial(address)),
-      blobs_(Dial(address)) {}
+CoordinatorLink::CoordinatorLink(const Dialer& dialer, std::string incarnation)
+    : dialer_(dialer),
+      incarnation_(std::move(incarnation)),
+      heartbeats_(dialer.Dial()),
+      reports_(dialer.Dial()),
+      blobs_(dialer.Dial(), BlobClient::OnRefusal::kWait) {}
+
+void CoordinatorLink::Complain(const std::string& complaint) const {
+  const absl::MutexLock lock(mutex_);
+  if (complaint == last_complaint_ && absl::Now() - complained_ < kComplaintInterval) return;
+  last_complaint_ = complaint;
+  complained_ = absl::Now();
+  WriteLog(LogLevel::kError, complaint);
+}
 
 absl::StatusOr<v1::HeartbeatResponse> CoordinatorLink::Heartbeat(
     const v1::HeartbeatRequest& request, const std::stop_token& stop) const {
-  return Call(heartbeats_, &Stub::Heartbeat, request, absl::Seconds(5), stop);
+  auto response = Call(heartbeats_, &Stub::Heartbeat, request, absl::Seconds(5), stop);
+  if (IsTokenRefused(response.status())) {
+    Complain(absl::StrCat("the coordinator refuses this worker, which will keep trying: ",
+                          response.status().message(),
+                          "; its --token-file or TRAIND_TOKEN needs a token of the role worker"));
+    SleepFor(kPauseAfterRefusal, stop);
+  } else if (const auto cause = dialer_.ExplainTlsFailure(response.status())) {
+    Complain(*cause);
+  }
+  return response;
 }
 
 absl::Status CoordinatorLink::Report(v1::ReportRequest& request,
@@ -57,9 +82,9 @@ absl::StatusOr<v1::ExchangeResponse> CoordinatorLink::Exchange(v1::ExchangeReque
   request.set_incarnation(incarnation_);
   while (true) {
     auto response = Call(reports_, &Stub::Exchange, request, absl::InfiniteDuration(), stop);
-    if (!absl::IsUnavailable(response.status()) || !SleepFor(absl::Milliseconds(200), stop)) {
-      return response;
-    }
+    const bool passing =
+        absl::IsUnavailable(response.status()) || IsTokenRefused(response.status());
+    if (!passing || !SleepFor(absl::Milliseconds(200), stop)) return response;
   }
 }
 

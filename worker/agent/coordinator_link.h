@@ -6,8 +6,10 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "common/rpc/blob_client.h"
+#include "common/rpc/channel.h"
 #include "traind/v1/worker_service.pb.h"
 
 namespace traind::agent {
@@ -19,8 +21,10 @@ bool SleepFor(absl::Duration duration, const std::stop_token& stop);
 // that none waits behind another. Calls end early once `stop` is requested. Thread-safe.
 class CoordinatorLink {
  public:
-  CoordinatorLink(const std::string& address, std::string incarnation);
+  CoordinatorLink(const Dialer& dialer, std::string incarnation);
 
+  // A refused token or a failure of TLS is also logged as an error, since only a person can mend
+  // it.
   absl::StatusOr<v1::HeartbeatResponse> Heartbeat(const v1::HeartbeatRequest& request,
                                                   const std::stop_token& stop) const;
   absl::Status Report(v1::ReportRequest& request, const std::stop_token& stop) const;
@@ -32,10 +36,17 @@ class CoordinatorLink {
   const BlobClient& blobs() const { return blobs_; }
 
  private:
+  void Complain(const std::string& complaint) const;
+
+  const Dialer dialer_;
   const std::string incarnation_;
   const std::shared_ptr<grpc::Channel> heartbeats_;
   const std::shared_ptr<grpc::Channel> reports_;
   const BlobClient blobs_;
+
+  mutable absl::Mutex mutex_;
+  mutable std::string last_complaint_;
+  mutable absl::Time complained_ = absl::InfinitePast();
 };
 
 }  // namespace traind::agent

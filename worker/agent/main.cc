@@ -6,18 +6,23 @@
 
 int main(int argc, char** argv) {
   traind::agent::Options options;
+  options.dial = traind::DialOptions::FromEnvironment();
+  traind::DialOptions::ClearEnvironment();
   std::string log_level = "info";
   CLI::App app("A node's worker: prepares jobs, and runs their ranks.", "traind-worker");
   app.set_version_flag("--version", "traind-worker " TRAIND_VERSION);
   app.add_option("--server", options.server, "The coordinator: HOST:PORT or unix:PATH")
       ->envname("TRAIND_SERVER")
       ->required();
+  options.dial.AddFlags(app);
   app.add_option("--device", options.device, "auto takes the GPUs, where there are any")
       ->check(CLI::IsMember({"auto", "cpu", "cuda"}))
       ->capture_default_str();
   app.add_option("--slots", options.slots, "Ranks at once; by default one for each GPU or core")
       ->check(CLI::Range(1, 4096));
   app.add_option("--name", options.name, "By default the host's name");
+  app.add_option("--label", options.labels, "For jobs' resources.selector; may be repeated")
+      ->type_name("NAME=VALUE");
   app.add_option("--model-root", options.model_roots,
                  "A folder under which jobs may read models; with none, only the hub's");
   app.add_option("--work-dir", options.work_folder, "For tokens and results; by default $TMPDIR");
@@ -28,7 +33,6 @@ int main(int argc, char** argv) {
       ->check(CLI::Range(0.0, 86400.0))
       ->capture_default_str();
   app.add_option("--log-level", log_level, "debug includes the ranks' output")
-
       ->check(CLI::IsMember({"debug", "info", "warning", "error"}))
       ->capture_default_str();
   try {

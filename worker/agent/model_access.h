@@ -6,20 +6,26 @@
 
 #include "absl/status/statusor.h"
 #include "common/file.h"
+#include "worker/model/boundary.h"
 
 namespace traind::agent {
 
 // Which models jobs may read on this worker: any on the hub, and folders under its roots.
+// Links may lead into any root or the hub cache.
 class ModelAccess {
  public:
   static absl::StatusOr<ModelAccess> Create(const std::vector<Path>& roots,
                                             std::string worker_name);
 
-  // Links and ".." in `source` are resolved first. A refusal is bad input.
+  // Links and ".." in `source` are resolved first. A refusal is bad input, and is the same whether
+  // or not the path exists.
   absl::Status Check(const std::string& source) const;
+  // Has each file of a model judged as it is opened, here and in the ranks. See Boundary::Enforce.
+  void Enforce(const Path& scratch) const { roots_and_cache_.Enforce(scratch); }
 
  private:
-  std::vector<Path> roots_;
+  Boundary roots_;
+  Boundary roots_and_cache_;
   std::string worker_name_;
 };
 

@@ -5,6 +5,7 @@
 #include "common/status_macros.h"
 #include "worker/data/text_codec.h"
 #include "worker/data/token_file.h"
+#include "worker/model/model_files.h"
 
 namespace traind::agent {
 namespace {
@@ -37,8 +38,7 @@ absl::Status SendPreview(TaskContext& context, const Path& tokens, const Path& m
   const v1::PreviewOptions& options = context.task.prepare().preview();
   ASSIGN_OR_RETURN(const TokenFile file, TokenFile::Open(tokens));
   std::unique_ptr<TextCodec> codec;
-  std::error_code ignored;
-  if (options.decode() && std::filesystem::exists(model_folder / "tokenizer.json", ignored)) {
+  if (options.decode() && IsListed(model_folder / kTokenizerFile)) {
     ASSIGN_OR_RETURN(codec, TextCodec::Open(model_folder, {}));
   }
   const int64_t rows =

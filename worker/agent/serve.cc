@@ -7,6 +7,7 @@
 #include "common/daemon/daemon.h"
 #include "common/daemon/log.h"
 #include "common/printable.h"
+#include "common/spec/labels.h"
 #include "common/status_macros.h"
 #include "worker/agent/agent.h"
 #include "worker/agent/machine.h"
@@ -71,17 +72,21 @@ absl::Status RunUntilStopped(const Options& options, Node& node, const v1::Worke
 
 absl::Status Serve(const Options& options) {
   RETURN_IF_ERROR(At("--server", CheckAddress(options.server, /*allow_unix=*/true)));
+  ASSIGN_OR_RETURN(const Dialer dialer, Dialer::Create(options.server, options.dial));
+  ASSIGN_OR_RETURN(const auto labels, ParseLabelFlags(options.labels));
   const std::string name = Printable(options.name.empty() ? HostName() : options.name);
   ASSIGN_OR_RETURN(const ModelAccess models, ModelAccess::Create(options.model_roots, name));
   ASSIGN_OR_RETURN(const Path rank_program, FindRankProgram());
   ASSIGN_OR_RETURN(v1::WorkerInfo info,
                    DescribeMachine(options.device, options.slots, rank_program));
   info.set_name(name);
+  info.mutable_labels()->insert(labels.begin(), labels.end());
   info.set_incarnation(RandomHex(16));
   ASSIGN_OR_RETURN(
       const std::unique_ptr<Scratch> scratch,
       Scratch::Create(options.work_folder.empty() ? TemporaryFolder() : options.work_folder));
-  const CoordinatorLink link(options.server, info.incarnation());
+  models.Enforce(scratch->path());
+  const CoordinatorLink link(dialer, info.incarnation());
   Node node{name, link, models, rank_program, scratch->path()};
   return RunUntilStopped(options, node, info);
 }

@@ -7,21 +7,24 @@
 
 #include "absl/status/status.h"
 #include "common/file.h"
+#include "common/rpc/dial_options.h"
 
 namespace traind::agent {
 
 struct Options {
   std::string server;
+  DialOptions dial;
   std::string device = "auto";
   std::optional<int> slots;
   // Empty for the host's name.
   std::string name;
+  // Each is NAME=VALUE.
+  std::vector<std::string> labels;
   std::vector<Path> model_roots;
   // Empty for the system's temporary folder.
   Path work_folder;
   std::string metrics_listen;
   Path address_file;
-
   double drain_timeout_seconds = 120;
 };
 

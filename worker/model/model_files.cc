@@ -1,9 +1,14 @@
 #include "worker/model/model_files.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 
+#include "absl/cleanup/cleanup.h"
 #include "common/bytes.h"
 #include "common/status_macros.h"
+#include "worker/model/boundary.h"
 
 namespace traind {
 namespace {
@@ -30,7 +35,34 @@ absl::Status RefuseGguf() {
   return BadInput("it holds GGUF files, which cannot be trained; use the original model");
 }
 
+absl::Status RefuseLink(const Path& path) {
+  return BadInput(path.native(), " leads outside the worker's --model-root folders and its hub ",
+                  "cache; copy the file in, or give the worker another --model-root");
+}
+
+absl::Status CheckBoundary(const Path& path) {
+  const std::optional<Boundary> boundary = Boundary::For(path);
+  return !boundary || boundary->Follow(path) ? absl::OkStatus() : RefuseLink(path);
+}
+
+// Judges the very file that it opens, so that a link which is swapped meanwhile gains nothing.
+absl::StatusOr<File> OpenWithin(const Boundary& boundary, const Path& path) {
+  const std::optional<Boundary::Route> route = boundary.Follow(path);
+  const int pinned = route ? ::open(route->end.c_str(), O_PATH | O_CLOEXEC) : -1;
+  if (pinned < 0) return RefuseLink(path);
+  const absl::Cleanup release = [pinned] { ::close(pinned); };
+  const Path handle = absl::StrCat("/proc/self/fd/", pinned);
+  std::error_code error;
+  if (!boundary.Holds(fs::read_symlink(handle, error))) return RefuseLink(path);
+  return File::OpenToRead(handle);
+}
+
 }  // namespace
+
+absl::Status CheckModelLinks(const Path& folder) {
+  for (const char* name : kTokenizerFiles) RETURN_IF_ERROR(CheckBoundary(folder / name));
+  return CheckBoundary(folder / kGenerationConfigFile);
+}
 
 bool IsListed(const Path& path) {
   std::error_code error;
@@ -49,6 +81,7 @@ absl::StatusOr<std::vector<std::string>> ListFolder(const Path& folder) {
 }
 
 absl::StatusOr<File> OpenModelFile(const Path& path) {
+  RETURN_IF_ERROR(CheckBoundary(path));
   std::error_code error;
   const fs::file_status status = fs::status(path, error);
   if (status.type() == fs::file_type::not_found) {
@@ -66,13 +99,17 @@ absl::StatusOr<File> OpenModelFile(const Path& path) {
 }
 
 absl::StatusOr<std::string> ReadModelText(const Path& path) {
-  ASSIGN_OR_RETURN(const File file, OpenModelFile(path));
+  ASSIGN_OR_RETURN(File file, OpenModelFile(path));
+  // These bytes may be copied into a job's results as they are.
+  if (const std::optional<Boundary> boundary = Boundary::For(path)) {
+    ASSIGN_OR_RETURN(file, OpenWithin(*boundary, path));
+  }
   ASSIGN_OR_RETURN(const int64_t size, file.Size());
   if (size > kMaxTextBytes) {
     return BadInput(path.native(), " is larger than the limit of ", FormatBytes(kMaxTextBytes));
   }
   std::string text(size, '\0');
-  RETURN_IF_ERROR(file.ReadAt(0, text.data(), size));
+  RETURN_IF_ERROR(At(path.native(), file.ReadAt(0, text.data(), size)));
   return text;
 }
 

@@ -28,7 +28,12 @@ inline constexpr const char* kTokenizerFiles[] = {
 bool IsListed(const Path& path);
 absl::StatusOr<std::vector<std::string>> ListFolder(const Path& folder);
 
-// A missing file, a dangling link and a Git LFS pointer are bad input, each with its cure.
+// Whether the files that an export copies lie within the Boundary, so that a job need not train to
+// find out.
+absl::Status CheckModelLinks(const Path& folder);
+
+// A missing file, a dangling link, a link out of the Boundary and a Git LFS pointer are bad input,
+// each with its cure.
 absl::StatusOr<File> OpenModelFile(const Path& path);
 // The same, for a file that is read whole. Its size is bounded.
 absl::StatusOr<std::string> ReadModelText(const Path& path);

@@ -33,6 +33,7 @@ absl::StatusOr<ModelFolder> OpenFolder(const Path& path, bool check_weights) {
   ASSIGN_OR_RETURN(std::string json, ReadModelText(path / kConfigFile));
   absl::StatusOr<ModelConfig> config = ParseModelConfig(json);
   RETURN_IF_ERROR(At(path.native(), config.status()));
+  RETURN_IF_ERROR(CheckModelLinks(path));
   if (check_weights) RETURN_IF_ERROR(OpenCheckpoint(path, *config).status());
   return ModelFolder{.path = path, .config_json = std::move(json), .config = *std::move(config)};
 }

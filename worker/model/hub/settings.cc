@@ -47,10 +47,15 @@ Path SystemCaFile() {
   return {};
 }
 
-absl::StatusOr<std::string> ReadToken(const Path& hub_home) {
+Path HubHome() {
+  return PathVariable({"HF_HOME"},
+                      PathVariable({"XDG_CACHE_HOME"}, Home() / ".cache") / "huggingface");
+}
+
+absl::StatusOr<std::string> ReadToken() {
   std::string token = Variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
   if (token.empty()) {
-    token = ReadFile(PathVariable({"HF_TOKEN_PATH"}, hub_home / "token")).value_or("");
+    token = ReadFile(PathVariable({"HF_TOKEN_PATH"}, HubHome() / "token")).value_or("");
   }
   absl::StripAsciiWhitespace(&token);
   if (std::ranges::all_of(token, absl::ascii_isgraph)) return token;
@@ -59,14 +64,16 @@ absl::StatusOr<std::string> ReadToken(const Path& hub_home) {
 
 }  // namespace
 
+Path CacheFolder() {
+  return PathVariable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, HubHome() / "hub");
+}
+
 absl::StatusOr<Settings> ReadSettings() {
-  const Path hub_home = PathVariable(
-      {"HF_HOME"}, PathVariable({"XDG_CACHE_HOME"}, Home() / ".cache") / "huggingface");
-  ASSIGN_OR_RETURN(std::string token, ReadToken(hub_home));
+  ASSIGN_OR_RETURN(std::string token, ReadToken());
   const std::string endpoint = Variable({"HF_ENDPOINT"}, "https://huggingface.co");
   return Settings{
       .endpoint = std::string(absl::StripSuffix(endpoint, "/")),
-      .cache = PathVariable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, hub_home / "hub"),
+      .cache = CacheFolder(),
       .token = std::move(token),
       .offline = IsOn(Variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"})),
       .ca_file =

@@ -21,6 +21,7 @@ struct Settings {
 };
 
 absl::StatusOr<Settings> ReadSettings();
+Path CacheFolder();
 
 }  // namespace traind::hub
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "common/status_macros.h"
@@ -20,6 +21,12 @@ bool IsPlainRevision(const std::string& revision) {
     if (part.empty() || part.front() == '.') return false;
   }
   return revision.size() <= 200 && std::ranges::all_of(revision, absl::ascii_isgraph);
+}
+
+// A message may quote a file, and a mirror's page of complaint may quote our request.
+absl::Status WithoutToken(const absl::Status& status, const std::string& token) {
+  if (token.empty()) return status;
+  return {status.code(), absl::StrReplaceAll(status.message(), {{token, "[HF_TOKEN]"}})};
 }
 
 class Fetcher {
@@ -131,6 +138,7 @@ absl::StatusOr<Path> FetchSnapshot(const std::string& id, const FetchOptions& op
   if (!settings.offline) {
     Fetcher fetcher(settings, id, options);
     absl::StatusOr<Path> folder = fetcher.Run();
+    if (!folder.ok()) folder = WithoutToken(folder.status(), settings.token);
     if (!absl::IsUnavailable(folder.status()) || fetcher.stopped()) return folder;
     failure = At("the hub cannot be reached, and the cache has no whole copy", folder.status());
   }
