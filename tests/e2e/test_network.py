@@ -46,7 +46,7 @@ def network(model_root, tiny_models):
 
 @pytest.fixture
 def cluster(network, model_root, tmp_path):
-    flags = {"listen": f"{Network.HUB_ADDRESS}:0"}
+    flags = {"listen": f"{Network.HUB_ADDRESS}:0", "insecure": True}
     return HostedCluster(network.hub, tmp_path / "cluster", model_root, flags=flags)
 
 
@@ -75,18 +75,20 @@ def test_three_hosts_train_over_tcp_and_outlast_partitions(
     network.isolate(0, 1, 2)
     train_a_few_steps()
     assert "is cut off from the rank at 10.77.0." in await_interruption(job, attempt=1)
+    # The next ranks cannot even meet.
+    job.await_event("interrupted", attempt=2)
     network.isolate(0, 1, 2, on=False)
 
     disk.await_hits()
     network.unplug(2)
     disk.heal()
-    assert await_interruption(job, attempt=2).startswith("worker worker-2 was lost")
+    assert await_interruption(job, attempt=3).startswith("worker worker-2 was lost")
     network.plug(2)
 
     output = job.finish(tmp_path / "out")
     assert_only_steps_since_a_checkpoint_were_repeated(job.events())
     attempts = output.summary["attempts"]
-    assert [attempt["workers"][0] for attempt in attempts] == ["worker-2"] * 3
+    assert [attempt["workers"][0] for attempt in attempts] == ["worker-2"] * 4
     assert attempts[-1]["first_step"] > 1
     assert not any("traind-rank" in host.programs() for host in network.hosts)
     # Each step gathers two thirds of the base at least once.

@@ -74,13 +74,15 @@ std::optional<std::string> LinkWatch::Tick(absl::Duration tick) {
       continue;
     }
     // An answer resets both.
-    if (info.tcpi_probes == 0 && info.tcpi_retransmits == 0) continue;
+    const int tries = info.tcpi_probes + info.tcpi_retransmits;
+    if (tries == 0) continue;
     const auto id = GetOption<uint64_t>(socket, SOL_SOCKET, SO_COOKIE);
     const absl::Duration waited = unanswered_[id] = before[id] + tick;
     // A peer that reads nothing may answer resent bytes without taking them.
     const bool silent =
         info.tcpi_state == TCP_SYN_SENT || absl::Milliseconds(info.tcpi_last_ack_recv) >= patience_;
-    if (waited >= patience_ && silent) return PeerOf(socket);
+    // One lost probe proves nothing, and those of a full window can be minutes apart.
+    if (waited >= patience_ && silent && tries > 1) return PeerOf(socket);
   }
   return std::nullopt;
 }
