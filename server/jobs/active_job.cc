@@ -15,6 +15,20 @@
 
 namespace traind::server {
 
+namespace {
+
+// Keeps the adapter of an attempt that failed only after it was exported.
+Ending FailureAfter(const v1::TaskEnd& result, v1::JobError error, const std::string& job_id) {
+  if (result.outputs().empty()) return Ending::Failure(error);
+  absl::StrAppend(error.mutable_message(), ". The trained adapter is kept: trainctl fetch ", job_id,
+                  " --out DIR");
+  Ending ending = Ending::Failure(error);
+  *ending.result.mutable_outputs() = result.outputs();
+  return ending;
+}
+
+}  // namespace
+
 Ending Ending::Failure(const v1::JobError& error) {
   Ending ending{.event = StateEvent(v1::JOB_STATE_FAILED)};
   *ending.event.mutable_state()->mutable_error() = error;
@@ -225,7 +239,7 @@ absl::Status ActiveJob::Conclude(const v1::TaskEnd& result) {
     const auto* error = std::get_if<v1::JobError>(&setback);
     const std::optional<v1::JobError> failure = error != nullptr ? *error : Overtime();
     if (!failure) return Restart(std::get<v1::Interruption>(setback));
-    ending_ = Ending::Failure(*failure);
+    ending_ = FailureAfter(result, *failure, job().id());
   } else if (job().state() == v1::JOB_STATE_PREPARING) {
     return KeepPrepared(result.prepared());
   } else {

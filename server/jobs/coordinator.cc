@@ -1,5 +1,7 @@
 #include "server/jobs/coordinator.h"
 
+#include <atomic>
+
 #include "absl/time/clock.h"
 #include "common/daemon/daemon.h"
 #include "common/daemon/log.h"
@@ -24,9 +26,17 @@ constexpr absl::Duration kTimeToRejoin = absl::Seconds(3);
 // Each new reason to wait is an event only for so many of the oldest jobs, and for watched ones.
 constexpr size_t kAnnouncedJobs = 50;
 
-// What failed has changed nothing, and is tried again at the next tick.
+// What failed has changed nothing, and is tried again at the next tick. A full disk fails it every
+// time, and must not be filled further by the log.
 void WarnOnError(const v1::Job& job, const absl::Status& status) {
-  if (!status.ok()) LogWarning("job ", job.id(), ": ", status.message());
+  static std::atomic<int64_t> last_second = 0;
+  if (status.ok()) return;
+  const int64_t second = absl::ToUnixSeconds(absl::Now());
+  if (last_second.exchange(second) != second) LogWarning("job ", job.id(), ": ", status.message());
+}
+
+bool IsLostForGood(const absl::Status& status) {
+  return absl::IsDataLoss(status) || ReasonOf(status) == v1::CALL_ERROR_BLOB_NOT_FOUND;
 }
 
 }  // namespace
@@ -265,6 +275,11 @@ absl::Status Coordinator::Publish(v1::Job job, Ending ending) {
   *ending.event.mutable_time() = ToTimestamp(absl::Now());
   RETURN_IF_ERROR(ApplyEvent(ending.event, job));
   absl::StatusOr<std::vector<v1::FileRef>> files = WriteOutputs(job, ending.result, store_, blobs_);
+  // A trained adapter waits for the disk. Any other job ends, so that it can be deleted to make
+  // room.
+  if (!ending.result.outputs().empty() && !IsLostForGood(files.status())) {
+    RETURN_IF_ERROR(files.status());
+  }
   WarnOnError(job, files.status());
   if (!files.ok() && job.state() == v1::JOB_STATE_SUCCEEDED) {
     const std::string message = absl::StrCat("cannot keep the results: ", files.status().message());

@@ -31,7 +31,7 @@ absl::Status Receive(BlobStore& blobs, Reader& reader, int64_t max_bytes, const 
   return upload.Finish();
 }
 
-absl::Status Send(const BlobStore& blobs, const v1::DownloadBlobRequest& request, Writer& writer,
+absl::Status Send(BlobStore& blobs, const v1::DownloadBlobRequest& request, Writer& writer,
                   const Recheck& recheck) {
   ASSIGN_OR_RETURN(const File file, blobs.Read(request.sha256()));
   ASSIGN_OR_RETURN(const int64_t size, file.Size());
@@ -39,14 +39,18 @@ absl::Status Send(const BlobStore& blobs, const v1::DownloadBlobRequest& request
     return absl::OutOfRangeError(absl::StrCat("the blob has ", size, " bytes"));
   }
   v1::DownloadBlobResponse response;
+  Sha256 hash;
   for (int64_t done = request.offset(); done < size; done += kMiB) {
     RETURN_IF_ERROR(recheck());
     std::string& data = *response.mutable_data();
     data.resize(std::min(kMiB, size - done));
     RETURN_IF_ERROR(file.ReadAt(done, data.data(), std::ssize(data)));
+    hash.Add(data);
     if (!writer.Write(response)) return absl::UnavailableError("the download broke off");
   }
-  return absl::OkStatus();
+  if (request.offset() > 0 || hash.Finish() == request.sha256()) return absl::OkStatus();
+  RETURN_IF_ERROR(blobs.SetAside(request.sha256()));
+  return absl::DataLossError("the coordinator's copy is damaged: its hash is wrong");
 }
 
 class BlobHandlers : public v1::BlobService::Service {

@@ -68,9 +68,13 @@ absl::Status BlobUpload::Finish() {
   if (missing_ > 0) {
     return absl::AbortedError(absl::StrCat("the upload ended ", missing_, " bytes short"));
   }
-  if (hash_.Finish() == destination_.filename()) return file_.PublishAs(destination_);
-  ::unlink(file_.path().c_str());
-  return absl::DataLossError("the bytes that arrived do not have the stated hash");
+  const absl::Status status =
+      hash_.Finish() == destination_.filename()
+          ? file_.PublishAs(destination_)
+          : absl::DataLossError("the bytes that arrived do not have the stated hash");
+  // After a failed sync, a second may succeed for bytes that never reached the disk.
+  if (file_.path() != destination_) ::unlink(file_.path().c_str());
+  return status;
 }
 
 absl::StatusOr<std::unique_ptr<BlobStore>> BlobStore::Open(const Path& folder) {
@@ -92,13 +96,16 @@ absl::StatusOr<v1::StatBlobResponse> BlobStore::Stat(const std::string& sha256) 
 }
 
 absl::StatusOr<v1::StatBlobResponse> BlobStore::Claim(const std::string& sha256) {
-  absl::MutexLock lock(mutex_);
+  absl::ReleasableMutexLock lock(mutex_);
   ASSIGN_OR_RETURN(const v1::StatBlobResponse held, Stat(sha256));
-  if (held.complete()) {
-    // The file's time keeps the claim through a restart.
-    std::error_code ignored;
-    fs::last_write_time(WholePath(sha256), claims_[sha256] = Clock::now(), ignored);
-  }
+  if (!held.complete()) return held;
+  // The file's time keeps the claim through a restart.
+  std::error_code ignored;
+  fs::last_write_time(WholePath(sha256), claims_[sha256] = Clock::now(), ignored);
+  lock.Release();
+  // Whoever renamed the file may have failed, or died, before its name was on disk.
+  ASSIGN_OR_RETURN(File folder, File::OpenToRead(folder_ / "sha256"));
+  RETURN_IF_ERROR(folder.Sync());
   return held;
 }
 
@@ -148,6 +155,14 @@ absl::StatusOr<BlobUpload> BlobStore::StartUpload(const std::string& sha256, int
 void BlobStore::Remove(const std::string& sha256) {
   absl::MutexLock lock(mutex_);
   if (CheckHash(sha256).ok() && !claims_.contains(sha256)) ::unlink(WholePath(sha256).c_str());
+}
+
+absl::Status BlobStore::SetAside(const std::string& sha256) {
+  RETURN_IF_ERROR(CheckHash(sha256));
+  const Path aside = folder_ / "damaged" / sha256;
+  RETURN_IF_ERROR(CreateFolders(aside.parent_path()));
+  ASSIGN_OR_RETURN(File file, Read(sha256));
+  return file.PublishAs(aside);
 }
 
 std::vector<std::string> BlobStore::Expire() {

@@ -63,6 +63,8 @@ class BlobStore {
   // For a blob that no job needs. One that was claimed within kGrace stays. Whoever has it open can
   // read on.
   void Remove(const std::string& sha256);
+  // Moves a blob that has lost its hash to damaged/, so that the same bytes can be uploaded again.
+  absl::Status SetAside(const std::string& sha256);
   // Removes the uploads that broke off more than kGrace ago, and lists the blobs that are as old.
   std::vector<std::string> Expire();
   // A new path on the store's disk, for the caller to use and remove. A restart removes it too.

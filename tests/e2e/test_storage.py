@@ -83,8 +83,10 @@ def test_each_call_that_stores_the_results_fails_in_turn_and_no_step_is_repeated
     job = Job(cluster, job_file, *SHORT, NO_RETRY)
     disk.await_hits()
     disk.set(Mode.FAIL_IN_TURN, "traind", "/blobs/", error=errno.ENOSPC)
-    output = job.finish(tmp_path / "out")
+    job("wait")
     assert disk.rule.hit_calls == Call.ANY & ~Call.RESIZE
+    disk.heal()
+    output = job.finish(tmp_path / "out")
     assert_same_run(output, unbroken)
     assert len(output.summary["attempts"]) == 1
 

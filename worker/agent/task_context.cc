@@ -13,22 +13,22 @@ namespace {
 constexpr absl::Duration kFirstWait = absl::Milliseconds(50);
 constexpr absl::Duration kLongestWait = absl::Seconds(5);
 
-// Only the coordinator's errors carry a reason; those of our own disk are for the attempt to end
-// on.
-bool MayPassAtCoordinator(const absl::Status& status) {
-  if (absl::IsUnavailable(status)) return true;
+// Only the coordinator's errors carry a reason, and not those of this worker's own disk.
+bool CoordinatorSaid(const absl::Status& status, std::initializer_list<v1::CallError> reasons) {
   bool has_reason = false;
   status.ForEachPayload([&](std::string_view, const absl::Cord&) { has_reason = true; });
-  const v1::CallError reason = ReasonOf(status);
-  return has_reason && !absl::IsNotFound(status) &&
-         (reason == v1::CALL_ERROR_DISK_FULL || reason == v1::CALL_ERROR_INTERNAL ||
-          reason == v1::CALL_ERROR_TOO_MANY_STREAMS);
+  return has_reason && std::ranges::count(reasons, ReasonOf(status)) > 0;
+}
+
+bool MayPass(const absl::Status& status) {
+  return absl::IsUnavailable(status) ||
+         CoordinatorSaid(status, {v1::CALL_ERROR_DISK_FULL, v1::CALL_ERROR_INTERNAL});
 }
 
 absl::Status KeepTrying(const TaskContext& context, const std::function<absl::Status()>& transfer) {
   for (absl::Duration wait = kFirstWait;; wait = std::min(1.5 * wait, kLongestWait)) {
     absl::Status status = transfer();
-    if (!MayPassAtCoordinator(status)) return status;
+    if (!MayPass(status)) return status;
     if (wait == kFirstWait) {
       v1::TaskUpdate update;
       update.set_warning(
@@ -55,7 +55,11 @@ absl::StatusOr<Path> TaskContext::Download(const v1::FileRef& file, const Path& 
     return node.link.blobs().Download(file, folder / name,
                                       [&](int64_t, int64_t) { return CheckStop(); });
   });
-  if (absl::IsNotFound(status)) return absl::DataLossError(status.message());
+  if (CoordinatorSaid(status, {v1::CALL_ERROR_BLOB_NOT_FOUND, v1::CALL_ERROR_DATA_DAMAGED})) {
+    return absl::DataLossError(status.message());
+  }
+  // Damage on the way, or here, is no reason to give up the coordinator's copy.
+  if (absl::IsDataLoss(status)) return absl::InternalError(status.message());
   RETURN_IF_ERROR(status);
   return folder / name;
 }
