@@ -88,7 +88,9 @@ TEST(JobProgressTest, WarningsAndDoubtfulChecksOutlastTheLiveView) {
 TEST(ViewsTest, NobodysTextReachesTheTerminalAsAControlSequence) {
   const auto job = Parse<v1::Job>(R"(
       id: "\033" state: JOB_STATE_QUEUED wait_reason: "\033" error { message: "\033" }
-      spec { name: "\033" model { source: "\033" } lora { target_modules: "\033" } }
+      owner: "\033"
+      spec { name: "\033" model { source: "\033" } lora { target_modules: "\033" }
+             labels { key: "\033" value: "\033" } resources { max_run_time: "\033" } }
       preparation { total_steps: 1 model_type: "\033" train { reading: "\033" } }
       checks { name: "\033" detail: "\033" } warnings: "\033"
       ranks { device: "\033" profile { name: "\033" seconds: 1 } })");
@@ -99,6 +101,14 @@ TEST(ViewsTest, NobodysTextReachesTheTerminalAsAControlSequence) {
         PreviewText(Parse<v1::PreviewRow>(R"(spans { text: "\033" })"), 1, kTerminal)}) {
     EXPECT_THAT(text, AllOf(HasSubstr("\\x1b"), Not(HasSubstr("\x1b"))));
   }
+}
+
+TEST(ViewsTest, ATableHasOnlyTheColumnsThatSomeRowFills) {
+  const auto plain = Parse<v1::Worker>("name: 'a' device_name: 'CPU'");
+  const auto leaving = Parse<v1::Worker>(R"(
+      name: 'b' draining: true labels { key: 'z' value: '1' } labels { key: 'y' value: '2' })");
+  EXPECT_THAT(WorkerTable({plain}, {}), AllOf(Not(HasSubstr("STATE")), Not(HasSubstr("LABELS"))));
+  EXPECT_THAT(WorkerTable({plain, leaving}, {}), ContainsRegex("\nb +draining .* y=2 z=1\n"));
 }
 
 TEST(ViewsTest, AProfileIsAMeanOverStepsAndRanks) {

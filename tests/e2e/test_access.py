@@ -196,6 +196,26 @@ def test_a_refused_worker_says_so_and_joins_once_its_token_is_replaced(coordinat
     assert not any(token in cluster.log("worker-0") for token in cluster.tokens.values())
 
 
+def test_a_certificate_and_the_tokens_are_replaced_without_a_restart(coordinator):
+    cluster = coordinator(secure=True)
+    cluster.authority.issue("DNS:localhost")
+    renamed = Api(cluster.address.replace("127.0.0.1", "localhost"), cluster.authority.file)
+    wait_until(renamed.methods, "the new certificate")
+
+    with cluster.tokens_file.open("a") as file:
+        file.write(f"{cluster.tokens['admin']} admin pasted-by-mistake\n")
+    renamed.token = cluster.add_token("ada", "viewer")
+    wait_until(lambda: renamed.attempt("ListJobs").code is None, "the sound line")
+    assert f"{cluster.tokens_file}:3: " in cluster.log("traind")
+    cluster.close()
+    flags = cluster.flags | {"listen": "127.0.0.1:0", "state-dir": cluster.folder / "state"}
+    refused = subprocess.run(
+        command_line("traind", flags), capture_output=True, text=True, timeout=60
+    )
+    assert refused.returncode == 2 and f"{cluster.tokens_file}:3: " in refused.stderr
+    assert cluster.tokens["admin"] not in refused.stderr + cluster.log("traind")
+
+
 def test_each_mistake_with_tls_is_named_with_its_cure(team, shared_cluster, tmp_path):
     ours, theirs = team.authority.file, Authority(tmp_path, "stranger").file
     by_name = team.address.replace("127.0.0.1", "localhost")
