@@ -24,6 +24,8 @@ void Configure(grpc::ServerBuilder& builder) {
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20'000);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000);
+  // Threads past this many are not kept between calls, and each heartbeat would start one.
+  builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 64);
   builder.SetMaxReceiveMessageSize(64 << 20);
 }
 

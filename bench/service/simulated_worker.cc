@@ -54,13 +54,15 @@ SimulatedWorker::SimulatedWorker(const std::string& address, int number)
 }
 
 void SimulatedWorker::Run(const std::stop_token& stop) {
+  v1::HeartbeatResponse orders;
   while (!stop.stop_requested()) {
     grpc::ClientContext context;
-    v1::HeartbeatResponse orders;
-    if (!stub_->Heartbeat(&context, heartbeat_, &orders).ok()) {
+    v1::HeartbeatResponse answer;
+    if (!stub_->Heartbeat(&context, heartbeat_, &answer).ok()) {
       absl::SleepFor(absl::Milliseconds(100));
       continue;
     }
+    if (answer.orders_version() != orders.orders_version()) orders = std::move(answer);
     heartbeat_.set_orders_version(orders.orders_version());
     for (const v1::Task& task : orders.tasks()) Work(task);
   }

@@ -1,14 +1,12 @@
 #include "server/cluster/cluster.h"
 
 #include <algorithm>
-#include <numeric>
+#include <ranges>
 
 #include "absl/time/clock.h"
 #include "common/daemon/log.h"
-#include "common/rpc/timestamp.h"
 #include "common/spec/job_spec.h"
 #include "common/status_macros.h"
-#include "worker/task/job_error.h"
 
 namespace traind::server {
 namespace {
@@ -16,8 +14,6 @@ namespace {
 constexpr int kMaxSlots = 4096;
 // A heartbeat is held for this part of the lease, at most.
 constexpr int kHeartbeatsPerLease = 8;
-
-constexpr std::string_view kShutDown = "was shut down";
 
 absl::Status CheckWorker(const v1::WorkerInfo& info) {
   if (info.labels_size() > kMaxLabels) return BadInput("a worker has too many labels");
@@ -34,90 +30,68 @@ absl::Status CheckWorker(const v1::WorkerInfo& info) {
                   " slots, and their memory");
 }
 
-std::map<std::string, std::string> AnswersOf(const v1::HeartbeatRequest& request) {
-  return {request.model_problems().begin(), request.model_problems().end()};
-}
-
-v1::JobError LostWorker(const std::string& name, std::string_view what_happened) {
-  v1::JobError error =
-      MakeJobError(v1::ERROR_REASON_WORKER_LOST, absl::StrCat("worker ", name, " ", what_happened));
-  error.set_worker(name);
-  return error;
-}
-
 }  // namespace
 
-std::shared_ptr<Signal> Cluster::Renew(const v1::HeartbeatRequest& request) {
+Cluster::Worker Cluster::FindWorker(const std::string& incarnation) const {
+  absl::ReaderMutexLock lock(mutex_);
+  const auto entry = workers_.find(incarnation);
+  return entry == workers_.end() ? nullptr : entry->second;
+}
+
+std::vector<Cluster::Worker> Cluster::AllWorkers() const {
+  std::vector<Worker> all;
+  absl::ReaderMutexLock lock(mutex_);
+  for (const auto& [incarnation, worker] : workers_) all.push_back(worker);
+  return all;
+}
+
+std::vector<Cluster::Worker> Cluster::WorkersByName() const {
+  std::vector<Worker> all = AllWorkers();
+  std::ranges::stable_sort(all, {}, &RemoteWorker::name);
+  return all;
+}
+
+Cluster::Folders Cluster::folders() const {
+  absl::ReaderMutexLock lock(mutex_);
+  return folders_;
+}
+
+Cluster::Worker Cluster::Join(const v1::HeartbeatRequest& request) {
   const v1::WorkerInfo& info = request.worker();
+  if (Worker known = FindWorker(info.incarnation())) return known;
+  LogInfo("worker ", info.name(), " joined with ", info.slots(), " slots on ", info.device_name());
+  const auto joined = std::make_shared<RemoteWorker>(request);
   absl::MutexLock lock(mutex_);
-  const auto [entry, joined] = workers_.try_emplace(info.incarnation());
-  Worker& worker = entry->second;
-  if (joined) {
-    LogInfo("worker ", info.name(), " joined with ", info.slots(), " slots on ",
-            info.device_name());
-  }
-  if (joined || !worker.connected || request.draining() != worker.last_heartbeat.draining() ||
-      AnswersOf(request) != AnswersOf(worker.last_heartbeat)) {
-    changed_.Raise();
-  }
-  worker.last_heartbeat = request;
-  worker.heartbeat_time = absl::Now();
-  worker.connected = true;
-  return worker.new_orders;
+  return workers_.try_emplace(info.incarnation(), joined).first->second;
 }
 
 absl::StatusOr<v1::HeartbeatResponse> Cluster::Heartbeat(const v1::HeartbeatRequest& request,
                                                          const IsCancelled& cancelled) {
   RETURN_IF_ERROR(CheckWorker(request.worker()));
-  const std::shared_ptr<Signal> new_orders = Renew(request);
+  const Worker worker = Join(request);
+  if (worker->Renew(request)) changed_.Raise();
   const absl::Time deadline =
       absl::Now() + std::min(lease_ / kHeartbeatsPerLease, absl::Seconds(1));
   while (true) {
-    const int64_t seen = new_orders->count();
-    {
-      absl::MutexLock lock(mutex_);
-      const auto entry = workers_.find(request.worker().incarnation());
-      if (entry == workers_.end()) return absl::UnavailableError("the worker's lease has ended");
-      Worker& worker = entry->second;
-      if (cancelled()) worker.connected = false;
-      if (VersionOfOrders(worker) != request.orders_version() || absl::Now() >= deadline) {
-        return Orders(worker);
-      }
+    const int64_t seen = worker->new_orders().count();
+    if (cancelled()) worker->Disconnect();
+    if (absl::Now() >= deadline ||
+        worker->VersionOfOrders(*folders()) != request.orders_version()) {
+      break;
     }
-    new_orders->AwaitPast(seen, deadline - absl::Now());
+    worker->new_orders().AwaitPast(seen, deadline - absl::Now());
   }
+  if (std::optional<v1::HeartbeatResponse> orders =
+          worker->Orders(*folders(), request.orders_version())) {
+    return *std::move(orders);
+  }
+  return absl::UnavailableError("the worker's lease has ended");
 }
 
-// A hash of the orders, rather than a count, so that it means the same after a restart.
-int64_t Cluster::VersionOfOrders(const Worker& worker) const {
-  std::string summary;
-  for (const Assignment& assignment : worker.assignments) {
-    absl::StrAppend(&summary, assignment.member().task.id(), assignment.gang->stopping(),
-                    assignment.gang->suspending(), "\n");
-  }
-  for (const auto& [folder, question] : questions_) absl::StrAppend(&summary, folder, "\n");
-  return static_cast<int64_t>(std::hash<std::string>()(summary));
-}
-
-v1::HeartbeatResponse Cluster::Orders(const Worker& worker) const {
-  v1::HeartbeatResponse orders;
-  orders.set_orders_version(VersionOfOrders(worker));
-  for (const Assignment& assignment : worker.assignments) {
-    v1::Task& task = *orders.add_tasks() = assignment.member().task;
-    task.set_stop(assignment.gang->stopping());
-    task.set_suspend(assignment.gang->suspending());
-  }
-  for (const auto& [folder, question] : questions_) orders.add_model_folders(folder);
-  return orders;
-}
-
-absl::StatusOr<Cluster::Assignment> Cluster::Find(const std::string& incarnation,
-                                                  const std::string& task_id) const {
-  absl::MutexLock lock(mutex_);
-  if (const auto entry = workers_.find(incarnation); entry != workers_.end()) {
-    for (const Assignment& assignment : entry->second.assignments) {
-      if (assignment.member().task.id() == task_id) return assignment;
-    }
+absl::StatusOr<Assignment> Cluster::Find(const std::string& incarnation,
+                                         const std::string& task_id) const {
+  if (const Worker worker = FindWorker(incarnation)) {
+    if (std::optional<Assignment> assignment = worker->Find(task_id)) return *std::move(assignment);
   }
   return absl::FailedPreconditionError("the task is over, or is another worker's");
 }
@@ -125,7 +99,7 @@ absl::StatusOr<Cluster::Assignment> Cluster::Find(const std::string& incarnation
 absl::Status Cluster::Report(const v1::ReportRequest& request) {
   ASSIGN_OR_RETURN(const Assignment assignment, Find(request.incarnation(), request.task_id()));
   RETURN_IF_ERROR(assignment.gang->Report(assignment.index, request, absl::Now()));
-  if (!assignment.gang->IsActive(assignment.index)) changed_.Raise();
+  if (!assignment.active()) changed_.Raise();
   return absl::OkStatus();
 }
 
@@ -148,53 +122,44 @@ absl::StatusOr<v1::ExchangeResponse> Cluster::Exchange(const v1::ExchangeRequest
   return absl::UnavailableError("the call was cancelled");
 }
 
-void Cluster::Drop(const std::string& incarnation, std::string_view what_happened, absl::Time now) {
-  const auto entry = workers_.extract(incarnation);
-  if (entry.empty()) return;
-  const Worker& worker = entry.mapped();
-  const v1::JobError error = LostWorker(worker.last_heartbeat.worker().name(), what_happened);
-  LogInfo(error.message());
-  for (const Assignment& assignment : worker.assignments) {
-    assignment.gang->Lose(assignment.index, error, now);
+void Cluster::Drop(RemoteWorker& worker, std::string_view what_happened, absl::Time now) {
+  {
+    absl::MutexLock lock(mutex_);
+    std::erase_if(workers_, [&](const auto& entry) { return entry.second.get() == &worker; });
   }
-  worker.new_orders->Raise();
+  worker.Drop(what_happened, now);
   changed_.Raise();
 }
 
-// A dry run is left to finish, since nothing would start it again.
-void Cluster::EvictJobs(const Worker& worker, absl::Time now) {
-  for (const Assignment& assignment : worker.assignments) {
-    if (assignment.member().task.job_id().empty()) continue;
-    if (!assignment.gang->IsActive(assignment.index)) continue;
-    assignment.gang->Evict(LostWorker(worker.last_heartbeat.worker().name(), kShutDown), now);
-  }
+void Cluster::Leave(const std::string& incarnation) {
+  const Worker worker = FindWorker(incarnation);
+  if (worker == nullptr) return;
+  worker->EvictJobs(/*leaving=*/true, absl::Now());
+  Drop(*worker, kShutDown, absl::Now());
 }
 
-void Cluster::Leave(const std::string& incarnation) {
-  absl::MutexLock lock(mutex_);
-  if (const auto entry = workers_.find(incarnation); entry != workers_.end()) {
-    EvictJobs(entry->second, absl::Now());
-  }
-  Drop(incarnation, kShutDown, absl::Now());
+void Cluster::RefreshFolders() {
+  const auto keys = std::views::keys(questions_);
+  folders_ = std::make_shared<std::vector<std::string>>(keys.begin(), keys.end());
 }
 
 Cluster::ModelQuestion Cluster::AskAbout(const std::string& model_folder) {
   absl::MutexLock lock(mutex_);
   std::weak_ptr<const std::string>& asked = questions_[model_folder];
-  ModelQuestion question = asked.lock();
-  if (question == nullptr) asked = question = std::make_shared<const std::string>(model_folder);
+  if (ModelQuestion question = asked.lock()) return question;
+  const auto question = std::make_shared<const std::string>(model_folder);
+  asked = question;
+  RefreshFolders();
   changed_.Raise();
   return question;
 }
 
 std::shared_ptr<Gang> Cluster::Launch(std::vector<Gang::Member> members, Gang::Sink sink) {
   auto gang = std::make_shared<Gang>(std::move(members), std::move(sink));
-  absl::MutexLock lock(mutex_);
   for (size_t index = 0; index < gang->members().size(); ++index) {
     const std::string& incarnation = gang->members()[index].incarnation;
-    if (const auto entry = workers_.find(incarnation); entry != workers_.end()) {
-      entry->second.assignments.push_back({gang, index});
-    } else {
+    const Worker worker = FindWorker(incarnation);
+    if (worker == nullptr || !worker->Assign({gang, index})) {
       gang->Lose(index, LostWorker(incarnation, "left before its task began"), absl::Now());
     }
   }
@@ -202,95 +167,49 @@ std::shared_ptr<Gang> Cluster::Launch(std::vector<Gang::Member> members, Gang::S
   return gang;
 }
 
-void Cluster::ExpireLeases(absl::Time now) {
+void Cluster::ExpireLeases(std::span<const Worker> workers, absl::Time now) {
   // Silence while this process was itself paused, or its clock set, says nothing of the workers.
-  const bool paused = now - last_tick_ > lease_ / 2 || now < last_tick_;
-  last_tick_ = now;
-  std::vector<std::string> silent;
-  for (auto& [incarnation, worker] : workers_) {
-    if (paused) worker.heartbeat_time = now;
-    if (now - worker.heartbeat_time > lease_) silent.push_back(incarnation);
-  }
-  for (const std::string& incarnation : silent) {
+  const absl::Duration since_last = now - std::exchange(last_tick_, now);
+  const bool paused = since_last > lease_ / 2 || since_last < absl::ZeroDuration();
+  for (const Worker& worker : workers) {
+    if (paused) worker->ExtendLease(now);
+    if (now - worker->heartbeat_time() <= lease_) continue;
     ++workers_lost_;
-    Drop(incarnation, absl::StrCat("was lost: no heartbeat for ", absl::FormatDuration(lease_)),
-         now);
+    Drop(*worker, absl::StrCat("was lost: no heartbeat for ", absl::FormatDuration(lease_)), now);
   }
 }
 
 void Cluster::Tick(absl::Time now) {
-  absl::MutexLock lock(mutex_);
-  ExpireLeases(now);
-  std::erase_if(questions_, [](const auto& entry) { return entry.second.expired(); });
-  for (auto& [incarnation, worker] : workers_) {
-    if (worker.last_heartbeat.draining()) EvictJobs(worker, now);
+  const auto expired = [](const auto& entry) { return entry.second.expired(); };
+  bool any_expired = false;
+  {
+    absl::ReaderMutexLock lock(mutex_);
+    any_expired = std::ranges::any_of(questions_, expired);
   }
-  for (auto& [incarnation, worker] : workers_) {
-    for (const Assignment& assignment : worker.assignments) assignment.gang->Tick(now);
-    std::erase_if(worker.assignments, [](const Assignment& assignment) {
-      return !assignment.gang->IsActive(assignment.index);
-    });
-    const int64_t version = VersionOfOrders(worker);
-    if (std::exchange(worker.orders_version, version) != version) worker.new_orders->Raise();
+  if (any_expired) {
+    absl::MutexLock lock(mutex_);
+    std::erase_if(questions_, expired);
+    RefreshFolders();
   }
-}
-
-WorkerView Cluster::ViewOf(const Worker& worker) {
-  WorkerView view{.info = worker.last_heartbeat.worker(),
-                  .model_problems = AnswersOf(worker.last_heartbeat)};
-  view.free_slots.resize(view.info.slots());
-  std::iota(view.free_slots.begin(), view.free_slots.end(), 0);
-  for (const Assignment& assignment : worker.assignments) {
-    if (!assignment.gang->IsActive(assignment.index)) continue;
-    const Gang::Member& member = assignment.member();
-    for (const v1::RankSlot& rank : member.task.run().ranks()) {
-      std::erase(view.free_slots, rank.slot());
-    }
-    view.reserved_bytes += member.planned_bytes;
-    if (member.task.has_prepare()) ++view.preparing;
-  }
-  return view;
+  const std::vector<Worker> workers = AllWorkers();
+  ExpireLeases(workers, now);
+  for (const Worker& worker : workers) worker->EvictJobs(/*leaving=*/false, now);
+  const Folders asked = folders();
+  for (const Worker& worker : workers) worker->Tick(*asked, now);
 }
 
 std::vector<WorkerView> Cluster::View() const {
   std::vector<WorkerView> views;
-  absl::MutexLock lock(mutex_);
-  for (const auto& [incarnation, worker] : workers_) {
-    if (worker.connected && !worker.last_heartbeat.draining()) views.push_back(ViewOf(worker));
+  for (const Worker& worker : WorkersByName()) {
+    if (std::optional<WorkerView> view = worker->View()) views.push_back(*std::move(view));
   }
-  std::ranges::stable_sort(views, {}, [](const WorkerView& view) { return view.info.name(); });
   return views;
 }
 
 std::vector<v1::Worker> Cluster::List() const {
   std::vector<v1::Worker> list;
-  absl::MutexLock lock(mutex_);
-  for (const auto& [incarnation, worker] : workers_) {
-    const WorkerView view = ViewOf(worker);
-    v1::Worker& out = list.emplace_back();
-    out.set_name(view.info.name());
-    out.set_incarnation(incarnation);
-    out.set_device(view.info.device());
-    out.set_device_name(view.info.device_name());
-    *out.mutable_labels() = view.info.labels();
-    out.set_draining(worker.last_heartbeat.draining());
-    out.set_slots(view.info.slots());
-    out.set_free_slots(static_cast<int>(view.free_slots.size()));
-    out.set_memory_bytes(view.memory_bytes());
-    out.set_free_memory_bytes(std::max<int64_t>(0, view.memory_bytes() - view.reserved_bytes));
-    *out.mutable_heartbeat_time() = ToTimestamp(worker.heartbeat_time);
-    for (const Assignment& assignment : worker.assignments) {
-      const std::string& job_id = assignment.member().task.job_id();
-      if (!job_id.empty()) out.add_job_ids(job_id);
-    }
-  }
-  std::ranges::stable_sort(list, {}, [](const v1::Worker& worker) { return worker.name(); });
+  for (const Worker& worker : WorkersByName()) list.push_back(worker->Describe());
   return list;
-}
-
-int64_t Cluster::workers_lost() const {
-  absl::MutexLock lock(mutex_);
-  return workers_lost_;
 }
 
 }  // namespace traind::server

@@ -1,6 +1,7 @@
 #ifndef TRAIND_SERVER_CLUSTER_CLUSTER_H_
 #define TRAIND_SERVER_CLUSTER_CLUSTER_H_
 
+#include <atomic>
 #include <functional>
 #include <map>
 #include <memory>
@@ -10,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "server/cluster/gang.h"
+#include "server/cluster/remote_worker.h"
 #include "server/cluster/signal.h"
 #include "server/scheduler/worker_view.h"
 #include "traind/v1/job_service.pb.h"
@@ -39,50 +41,41 @@ class Cluster {
   ModelQuestion AskAbout(const std::string& model_folder);
   std::shared_ptr<Gang> Launch(std::vector<Gang::Member> members, Gang::Sink sink);
   // Drops silent workers, acts on deadlines, and gives out orders that have changed. Call it
-  // whenever changed() is raised, and a few times a second.
+  // from one thread, whenever changed() is raised and a few times a second.
   void Tick(absl::Time now);
 
   // The workers that can take a task, by name.
   std::vector<WorkerView> View() const;
   std::vector<v1::Worker> List() const;
-  int64_t workers_lost() const;
+  int64_t workers_lost() const { return workers_lost_; }
   // Raised when a scheduler might now decide otherwise.
   Signal& changed() { return changed_; }
 
  private:
-  struct Assignment {
-    std::shared_ptr<Gang> gang;
-    size_t index = 0;
+  using Worker = std::shared_ptr<RemoteWorker>;
+  using Folders = std::shared_ptr<const std::vector<std::string>>;
 
-    const Gang::Member& member() const { return gang->members()[index]; }
-  };
-  struct Worker {
-    v1::HeartbeatRequest last_heartbeat;
-    absl::Time heartbeat_time;
-    // False from when its connection broke until its next heartbeat.
-    bool connected = true;
-    std::vector<Assignment> assignments;
-    int64_t orders_version = 0;
-    std::shared_ptr<Signal> new_orders = std::make_shared<Signal>();
-  };
-
-  std::shared_ptr<Signal> Renew(const v1::HeartbeatRequest& request);
+  Worker Join(const v1::HeartbeatRequest& request);
+  // Null if there is none.
+  Worker FindWorker(const std::string& incarnation) const;
+  std::vector<Worker> AllWorkers() const;
+  std::vector<Worker> WorkersByName() const;
   absl::StatusOr<Assignment> Find(const std::string& incarnation, const std::string& task_id) const;
-  void Drop(const std::string& incarnation, std::string_view what_happened, absl::Time now)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  static void EvictJobs(const Worker& worker, absl::Time now);
-  void ExpireLeases(absl::Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  int64_t VersionOfOrders(const Worker& worker) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  v1::HeartbeatResponse Orders(const Worker& worker) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  static WorkerView ViewOf(const Worker& worker);
+  void Drop(RemoteWorker& worker, std::string_view what_happened, absl::Time now);
+  void ExpireLeases(std::span<const Worker> workers, absl::Time now);
+  Folders folders() const;
+  void RefreshFolders() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const absl::Duration lease_;
   Signal changed_;
+  std::atomic<int64_t> workers_lost_ = 0;
+  absl::Time last_tick_ = absl::InfinitePast();
+  // Held only for a moment, and never together with a worker's.
   mutable absl::Mutex mutex_;
   std::map<std::string, Worker> workers_ ABSL_GUARDED_BY(mutex_);
   std::map<std::string, std::weak_ptr<const std::string>> questions_ ABSL_GUARDED_BY(mutex_);
-  absl::Time last_tick_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
-  int64_t workers_lost_ ABSL_GUARDED_BY(mutex_) = 0;
+  // The keys of `questions_`.
+  Folders folders_ ABSL_GUARDED_BY(mutex_) = std::make_shared<std::vector<std::string>>();
 };
 
 }  // namespace traind::server

@@ -191,6 +191,7 @@ absl::StatusOr<v1::Job> Coordinator::Resume(const v1::ResumeJobRequest& request)
 }
 
 absl::Status Coordinator::Hear(const std::string& id, int64_t gang, const Gang::Updates& updates) {
+  absl::MutexLock turn(report_mutex_);
   absl::MutexLock lock(mutex_);
   ActiveJob* active = Find(id);
   if (active == nullptr) return absl::FailedPreconditionError("the job has ended");

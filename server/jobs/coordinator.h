@@ -74,6 +74,8 @@ class Coordinator {
   Signal job_ending_;
   // Held through a submission, so that a repeat of it finds its job.
   absl::Mutex submit_mutex_;
+  // Reports queue up here, so that a user's call never waits behind more than one of them.
+  absl::Mutex report_mutex_;
 
   absl::Mutex mutex_;
   // Oldest first.

@@ -33,9 +33,10 @@ bool Agent::Beat(const std::stop_token& stop) {
     return false;
   }
   if (changed) LogInfo("connected to the coordinator");
-  Obey(*orders);
-  AnswerQuestions(*orders);
-  heartbeat_.set_orders_version(orders->orders_version());
+  if (orders->orders_version() != orders_.orders_version()) orders_ = *orders;
+  Obey(orders_);
+  AnswerQuestions(orders_);
+  heartbeat_.set_orders_version(orders_.orders_version());
   return true;
 }
 

@@ -38,6 +38,7 @@ class Agent {
   Node& node_;
   const int slots_;
   v1::HeartbeatRequest heartbeat_;
+  v1::HeartbeatResponse orders_;
   // A task stays after its end for as long as it is ordered, so that it is not started twice.
   std::map<std::string, std::unique_ptr<TaskRunner>> tasks_;
   bool has_run_task_ = false;
