@@ -35,7 +35,7 @@ struct F16 {
 };
 
 template <typename From, typename To>
-[[gnu::target_clones("avx2", "default")]] void Convert(const void* from, void* to, int64_t count) {
+void Convert(const void* from, void* to, int64_t count) {
   const auto* in = static_cast<const From::Stored*>(from);
   auto* out = static_cast<To::Stored*>(to);
   for (int64_t i = 0; i < count; ++i) out[i] = To::Narrow(From::Widen(in[i]));
@@ -48,6 +48,16 @@ void ConvertFrom(const void* from, void* to, DType to_type, int64_t count) {
   Convert<From, F32>(from, to, count);
 }
 
+// The loops are inlined here, so that each is built for AVX2 as well.
+[[gnu::flatten, gnu::target_clones("avx2", "default")]] void ConvertAny(const void* from,
+                                                                        DType from_type, void* to,
+                                                                        DType to_type,
+                                                                        int64_t count) {
+  if (from_type == DType::kBf16) return ConvertFrom<Bf16>(from, to, to_type, count);
+  if (from_type == DType::kF16) return ConvertFrom<F16>(from, to, to_type, count);
+  ConvertFrom<F32>(from, to, to_type, count);
+}
+
 }  // namespace
 
 std::string_view NameOf(DType dtype) {
@@ -58,12 +68,8 @@ std::string_view NameOf(DType dtype) {
 void ConvertElements(const void* from, DType from_type, void* to, DType to_type, int64_t count) {
   if (from_type == to_type) {
     std::memmove(to, from, count * SizeOf(to_type));
-  } else if (from_type == DType::kBf16) {
-    ConvertFrom<Bf16>(from, to, to_type, count);
-  } else if (from_type == DType::kF16) {
-    ConvertFrom<F16>(from, to, to_type, count);
   } else {
-    ConvertFrom<F32>(from, to, to_type, count);
+    ConvertAny(from, from_type, to, to_type, count);
   }
 }
 
