@@ -61,11 +61,18 @@ absl::Status Admit(const v1::JobSpec& spec, const v1::JobInputs& inputs, const B
   return absl::OkStatus();
 }
 
-absl::StatusOr<Request> IdentifyRequest(const v1::SubmitJobRequest& request) {
+absl::StatusOr<Request> IdentifyRequest(v1::SubmitJobRequest request) {
   const std::string& id = request.request_id();
   if (id.size() > kMaxRequestIdBytes || !std::ranges::all_of(id, absl::ascii_isprint)) {
     return BadInput("a request id may have up to ", kMaxRequestIdBytes,
                     " printable ASCII characters");
+  }
+  // What a file is called depends on the folder in which the caller happens to be.
+  v1::JobInputs& inputs = *request.mutable_inputs();
+  for (v1::FileRef* file :
+       {inputs.mutable_train(), inputs.mutable_eval(), inputs.mutable_chat_template(),
+        inputs.mutable_adapter_config(), inputs.mutable_adapter_weights()}) {
+    file->clear_name();
   }
   // Unlike the wire format, the text format has a map's entries in order.
   std::string text;

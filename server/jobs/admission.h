@@ -12,7 +12,7 @@ namespace traind::server {
 absl::Status Admit(const v1::JobSpec& spec, const v1::JobInputs& inputs, const BlobStore& blobs);
 
 // The id of a request that has one, and a hash of all that it asks for.
-absl::StatusOr<Request> IdentifyRequest(const v1::SubmitJobRequest& request);
+absl::StatusOr<Request> IdentifyRequest(v1::SubmitJobRequest request);
 
 }  // namespace traind::server
 

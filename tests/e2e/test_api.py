@@ -42,7 +42,7 @@ def test_a_request_id_gives_one_job_also_after_a_kill(coordinator, waiting_job):
     cluster = coordinator()
     again = ("submit", waiting_job, "--detach", "--request-id", "nightly-7")
     job = cluster.trainctl(*again).stdout.strip()
-    assert cluster.trainctl(*again).stdout.strip() == job
+    assert cluster.trainctl(*again, cwd=waiting_job.parent).stdout.strip() == job
     restart(cluster)
     assert cluster.trainctl(*again).stdout.strip() == job
     assert cluster.trainctl.refusal(*again, "--set", "lora.r=4") == "REQUEST_ID_REUSED"
