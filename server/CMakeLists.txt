@@ -7,14 +7,18 @@ traind_library(traind_outputs FOLDER outputs
   PUBLIC traind_store PRIVATE traind_task nlohmann_json::nlohmann_json)
 traind_library(traind_jobs FOLDER jobs PUBLIC traind_cluster traind_outputs)
 
-set(health "${CMAKE_CURRENT_BINARY_DIR}/health.pb.cc")
-add_custom_command(OUTPUT "${health}" DEPENDS rpc/health.proto
-  COMMAND protobuf::protoc "--proto_path=${CMAKE_CURRENT_SOURCE_DIR}/rpc"
-          "--cpp_out=${CMAKE_CURRENT_BINARY_DIR}" health.proto)
-set_source_files_properties("${health}" PROPERTIES COMPILE_OPTIONS -w)
+set(descriptions)
+foreach(name IN ITEMS error_info health)
+  set(source "${CMAKE_CURRENT_BINARY_DIR}/${name}.pb.cc")
+  add_custom_command(OUTPUT "${source}" DEPENDS rpc/${name}.proto
+    COMMAND protobuf::protoc "--proto_path=${CMAKE_CURRENT_SOURCE_DIR}/rpc"
+            "--cpp_out=${CMAKE_CURRENT_BINARY_DIR}" ${name}.proto)
+  list(APPEND descriptions "${source}")
+endforeach()
+set_source_files_properties(${descriptions} PROPERTIES COMPILE_OPTIONS -w)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cc rpc/*.cc)
-traind_program(traind SOURCES ${sources} "${health}"
+traind_program(traind SOURCES ${sources} ${descriptions}
   PRIVATE traind_access traind_jobs OpenSSL::SSL gRPC::grpc++_reflection CLI11::CLI11)
 set_source_files_properties(main.cc PROPERTIES
   COMPILE_DEFINITIONS "TRAIND_VERSION=\"${PROJECT_VERSION}\"" COMPILE_OPTIONS -O0)

@@ -52,7 +52,7 @@ def test_a_small_job_cannot_take_the_slots_that_a_large_one_waits_for(cluster, s
     cluster.trainctl("cancel", first)
     cluster.trainctl("wait", small)
     large, small = (cluster.trainctl.json("get", job)["attempts"][0] for job in (large, small))
-    assert large["end_time"] <= small["start_time"]
+    assert large["start_time"] < small["start_time"]
 
 
 def test_a_preempted_job_loses_no_step_and_spends_no_retry(

@@ -1,8 +1,6 @@
 """Calls the coordinator's API with grpcurl, which shares no code with our own client."""
 
-import base64
 import json
-import re
 import subprocess
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -25,10 +23,9 @@ def _objects(text):
 
 
 def _reason(detail):
-    """grpcurl leaves an ErrorInfo in the wire format: the reason as field 1, then the domain."""
     assert detail["@type"] == "type.googleapis.com/google.rpc.ErrorInfo"
-    info = base64.b64decode(detail["@value"])
-    return re.fullmatch(rb"\n.([A-Z_]+)\x12\x06traind", info, re.DOTALL)[1].decode()
+    assert detail["domain"] == "traind"
+    return detail["reason"]
 
 
 @dataclass
