@@ -144,7 +144,7 @@ void RunStrips(const Strip& all, const Matrix& left, float* pair_memory) {
   });
 }
 
-// One task: a product with at most one low-rank term, which spans all of its columns.
+// A task's operands: a product with at most one low-rank term, which spans all of its columns.
 struct Block {
   Factors main;
   Factors low_rank;
@@ -187,21 +187,21 @@ Segment PartOf(int64_t total, int64_t unit, int64_t parts, int64_t index) {
   return {first, std::min(total, units * (index + 1) / parts * unit) - first};
 }
 
-// Columns that one low-rank term, or none, applies to.
-struct Span {
-  Segment cols;
+// Part of the output, in columns that one low-rank term, or none, applies to.
+struct Task {
+  Segment rows, cols;
   const LowRankTerm* term;
 };
 
-std::vector<Span> SplitColumns(const MultiplyArgs& args, int64_t widest) {
-  std::vector<Span> blocks;
+std::vector<Task> SplitColumns(const MultiplyArgs& args, int64_t widest) {
+  std::vector<Task> tasks;
   int64_t done = 0;
   const auto split_until = [&](int64_t end, const LowRankTerm* term) {
     const int64_t width = end - done;
     const int64_t parts = CeilDiv(width, widest);
     for (int64_t index = 0; index < parts; ++index) {
       const Segment part = PartOf(width, kPanelCols, parts, index);
-      blocks.push_back({{done + part.offset, part.size}, term});
+      tasks.push_back({{0, args.out.rows}, {done + part.offset, part.size}, term});
     }
     done = end;
   };
@@ -210,30 +210,43 @@ std::vector<Span> SplitColumns(const MultiplyArgs& args, int64_t widest) {
     split_until(term.first_col + term.factors.right.cols, &term);
   }
   split_until(args.out.cols, nullptr);
-  return blocks;
+  return tasks;
 }
 
-Block BlockOf(const MultiplyArgs& args, const Span& span, Segment rows) {
-  const auto cut_rows = [&](const Matrix& m) { return m.Rows(rows.offset, rows.size); };
-  const auto cut_cols = [&](const Matrix& m) { return m.Cols(span.cols.offset, span.cols.size); };
+Block BlockOf(const MultiplyArgs& args, const Task& task) {
+  const auto cut_rows = [&](const Matrix& m) { return m.Rows(task.rows.offset, task.rows.size); };
+  const auto cut_cols = [&](const Matrix& m) { return m.Cols(task.cols.offset, task.cols.size); };
   Block block{.main = {cut_rows(args.main.left), cut_cols(args.main.right)},
               .scale = args.scale,
               .bias = cut_cols(args.bias),
               .addend = cut_rows(cut_cols(args.addend)),
               .out = cut_rows(cut_cols(args.out))};
-  if (const LowRankTerm* term = span.term) {
+  if (const LowRankTerm* term = task.term) {
     block.low_rank = {cut_rows(term->factors.left),
-                      term->factors.right.Cols(span.cols.offset - term->first_col, span.cols.size)};
+                      term->factors.right.Cols(task.cols.offset - term->first_col, task.cols.size)};
   }
   return block;
 }
 
-// The fewest parts to cut the rows of `spans` spans into, for every thread to be nearly always
-// busy.
-int64_t RowParts(int64_t spans, int64_t threads) {
-  int64_t parts = 1;
-  while (8 * spans * parts < 7 * RoundUp(spans * parts, threads)) ++parts;
-  return parts;
+// Tasks that, taken in order by whichever thread is free, let all finish together. Each part of a
+// task's rows packs its columns again, so a task is cut only where it would overrun a thread's
+// share.
+std::vector<Task> ShareEvenly(std::vector<Task> tasks, const Matrix& out, int threads) {
+  const int64_t share = CeilDiv(out.rows * out.cols, threads);
+  std::vector<int64_t> room(threads, share);
+  for (size_t index = 0; index < tasks.size(); ++index) {
+    Task task = tasks[index];
+    int64_t& free = *std::ranges::max_element(room);
+    if (task.rows.size * task.cols.size > free + share / 32) {
+      const int64_t rows = RoundUp(CeilDiv(free, task.cols.size), kTileRows);
+      if (rows < task.rows.size) {
+        tasks.push_back({{task.rows.offset + rows, task.rows.size - rows}, task.cols, task.term});
+        tasks[index].rows.size = task.rows.size = rows;
+      }
+    }
+    free -= task.rows.size * task.cols.size;
+  }
+  return tasks;
 }
 
 }  // namespace
@@ -249,18 +262,9 @@ void Multiply(ThreadPool& pool, bool bf16_products, const MultiplyArgs& args) {
   const int64_t widest =
       RoundUp(std::min(kBlockFloats * per_word / depth, CeilDiv(args.out.cols, pool.threads())),
               kPanelCols);
-
-  // Each part of a span's rows packs it again, so only the spans left over from whole rounds of
-  // the threads are cut.
-  const std::vector<Span> spans = SplitColumns(args, widest);
-  const int64_t cut = std::ssize(spans) % pool.threads(), whole = std::ssize(spans) - cut;
-  const int64_t parts = std::min(RowParts(cut, pool.threads()), CeilDiv(args.out.rows, kTileRows));
-  pool.Run(whole + cut * parts, [&](int64_t task, Scratch& scratch) {
-    const Block block =
-        task < whole ? BlockOf(args, spans[task], {0, args.out.rows})
-                     : BlockOf(args, spans[whole + (task - whole) / parts],
-                               PartOf(args.out.rows, kTileRows, parts, (task - whole) % parts));
-    RunBlock(block, depth, pairs, scratch);
+  const std::vector<Task> tasks = ShareEvenly(SplitColumns(args, widest), args.out, pool.threads());
+  pool.Run(std::ssize(tasks), [&](int64_t index, Scratch& scratch) {
+    RunBlock(BlockOf(args, tasks[index]), depth, pairs, scratch);
   });
 }
 
