@@ -36,9 +36,12 @@ def torch_rate(dtype: str) -> float:
 
 
 def promising_dtypes() -> list[str]:
-    """Leaves out a dtype whose products run at under half the other's rate."""
+    """Leaves out a dtype whose products run at under a third of the other's rate.
+
+    Half is not enough: much of the peer's step is not products, and may be slower in bf16.
+    """
     rates = {dtype: torch_rate(dtype) for dtype in ("fp32", "bf16")}
-    return [dtype for dtype, rate in rates.items() if 2 * rate >= max(rates.values())]
+    return [dtype for dtype, rate in rates.items() if 3 * rate >= max(rates.values())]
 
 
 def limit_seconds(model: Path, tokens: int, trained: int) -> float:
