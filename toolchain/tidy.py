@@ -1,4 +1,4 @@
-"""Runs clang-tidy on every C++ source whose text, headers or flags have not yet passed it."""
+"""Runs clang-tidy on the named C++ sources, or all, unless they have passed as they are."""
 
 import functools
 import hashlib
@@ -63,6 +63,8 @@ def main() -> int:
         for entry in json.loads((ROOT / "build/compile_commands.json").read_text())
         if entry["file"].endswith(".cc") and not entry["file"].endswith(".pb.cc")
     }
+    if named := [Path(name).resolve() for name in sys.argv[1:]]:
+        commands = {source: commands[source] for source in named}
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         results = list(pool.map(passes, commands.keys(), commands.values()))
     print(f"clang-tidy: {sum(results)} of {len(results)} sources are clean")
