@@ -1,0 +1,86 @@
+"""The dashboard of one job."""
+
+from grafana_foundation_sdk.builders.dashboard import Dashboard, Row
+
+from deploy.grafana.panels import board, curves, label_text, label_variable, layer_map, number
+
+UID = "traind-job"
+RANK = "rank {{rank}}"
+
+
+def _series(name: str) -> str:
+    return f'traind_{name}{{job_id="$job_id"}}'
+
+
+def _value(name: str) -> str:
+    """Drops the target's labels, which change when the coordinator's pod does."""
+    return f"max({_series(name)})"
+
+
+def _by_rank(expression: str) -> str:
+    return f"max by (rank) ({expression})"
+
+
+def _add_headline(job: Dashboard) -> None:
+    done, planned = _value("job_step"), _value("job_planned_steps")
+    job.with_panel(label_text("Name", _series("job_info"), "name"))
+    job.with_panel(number("Step", done))
+    job.with_panel(number("Progress", f"{done} / {planned}", "percentunit"))
+    job.with_panel(number("Time left", f"({planned} - {done}) * {_value('job_step_seconds')}", "s"))
+    job.with_panel(number("Last loss", _value("job_loss")))
+    job.with_panel(number("Attempt", _value("job_attempt")))
+
+
+def _add_learning(job: Dashboard) -> None:
+    job.with_row(Row("Learning"))
+    about = "The latest step at each scrape. metrics.jsonl has every step."
+    losses = {"training": _value("job_loss"), "evaluation": _value("job_eval_loss")}
+    job.with_panel(curves("Loss", about, "none", losses))
+    norm = {"norm": _value("job_grad_norm")}
+    job.with_panel(curves("Gradient norm", "Before clipping.", "none", norm))
+    job.with_panel(curves("Learning rate", "", "sci", {"rate": _value("job_learning_rate")}))
+    about = "The norm of a step's change to a layer's adapters. A row at 0 learns nothing."
+    job.with_panel(layer_map("Adapter delta by layer", about, _series("layer_adapter_delta")))
+    about = "The largest norm of an adapter over that of its base weight. Past 1, it has diverged."
+    job.with_panel(layer_map("Adapter ratio by layer", about, _series("layer_adapter_ratio")))
+
+
+def _add_speed(job: Dashboard) -> None:
+    job.with_row(Row("Speed"))
+    about = "Tokens a second over all ranks, prompts included."
+    speed = {"tokens a second": _value("job_tokens_per_second")}
+    job.with_panel(curves("Throughput", about, "short", speed).min(0))
+    about = "Each rank's own work in a step. The highest is the straggler."
+    times = {"whole step": _value("job_step_seconds"), RANK: _by_rank(_series("rank_step_seconds"))}
+    job.with_panel(curves("Step time by rank", about, "s", times).min(0))
+    about = "The share of the time that each rank waits for the others. They wait for the lowest."
+    waiting = f"rate({_series('rank_wait_seconds_total')}[$__rate_interval])"
+    placed = f"{_by_rank(waiting)} * on (rank) group_left (worker) {_workers()}"
+    job.with_panel(
+        curves("Stragglers", about, "percentunit", {RANK + " on {{worker}}": placed}).min(0)
+    )
+
+
+def _workers() -> str:
+    """One series for each rank, even while an old and a new coordinator's overlap."""
+    return f"topk by (rank) (1, {_series('rank_info')})"
+
+
+def _add_memory(job: Dashboard) -> None:
+    job.with_row(Row("Memory"))
+    for title, about, name in [
+        ("Host memory by rank", "The peak resident memory so far.", "rank_peak_host_bytes"),
+        ("GPU memory by rank", "The peak so far; 0 on a CPU.", "rank_peak_device_bytes"),
+    ]:
+        panel = curves(title, about, "bytes", {RANK: _by_rank(_series(name))})
+        job.with_panel(panel.min(0).span(12))
+
+
+def job_dashboard() -> Dashboard:
+    job = board(UID, "traind: job")
+    job.with_variable(label_variable("Job", "traind_job_info", "job_id"))
+    _add_headline(job)
+    _add_learning(job)
+    _add_speed(job)
+    _add_memory(job)
+    return job
