@@ -1,4 +1,4 @@
-"""Measures traind beside PEFT, on the same rows and cores.
+"""Measures traind beside PEFT, on the same rows and cores, and then the service.
 
 Tokens a second leave out padding and the first step. Our memory is the sum of the peak resident
 sizes of trainctl, the coordinator, the worker and everything that it starts; the peer's is that of
@@ -13,9 +13,12 @@ import re
 from pathlib import Path
 from typing import Any
 
-from bench.cases import CASES, Settings
+from bench import cases
 from bench.measurement import WARM_UP_STEPS
+from bench.service import cases as service_cases
 from bench.workloads import ROOT, Unavailable, find_model
+
+CASES = cases.CASES | service_cases.CASES
 
 
 def positive(text: str) -> int:
@@ -48,7 +51,7 @@ def main() -> None:
     os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
     # Every process that we start inherits this.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: args.cores])
-    settings = Settings(
+    settings = cases.Settings(
         find_model(args.model), args.steps + WARM_UP_STEPS, args.rounds, not args.no_compile
     )
     results: dict[str, Any] = {

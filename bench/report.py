@@ -48,7 +48,7 @@ class Report:
     def speed(self, trainer: Trainer) -> float:
         return self[trainer].tokens_per_second
 
-    def __str__(self) -> str:
+    def _table(self) -> list[str]:
         width = max(map(len, self.runs))
         lines = [f"{'':{width}}  runs  tokens/s  peak MiB  first step  loss"]
         for name, runs in self.runs.items():
@@ -58,6 +58,10 @@ class Report:
                 f"  {run.peak_bytes / 2**20:8.0f}  {run.first_step_seconds:8.1f} s"
                 f"  {run.first_loss:.3f} to {run.last_loss:.3f}"
             )
+        return lines
+
+    def __str__(self) -> str:
+        lines = self._table() if self.runs else []
         lines += [f"{name}: {value:.0f}" for name, value in self.figures.items()]
         return "\n".join(lines + [str(ratio) for ratio in self.ratios])
 
