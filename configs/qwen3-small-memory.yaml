@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=job.schema.json
 # Qwen3 0.6B on a CPU, planned to stay within 4 GiB, with adapters on attention only.
 model:
   source: Qwen/Qwen3-0.6B

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../job.schema.json
 # Teaches a small chat model to answer a request in English with the trainctl command for it.
 # The rows are model-written: a few phrasings for each command, filled with random names.
 name: demo
