@@ -1,0 +1,193 @@
+"""Reads a job from a YAML file or a dict, and finds the files that it names."""
+
+import numbers
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from traind._credentials import StrPath
+from traind._errors import BadInput
+from traind._spec_reader import SpecReader, is_null
+from traind.v1.job_spec_pb2 import JobSpec
+
+JobSource = StrPath | Mapping[str, Any] | JobSpec
+
+_MAX_FILE_BYTES = 1 << 20
+_MAX_DEPTH = 32
+_PATH_KEYS = (
+    "model.source",
+    "data.train",
+    "data.eval",
+    "data.template",
+    "lora.init_from",
+    "output.dir",
+)
+_CURES = {
+    "data.template": "write auto, none, or the path of a .jinja file",
+    "lora.init_from": "name the folder of a PEFT adapter",
+}
+
+
+def load_job(job: JobSource, overrides: Mapping[str, Any] | None = None) -> JobSpec:
+    """The job as it would be submitted: with absolute paths, and without defaults.
+
+    Relative paths start at a job file, and otherwise at the working folder. `overrides` are as in
+    {"train.max_steps": 10}, and None unsets a key. The coordinator checks the values' ranges.
+    """
+    if isinstance(job, JobSpec):
+        reader = SpecReader(None)
+        reader.spec.CopyFrom(job)
+    elif isinstance(job, Mapping):
+        reader = SpecReader(None)
+        reader.read(_to_node(job))
+    else:
+        reader = SpecReader(os.fspath(job))
+        for document in _parse_file(Path(job)):
+            reader.read(document)
+    for key, value in (overrides or {}).items():
+        reader.read(_to_node(_nested(key, value)))
+    # Each stage stops first, since its faults would echo in the next.
+    reader.raise_faults()
+    _check_paths(reader)
+    reader.raise_faults()
+    # In a JobSpec, as in the API, a source that is not absolute is a hub id.
+    if not isinstance(job, JobSpec):
+        _resolve_model(reader, folder_of(job))
+    _resolve_paths(reader, folder_of(job))
+    reader.raise_faults()
+    return reader.spec
+
+
+def folder_of(job: JobSource) -> Path:
+    if isinstance(job, JobSpec | Mapping) or not Path(job).is_file():
+        return Path.cwd()
+    return Path(job).absolute().parent
+
+
+def local_inputs(spec: JobSpec) -> dict[str, tuple[str, Path]]:
+    """The files to upload, by their field in JobInputs, each with the key that names it."""
+    inputs = {}
+    if not _is_uri(spec.data.train):
+        inputs["train"] = "data.train", Path(spec.data.train)
+    if spec.data.eval and not _is_uri(spec.data.eval):
+        inputs["eval"] = "data.eval", Path(spec.data.eval)
+    if _has_template_file(spec):
+        inputs["chat_template"] = "data.template", Path(spec.data.template)
+    if spec.lora.init_from:
+        adapter = Path(spec.lora.init_from)
+        inputs["adapter_config"] = "lora.init_from", adapter / "adapter_config.json"
+        inputs["adapter_weights"] = "lora.init_from", adapter / "adapter_model.safetensors"
+    return inputs
+
+
+def _is_uri(text: str) -> bool:
+    return text.startswith("s3://")
+
+
+def _has_template_file(spec: JobSpec) -> bool:
+    return spec.data.template not in ("", "auto", "none")
+
+
+def _parse_file(path: Path) -> list[yaml.Node]:
+    """Its one document, or none."""
+    try:
+        with path.open("rb") as file:
+            text = file.read(_MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"cannot read the job file {path}: {error.strerror}") from None
+    if len(text) > _MAX_FILE_BYTES:
+        raise BadInput(f"{path}: a job file may be at most 1 MiB; rows go in a file of their own")
+    try:
+        documents = [node for node in yaml.compose_all(text, yaml.BaseLoader) if not is_null(node)]
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise BadInput(f"{path}:{line}: invalid YAML: {error.problem}") from None
+    except yaml.YAMLError as error:
+        raise BadInput(f"{path}: invalid YAML: {error}") from None
+    except RecursionError:
+        raise BadInput(f"{path}: this is nested too deeply to be a job") from None
+    if len(documents) > 1:
+        raise BadInput(f"{path}:{documents[1].start_mark.line + 1}: a second document starts here")
+    return documents
+
+
+def _to_node(value: object, key: str = "", depth: int = 0) -> yaml.Node:
+    if depth > _MAX_DEPTH:
+        raise BadInput("this is nested too deeply to be a job")
+    if value is None:
+        return yaml.ScalarNode("", "null")
+    if isinstance(value, Mapping):
+        pairs = [
+            (_to_node(name, key), _to_node(inner, f"{key}.{name}".lstrip("."), depth + 1))
+            for name, inner in value.items()
+        ]
+        return yaml.MappingNode("", pairs)
+    if isinstance(value, list | tuple):
+        return yaml.SequenceNode("", [_to_node(item, key, depth + 1) for item in value])
+    if isinstance(value, os.PathLike):
+        value = os.fsdecode(value)
+    if isinstance(value, bool):
+        return yaml.ScalarNode("", str(value).lower())
+    if isinstance(value, str | numbers.Real):
+        return yaml.ScalarNode("", str(value), style='"')
+    raise BadInput(f"{key} cannot be a value of the type {type(value).__name__}")
+
+
+def _nested(key: str, value: object) -> object:
+    # The deepest key is a name in a mapping, as in data.fields.prompt, and may itself hold dots.
+    for name in reversed(key.split(".", 1 if key.startswith("labels.") else 2)):
+        value = {name: value}
+    return value
+
+
+def _check_paths(reader: SpecReader) -> None:
+    for key in _PATH_KEYS:
+        section, name = key.split(".")
+        keys = getattr(reader.spec, section)
+        if keys.HasField(name) and not re.fullmatch(r"[^\x00-\x1f]+", getattr(keys, name)):
+            reader.refuse(key, "must not be empty, or hold control characters")
+    if not reader.spec.model.HasField("source"):
+        reader.refuse("model.source", "is required: a hub id or a model's folder")
+    if not reader.spec.data.HasField("train"):
+        reader.refuse("data.train", "is required: a JSONL file of rows")
+
+
+def _absolute(text: str, folder: Path) -> str:
+    path = Path(text).expanduser() if text.startswith("~/") else folder / text
+    # Past a link, ".." cannot be resolved from the text alone.
+    return os.path.realpath(path) if ".." in path.parts else str(path)
+
+
+def _resolve_model(reader: SpecReader, folder: Path) -> None:
+    source = reader.spec.model.source
+    # An absolute folder need only exist on a worker.
+    if source.startswith("/") or _is_uri(source):
+        return
+    path = _absolute(source, folder)
+    if os.path.exists(path):  # noqa: PTH110 - Path.exists raises for a name that is too long.
+        reader.spec.model.source = path
+    elif source.count("/") != 1 or source.startswith((".", "~")) or source.endswith("/"):
+        reader.refuse(
+            "model.source", f"is neither a hub id (owner/name) nor a folder: {path} does not exist"
+        )
+
+
+def _resolve_paths(reader: SpecReader, folder: Path) -> None:
+    spec = reader.spec
+    for name in ("train", "eval"):
+        if (text := getattr(spec.data, name)) and not _is_uri(text):
+            setattr(spec.data, name, _absolute(text, folder))
+    if _has_template_file(spec):
+        spec.data.template = _absolute(spec.data.template, folder)
+    if spec.lora.init_from:
+        spec.lora.init_from = _absolute(spec.lora.init_from, folder)
+    if spec.output.dir:
+        spec.output.dir = _absolute(spec.output.dir, folder)
+    for key, path in local_inputs(spec).values():
+        if not os.access(path, os.R_OK) or not path.is_file():
+            cure = _CURES.get(key, f"relative paths start at {folder}")
+            reader.refuse(key, f"needs {path}, which is not a file that you may read; {cure}")

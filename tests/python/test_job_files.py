@@ -1,0 +1,173 @@
+"""The client reads a job as trainctl does, and the schema says what the coordinator does."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+import traind
+from google.protobuf.json_format import MessageToDict
+
+from tests.support.pages import ROOT
+
+LEAST = "model: {source: lab/model}\ndata: {train: rows.jsonl}\n"
+
+EVERYTHING = """
+name: 2024
+labels: {version: 1.10, shipped: no, a.b: "null"}
+model: {source: ../base, revision: 0123, dtype: ~}
+data:
+  train: ./rows.jsonl
+  eval: ~/rows.jsonl
+  template: sub/../chat.jinja
+  fields: {prompt: question}
+  max_length: 1_024
+  shuffle: Off
+lora:
+  init_from: adapter
+  target_modules: q_proj, v_proj
+  dropout: .1
+train: {learning_rate: 2e-4, max_steps: 1e3, seed: 9007199254740993, weight_decay: "0", epochs: }
+resources: {priority: -5, memory_limit: 2GiB, ranks: &two 2, min_ranks: *two}
+output: {dir: out, merged: yes}
+"""
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    folder = tmp_path / "jobs"
+    adapter = ("adapter/adapter_config.json", "adapter/adapter_model.safetensors")
+    for name in ("rows.jsonl", "../rows.jsonl", "chat.jinja", "sub/x", "../base/x", *adapter):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(name)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    return folder
+
+
+def write(folder, text):
+    (folder / "job.yaml").write_text(text)
+    return folder / "job.yaml"
+
+
+def test_a_file_gives_the_job_that_trainctl_makes_of_it(folder, idle):
+    files = [write(folder, EVERYTHING), *(ROOT / "configs").rglob("*.yaml")]
+    with traind.Client(idle.address) as client:
+        for file in files:
+            theirs = client.get(
+                idle.trainctl("submit", file, "--detach", "--overwrite").stdout.strip()
+            )
+            ours = client.submit(file)
+            assert ours.spec == theirs.spec
+            assert hashes(ours) == hashes(theirs)
+    spec = traind.load_job(files[0])
+    assert (spec.train.learning_rate, spec.labels["version"]) == (2e-4, "1.10")
+
+
+def hashes(job):
+    return {field.name: file.sha256 for field, file in job.inputs.ListFields()}
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        (LEAST + "train:\n  learning_rat: 1", ":4: unknown key .* is train.learning_rate"),
+        (LEAST + "max_steps: 1", ":3: unknown key .* is train.max_steps"),
+        (LEAST + "lora: {r: 1, r: 2}", ":3: lora.r is a duplicate"),
+        (LEAST + "lora: {r: 1.5}", ":3: lora.r must be a whole number"),
+        (LEAST + "lora: 8", ":3: lora must be a section"),
+        (LEAST + "lora: {target_modules: []}", ":3: lora.target_modules must be a name or a list"),
+        (LEAST + "resources: {ranks: 4294967296}", ":3: resources.ranks must be a whole number"),
+        (LEAST + "labels: {gpu=h100}", ":3: labels must be a mapping with one value"),
+        (LEAST + "output: {merged: 1}", ":3: output.merged must be true or false"),
+        (LEAST + "output: {dir: ''}", ":3: output.dir must not be empty"),
+        (LEAST + "---\nname: b", ":4: .*a second document"),
+        (LEAST + "name: [", "invalid YAML"),
+        (LEAST + "name: " + "[\n " * 2000, "nested too deeply"),
+        (LEAST.replace("rows", "gone"), ":2: data.train needs .*gone.jsonl"),
+        (LEAST.replace("lab/", ""), ":1: model.source is neither a hub id"),
+        ("- a", ":1: a job .*sections such as"),
+        ("", "model.source is required"),
+    ],
+    ids=lambda value: re.sub(r"\W+", "-", value.removeprefix(LEAST))[:24],
+)
+def test_a_fault_is_refused_as_trainctl_refuses_it(folder, trainctl, text, complaint):
+    file = write(folder, text)
+    with pytest.raises(traind.BadInput, match=complaint):
+        traind.load_job(file)
+    assert re.search(complaint, trainctl("validate", file, code=2).stderr)
+
+
+def test_a_dict_means_the_same_with_paths_from_the_working_folder(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    keys = {
+        "model": {"source": "lab/model"},
+        "data": {"train": Path("rows.jsonl"), "eval": None},
+        "train": {"learning_rate": "2e-4", "weight_decay": 1e-7, "seed": 0},
+        "lora": {"target_modules": ("q_proj",)},
+        "output": {"merged": False},
+    }
+    text = "train: {learning_rate: 2e-4, weight_decay: 1e-7, seed: 0}\n"
+    text += "lora: {target_modules: q_proj}\noutput: {merged: false}"
+    assert traind.load_job(keys) == traind.load_job(write(folder, LEAST + text))
+    with pytest.raises(traind.BadInput, match=r"^unknown key 'lora.alfa'; .* is lora.alpha$"):
+        traind.load_job(keys | {"lora": {"alfa": 1}})
+    with pytest.raises(traind.BadInput, match=r"lora.r cannot be a value of the type set"):
+        traind.load_job(keys | {"lora": {"r": {1}}})
+
+
+def test_overrides_set_and_unset_keys(folder):
+    overrides = {"train.max_steps": 0, "data.eval": None, "labels.a.b": None, "labels.c": 1}
+    spec = traind.load_job(write(folder, EVERYTHING), overrides)
+    assert spec.train.HasField("max_steps")
+    assert (spec.train.max_steps, spec.train.learning_rate) == (0, 2e-4)
+    assert not spec.data.HasField("eval")
+    assert set(spec.labels) == {"version", "shipped", "c"}
+
+
+STORED = {
+    "model": {"source": "s3://models/base/"},
+    "data": {"train": "s3://rows/a b//train.jsonl", "eval": "s3://rows/eval.jsonl"},
+    "output": {"uri": "s3://results/7/"},
+}
+
+
+def test_uris_pass_untouched_and_are_not_uploaded():
+    spec = traind.load_job(STORED)
+    assert MessageToDict(spec) == STORED
+    assert traind._job_file.local_inputs(spec) == {}
+
+
+def schema_keys():
+    schema = json.loads((ROOT / "configs/job.schema.json").read_text())
+    for section, keys in schema["properties"].items():
+        yield from ((section, name, key) for name, key in keys.get("properties", {}).items())
+
+
+def edges(key):
+    """Values that the schema allows, and values just past them."""
+    if "enum" in key:
+        return key["enum"][:-1], ["other"]
+    step = 1 if "integer" in key["type"] else 1e-3
+    allowed, refused = [], []
+    for name, outward in (("minimum", -step), ("maximum", step)):
+        if name in key:
+            allowed, refused = [*allowed, key[name]], [*refused, key[name] + outward]
+        if (end := key.get(f"exclusive{name.title()}")) is not None:
+            allowed, refused = [*allowed, end - outward], [*refused, end]
+    return allowed, refused
+
+
+def test_the_schemas_defaults_choices_and_ranges_are_the_coordinators(folder, idle):
+    file = write(folder, LEAST)
+    with traind.Client(idle.address) as client:
+        defaults = client.submit(file).spec
+        for section, name, key in schema_keys():
+            if "default" in key:
+                value = getattr(getattr(defaults, section), name)
+                assert value == ([key["default"]] if "items" in key else key["default"]), name
+            allowed, refused = edges(key)
+            for value in allowed:
+                client.submit(file, {f"{section}.{name}": value})
+            for value in refused:
+                with pytest.raises(traind.BadInput, match=f"{section}.{name} must be"):
+                    client.submit(file, {f"{section}.{name}": value})

@@ -1,0 +1,58 @@
+"""The README and the docs, taken apart, and their examples made to run on a test's cluster."""
+
+import re
+import subprocess
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
+
+# What the examples use, and tests replace.
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SERVER = "127.0.0.1:7070"
+
+
+@dataclass
+class Block:
+    language: str
+    text: str
+
+
+def blocks(markdown):
+    return [Block(language, textwrap.dedent(text)) for language, text in FENCED.findall(markdown)]
+
+
+def prose(markdown):
+    return FENCED.sub("", markdown)
+
+
+def example(page, holding, replace=None):
+    """The first block of a page that holds some words."""
+    texts = [block.text for block in blocks((ROOT / page).read_text()) if holding in block.text]
+    assert texts, f"{page} has no block with {holding!r}"
+    text = texts[0]
+    for old, new in (replace or {}).items():
+        text = text.replace(old, str(new))
+    return text
+
+
+def run(command, cwd, env):
+    """It must succeed. Returns its output."""
+    result = subprocess.run(
+        command,
+        cwd=cwd,
+        env=env,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert result.returncode == 0, f"{command}\n{result.stdout}\n{result.stderr}"
+    return result.stdout
+
+
+def run_shell(script, cwd, env):
+    return run(["bash", "-euo", "pipefail", "-c", script], cwd, env)
