@@ -15,3 +15,5 @@ add_subdirectory(server)
 add_subdirectory(client)
 add_subdirectory(tests)
 add_subdirectory(bench)
+
+include(cmake/install.cmake)

@@ -3,6 +3,10 @@ traind_library(traind_client PUBLIC traind_rpc traind_spec absl::time)
 traind_library(traind_job_file FOLDER job_file
   PUBLIC traind_spec PRIVATE yaml-cpp::yaml-cpp utf8_range::utf8_validity)
 
+# A test builds the example against the installed library. It is here for clang-tidy.
+traind_executable(client_example SOURCES example/main.cc PRIVATE traind_client traind_job_file)
+set_target_properties(client_example PROPERTIES EXCLUDE_FROM_ALL ON)
+
 # The parts of trainctl.
 traind_library(trainctl_private_cluster FOLDER private_cluster PUBLIC traind_client)
 traind_library(trainctl_terminal FOLDER terminal PUBLIC absl::strings absl::str_format)

@@ -23,5 +23,5 @@ add_dependencies(generated_sources traind_proto_sources)
 # A program that uses only the messages, as traind-rank does, ends up without gRPC.
 traind_library(traind_proto SOURCES ${generated} PUBLIC protobuf::libprotobuf gRPC::grpc++)
 add_dependencies(traind_proto traind_proto_sources)
-target_include_directories(traind_proto SYSTEM PUBLIC "${CMAKE_CURRENT_BINARY_DIR}")
+target_include_directories(traind_proto SYSTEM PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}>")
 target_compile_options(traind_proto PRIVATE -w)
