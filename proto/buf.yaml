@@ -4,4 +4,4 @@ lint:
     - STANDARD
 breaking:
   use:
-    - WIRE_JSON
+    - FILE

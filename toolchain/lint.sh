@@ -19,7 +19,9 @@ ruff format --check
 ruff check
 buf format --diff --exit-code proto
 buf lint proto
+buf breaking proto --against proto/baseline.binpb
 cargo fmt --check --manifest-path "$crate"
 cargo clippy --quiet --locked --manifest-path "$crate" -- --deny warnings
+python client/python/generate_messages.py
 mypy
 python toolchain/tidy.py
