@@ -1,5 +1,6 @@
 # Each library may depend only on those above it.
 traind_library(traind_access FOLDER access PUBLIC traind_daemon traind_rpc)
+traind_library(traind_monitoring FOLDER monitoring PUBLIC traind_daemon traind_rpc)
 traind_library(traind_store FOLDER store PUBLIC traind_daemon traind_rpc PRIVATE SQLite3::SQLite3)
 traind_library(traind_scheduler FOLDER scheduler PUBLIC traind_task)
 traind_library(traind_cluster FOLDER cluster PUBLIC traind_daemon traind_scheduler)
@@ -19,6 +20,7 @@ set_source_files_properties(${descriptions} PROPERTIES COMPILE_OPTIONS -w)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cc rpc/*.cc)
 traind_program(traind SOURCES ${sources} ${descriptions}
-  PRIVATE traind_access traind_jobs OpenSSL::SSL gRPC::grpc++_reflection CLI11::CLI11)
+  PRIVATE traind_access traind_jobs traind_monitoring OpenSSL::SSL gRPC::grpc++_reflection
+          CLI11::CLI11)
 set_source_files_properties(main.cc PROPERTIES
   COMPILE_DEFINITIONS "TRAIND_VERSION=\"${PROJECT_VERSION}\"" COMPILE_OPTIONS -O0)

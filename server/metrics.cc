@@ -1,9 +1,12 @@
 #include "server/metrics.h"
 
+#include "absl/time/clock.h"
 #include "server/jobs/job_state.h"
 
 namespace traind::server {
 namespace {
+
+std::string DeviceName(v1::DeviceKind kind) { return kind == v1::DEVICE_KIND_CPU ? "cpu" : "cuda"; }
 
 void MeasureStates(JobStore& store, Scrape& scrape) {
   absl::StatusOr<std::map<v1::JobState, int64_t>> counts = store.CountByState();
@@ -28,48 +31,44 @@ void MeasureCluster(const Cluster& cluster, Scrape& scrape) {
       slots += worker.slots();
       free += worker.free_slots();
     }
-    const Scrape::Labels labels = {{"device", kind == v1::DEVICE_KIND_CPU ? "cpu" : "cuda"}};
+    const Scrape::Labels labels = {{"device", DeviceName(kind)}};
     scrape.Gauge("traind_slots", "Slots for ranks.", slots, labels);
     scrape.Gauge("traind_free_slots", "Slots that no rank holds.", free, labels);
   }
 }
 
-void MeasureStep(const v1::Step& step, const Scrape::Labels& labels, Scrape& scrape) {
-  scrape.Gauge("traind_job_loss", "The last step's loss.", step.loss(), labels);
-  scrape.Gauge("traind_job_grad_norm", "The last step's gradient norm.", step.grad_norm(), labels);
-  scrape.Gauge("traind_job_learning_rate", "The last step's rate.", step.learning_rate(), labels);
-  scrape.Gauge("traind_job_step_seconds", "The last step's time.", step.step_seconds(), labels);
-  scrape.Gauge("traind_job_tokens_per_second", "The last step's speed.",
-               static_cast<double>(step.tokens()) / step.step_seconds(), labels);
-}
-
-void MeasureJob(const v1::Job& job, Scrape& scrape) {
-  Scrape::Labels labels = {{"job_id", job.id()}};
-  scrape.Gauge("traind_job_step", "Steps done.", job.last_step().step(), labels);
-  scrape.Gauge("traind_job_planned_steps", "Steps in all.", job.preparation().total_steps(),
-               labels);
-  if (job.has_last_step()) MeasureStep(job.last_step(), labels, scrape);
-  for (const v1::RankUsage& usage : job.usage()) {
-    labels["rank"] = std::to_string(usage.rank());
-    scrape.Gauge("traind_rank_peak_host_bytes", "A rank's peak resident memory.",
-                 usage.peak_host_bytes(), labels);
-    scrape.Gauge("traind_rank_peak_device_bytes", "A rank's peak GPU memory.",
-                 usage.peak_device_bytes(), labels);
-    scrape.Counter("traind_rank_wait_seconds_total", "Time that a rank has waited for others.",
-                   usage.wait_seconds(), labels);
+// A job that leaves its size to the planner counts as its last attempt did, or else as one rank.
+void MeasureQueue(Coordinator& coordinator, Scrape& scrape) {
+  std::map<std::string, int64_t> slots = {{"auto", 0}, {"cpu", 0}, {"cuda", 0}};
+  coordinator.ForEachJob([&](const v1::Job& job) {
+    if (job.state() != v1::JOB_STATE_QUEUED) return;
+    const v1::ResourceSpec& resources = job.spec().resources();
+    std::string device = resources.device();
+    int ranks = 1;
+    if (!job.attempts().empty()) {
+      const v1::Plan& plan = job.attempts().rbegin()->plan();
+      device = DeviceName(plan.device());
+      ranks = plan.ranks_size();
+    }
+    slots[device] += resources.has_ranks() ? resources.ranks() : ranks;
+  });
+  for (const auto& [device, count] : slots) {
+    scrape.Gauge("traind_wanted_slots", "Slots that queued jobs wait for.", count,
+                 {{"device", device}});
   }
 }
 
 }  // namespace
 
-void Measure(const Service& service, Scrape& scrape) {
+void Measure(Service& service, Scrape& scrape) {
   MeasureStates(*service.store, scrape);
   MeasureCluster(*service.cluster, scrape);
+  MeasureQueue(*service.coordinator, scrape);
   const Journal::Totals totals = service.journal->totals();
   scrape.Counter("traind_steps_total", "Optimizer steps of all jobs.", totals.steps);
   scrape.Counter("traind_tokens_total", "Tokens that all jobs have processed.", totals.tokens);
   scrape.Gauge("traind_watchers", "Open streams of events or logs.", totals.followers);
-  for (const v1::Job& job : service.coordinator->ListRunning()) MeasureJob(job, scrape);
+  service.job_figures.Measure(scrape, absl::Now());
 }
 
 }  // namespace traind::server

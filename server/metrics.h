@@ -6,7 +6,7 @@
 
 namespace traind::server {
 
-void Measure(const Service& service, Scrape& scrape);
+void Measure(Service& service, Scrape& scrape);
 
 }  // namespace traind::server
 

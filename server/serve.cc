@@ -11,6 +11,7 @@
 #include "common/daemon/log.h"
 #include "common/status_macros.h"
 #include "server/metrics.h"
+#include "server/monitoring/rpc_figures.h"
 #include "server/rpc/credentials.h"
 #include "server/rpc/handlers.h"
 
@@ -47,9 +48,14 @@ absl::Status Serve(const Options& options) {
   const mode_t usual_mask = umask(077);
   ASSIGN_OR_RETURN(const std::unique_ptr<Service> service, Service::Open(options));
   umask(usual_mask);
+  RpcFigures rpc_figures;
+  const auto measure = [&](Scrape& scrape) {
+    Measure(*service, scrape);
+    MeasureDisk("state", options.state_folder, scrape);
+    rpc_figures.Measure(scrape);
+  };
   ASSIGN_OR_RETURN(const std::unique_ptr<MetricsEndpoint> metrics,
-                   MetricsEndpoint::Start(options.metrics_listen,
-                                          [&](Scrape& scrape) { Measure(*service, scrape); }));
+                   MetricsEndpoint::Start(options.metrics_listen, measure));
 
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
@@ -58,6 +64,9 @@ absl::Status Serve(const Options& options) {
                                                      MakeBlobHandlers(*service, options)};
   grpc::ServerBuilder builder;
   Configure(builder);
+  std::vector<decltype(rpc_figures.MakeInterceptors())> interceptors;
+  interceptors.push_back(rpc_figures.MakeInterceptors());
+  builder.experimental().SetInterceptorCreators(std::move(interceptors));
   for (const auto& handler : handlers) builder.RegisterService(handler.get());
   int port = 0;
   builder.AddListeningPort(options.listen, credentials, &port);

@@ -1,5 +1,6 @@
 #include "server/service.h"
 
+#include "absl/time/clock.h"
 #include "common/status_macros.h"
 
 namespace traind::server {
@@ -23,7 +24,10 @@ absl::StatusOr<std::unique_ptr<Service>> Service::Open(const Options& options) {
   }
   ASSIGN_OR_RETURN(service->store, JobStore::Open(state_folder / "traind.db"));
   ASSIGN_OR_RETURN(service->blobs, BlobStore::Open(state_folder / "blobs"));
-  service->journal = std::make_unique<Journal>(*service->store);
+  service->journal = std::make_unique<Journal>(
+      *service->store, [&figures = service->job_figures](const auto& job, const auto& events) {
+        figures.Hear(job, events, absl::Now());
+      });
   service->cluster = std::make_unique<Cluster>(absl::Seconds(options.worker_timeout_seconds));
   service->inspector = std::make_unique<Inspector>(*service->cluster, *service->blobs);
   ASSIGN_OR_RETURN(service->coordinator,

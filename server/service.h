@@ -12,6 +12,7 @@
 #include "server/jobs/inspector.h"
 #include "server/jobs/janitor.h"
 #include "server/jobs/journal.h"
+#include "server/monitoring/job_figures.h"
 #include "server/options.h"
 #include "server/store/blob_store.h"
 #include "server/store/job_store.h"
@@ -27,6 +28,7 @@ struct Service {
   std::optional<File> lock;
   std::unique_ptr<JobStore> store;
   std::unique_ptr<BlobStore> blobs;
+  JobFigures job_figures;
   std::unique_ptr<Journal> journal;
   std::unique_ptr<Cluster> cluster;
   std::unique_ptr<Inspector> inspector;

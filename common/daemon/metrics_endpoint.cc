@@ -3,6 +3,7 @@
 #include <prometheus/counter.h>
 #include <prometheus/exposer.h>
 #include <prometheus/gauge.h>
+#include <prometheus/histogram.h>
 #include <prometheus/registry.h>
 
 #include "common/daemon/daemon.h"
@@ -36,6 +37,23 @@ void Scrape::Gauge(const std::string& name, const std::string& help, double valu
 void Scrape::Counter(const std::string& name, const std::string& help, double value,
                      const Labels& labels) {
   prometheus::BuildCounter().Name(name).Help(help).Register(registry_).Add(labels).Increment(value);
+}
+
+void Scrape::Histogram(const std::string& name, const std::string& help,
+                       std::span<const double> bounds, std::span<const double> buckets, double sum,
+                       const Labels& labels) {
+  auto& family = prometheus::BuildHistogram().Name(name).Help(help).Register(registry_);
+  family.Add(labels, std::vector(bounds.begin(), bounds.end()))
+      .ObserveMultiple({buckets.begin(), buckets.end()}, sum);
+}
+
+void MeasureDisk(const std::string& role, const std::filesystem::path& folder, Scrape& scrape) {
+  std::error_code error;
+  const std::filesystem::space_info space = std::filesystem::space(folder, error);
+  if (error) return;
+  const Scrape::Labels labels = {{"folder", role}};
+  scrape.Gauge("traind_disk_size_bytes", "The size of a folder's disk.", space.capacity, labels);
+  scrape.Gauge("traind_disk_free_bytes", "The room on a folder's disk.", space.available, labels);
 }
 
 absl::StatusOr<std::unique_ptr<MetricsEndpoint>> MetricsEndpoint::Start(

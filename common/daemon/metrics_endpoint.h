@@ -1,9 +1,11 @@
 #ifndef TRAIND_COMMON_DAEMON_METRICS_ENDPOINT_H_
 #define TRAIND_COMMON_DAEMON_METRICS_ENDPOINT_H_
 
+#include <filesystem>
 #include <functional>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -27,10 +29,16 @@ class Scrape {
              const Labels& labels = {});
   void Counter(const std::string& name, const std::string& help, double value,
                const Labels& labels = {});
+  // `buckets` has the count up to each bound from the one before, and then the count past the last.
+  void Histogram(const std::string& name, const std::string& help, std::span<const double> bounds,
+                 std::span<const double> buckets, double sum, const Labels& labels);
 
  private:
   prometheus::Registry& registry_;
 };
+
+// The size and the room of the disk that holds `folder`, with `role` as its label.
+void MeasureDisk(const std::string& role, const std::filesystem::path& folder, Scrape& scrape);
 
 // Serves /metrics for as long as it lives.
 class MetricsEndpoint {

@@ -149,13 +149,9 @@ absl::StatusOr<JobPage> Coordinator::List(int64_t start, int64_t count,
   return page;
 }
 
-std::vector<v1::Job> Coordinator::ListRunning() {
-  std::vector<v1::Job> running;
+void Coordinator::ForEachJob(const std::function<void(const v1::Job&)>& visit) {
   absl::MutexLock lock(mutex_);
-  for (const ActiveJob& active : jobs_) {
-    if (active.job().state() == v1::JOB_STATE_RUNNING) running.push_back(active.job());
-  }
-  return running;
+  for (const ActiveJob& active : jobs_) visit(active.job());
 }
 
 absl::Status Coordinator::Cancel(const std::string& id) {

@@ -32,7 +32,8 @@ class Coordinator {
   absl::StatusOr<v1::Job> Submit(const v1::SubmitJobRequest& request, const std::string& owner);
   absl::StatusOr<v1::Job> Get(const std::string& id);
   absl::StatusOr<JobPage> List(int64_t start, int64_t count, const v1::ListJobsRequest& filter);
-  std::vector<v1::Job> ListRunning();
+  // Of those that have not ended. `visit` must be quick, and must not call back.
+  void ForEachJob(const std::function<void(const v1::Job&)>& visit);
   // Returns at once; the job ends when its processes have.
   absl::Status Cancel(const std::string& id);
   // Errors are as JobService documents them.

@@ -61,11 +61,13 @@ absl::Status Journal::Record(JobRecord& record, Entry entry) {
 void Journal::Announce(const v1::Job& job, std::span<const v1::Event> events) {
   for (const v1::Event& event : events) {
     if (event.has_state() || event.has_started() || event.has_interrupted()) {
-      LogInfo("job ", job.id(), " ", Narrate(event, job));
+      const std::string name = event.sequence() == 1 ? ", named " + job.spec().name() : "";
+      LogInfo("job ", job.id(), " ", Narrate(event, job), name);
     }
     if (event.has_step()) ++steps_;
     tokens_ += event.step().tokens();
   }
+  if (listener_) listener_(job, events);
   SignalOf(job.id())->Raise();
 }
 

@@ -33,7 +33,11 @@ class Journal {
     int64_t followers = 0;
   };
 
-  explicit Journal(JobStore& store) : store_(store) {}
+  // Hears of events once they are stored, with the job as they left it.
+  using Listener = std::function<void(const v1::Job&, std::span<const v1::Event>)>;
+
+  explicit Journal(JobStore& store, Listener listener = nullptr)
+      : store_(store), listener_(std::move(listener)) {}
 
   // Numbers, applies and stores the events that are news. After an error, `record` is as it was.
   absl::Status Record(JobRecord& record, Entry entry);
@@ -54,6 +58,7 @@ class Journal {
   void Announce(const v1::Job& job, std::span<const v1::Event> events);
 
   JobStore& store_;
+  const Listener listener_;
   std::atomic<int64_t> steps_ = 0;
   std::atomic<int64_t> tokens_ = 0;
   std::atomic<int64_t> followers_ = 0;

@@ -172,6 +172,7 @@ def test_a_cancelled_job_leaves_no_process_and_frees_its_slots_for_the_next(clus
     metrics = scrape(cluster.metrics_address)
     assert metrics['traind_jobs{state="RUNNING"}'] == metrics['traind_jobs{state="QUEUED"}'] == 1
     assert metrics['traind_free_slots{device="cpu"}'] == 1
+    assert metrics['traind_wanted_slots{device="cpu"}'] == 2
     assert metrics[f'traind_job_loss{{job_id="{first}"}}'] > 0
     assert metrics["traind_steps_total"] > 0
 
@@ -179,7 +180,9 @@ def test_a_cancelled_job_leaves_no_process_and_frees_its_slots_for_the_next(clus
     assert ended(cluster, first)["state"] == "JOB_STATE_CANCELLED"
     assert not any(map(alive, ranks.values()))
     assert ended(cluster, second)["state"] == "JOB_STATE_SUCCEEDED"
-    assert not any(first in name for name in scrape(cluster.metrics_address))
+    metrics = scrape(cluster.metrics_address)
+    assert metrics[f'traind_job_running{{job_id="{first}"}}'] == 0
+    assert metrics['traind_wanted_slots{device="cpu"}'] == 0
 
 
 def test_a_killed_rank_is_named_and_no_process_is_left(shared_cluster, submit, tmp_path):

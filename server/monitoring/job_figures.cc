@@ -1,0 +1,173 @@
+#include "server/monitoring/job_figures.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/strip.h"
+#include "common/printable.h"
+
+namespace traind::server {
+namespace {
+
+void MeasureStep(const v1::Step& step, const Scrape::Labels& labels, Scrape& scrape) {
+  scrape.Gauge("traind_job_loss", "The last step's loss.", step.loss(), labels);
+  scrape.Gauge("traind_job_grad_norm", "The last step's gradient norm.", step.grad_norm(), labels);
+  scrape.Gauge("traind_job_learning_rate", "The last step's rate.", step.learning_rate(), labels);
+  scrape.Gauge("traind_job_step_seconds", "The last step's time.", step.step_seconds(), labels);
+  scrape.Gauge("traind_job_tokens_per_second", "The last step's speed.",
+               static_cast<double>(step.tokens()) / step.step_seconds(), labels);
+}
+
+// A series for each module would be seven times as many.
+void MeasureLayers(std::span<const int> layers, const v1::Deltas& deltas, Scrape::Labels labels,
+                   Scrape& scrape) {
+  struct Layer {
+    double delta = 0;
+    double ratio = 0;
+  };
+  std::map<int, Layer> by_number;
+  const int modules = std::min({static_cast<int>(layers.size()), deltas.a_delta_size(),
+                                deltas.b_delta_size(), deltas.adapter_ratio_size()});
+  for (int index = 0; index < modules; ++index) {
+    Layer& layer = by_number[layers[index]];
+    layer.delta = std::hypot(layer.delta, deltas.a_delta(index), deltas.b_delta(index));
+    layer.ratio = std::max<double>(layer.ratio, deltas.adapter_ratio(index));
+  }
+  for (const auto& [number, layer] : by_number) {
+    labels["layer"] = std::to_string(number);
+    scrape.Gauge("traind_layer_adapter_delta",
+                 "The norm of the last step's change to all of a layer's A and B.", layer.delta,
+                 labels);
+    scrape.Gauge("traind_layer_adapter_ratio",
+                 "The largest ratio in a layer of an adapter's norm to its base weight's.",
+                 layer.ratio, labels);
+  }
+}
+
+// Every reason has a series from the start, or its first increase would go unseen.
+void MeasureRestarts(std::map<v1::ErrorReason, int64_t> restarts, Scrape& scrape) {
+  for (int number = v1::ErrorReason_MIN + 1; number <= v1::ErrorReason_MAX; ++number) {
+    const auto reason = static_cast<v1::ErrorReason>(number);
+    const std::string name(absl::StripPrefix(v1::ErrorReason_Name(reason), "ERROR_REASON_"));
+    scrape.Counter("traind_restarts_total", "Times that a job was cut short and queued again.",
+                   restarts[reason], {{"reason", name}});
+  }
+}
+
+}  // namespace
+
+void JobFigures::Hear(const v1::Job& job, std::span<const v1::Event> events, absl::Time now) {
+  absl::MutexLock lock(mutex_);
+  for (const v1::Event& event : events) {
+    if (event.has_interrupted()) ++restarts_[event.interrupted().cause().reason()];
+    if (event.has_started()) jobs_[job.id()] = Begin(job);
+  }
+  const auto entry = jobs_.find(job.id());
+  if (entry == jobs_.end() || entry->second.stop_time) return;
+  Figures& figures = entry->second;
+  for (const v1::Event& event : events) {
+    Update(event, figures);
+    if (event.has_started() || event.has_progress() || event.has_step()) {
+      figures.progress_time = now;
+    }
+  }
+  if (job.state() == v1::JOB_STATE_RUNNING) return;
+  figures.stop_time = now;
+  stops_.emplace_back(now, job.id());
+  ForgetStopped(now);
+}
+
+JobFigures::Figures JobFigures::Begin(const v1::Job& job) {
+  Figures figures;
+  figures.name = Printable(job.spec().name());
+  figures.attempt = job.attempts_size();
+  figures.planned_steps = job.preparation().total_steps();
+  for (const v1::RankPlan& rank : job.attempts().rbegin()->plan().ranks()) {
+    figures.ranks.emplace_back().worker = Printable(rank.worker());
+  }
+  for (const v1::AdaptedModule& module : job.preparation().modules()) {
+    figures.layers.push_back(module.layer());
+  }
+  figures.step = job.last_step();
+  if (figures.step.has_eval_loss()) figures.eval_loss = figures.step.eval_loss();
+  return figures;
+}
+
+void JobFigures::Update(const v1::Event& event, Figures& figures) {
+  const int number = event.usage().rank();
+  if (event.has_usage() && number >= 0 && number < std::ssize(figures.ranks)) {
+    figures.ranks[number].usage = event.usage();
+    figures.ranks[number].pace.HearWait(event.usage().wait_seconds());
+  }
+  if (!event.has_step()) return;
+  figures.step = event.step();
+  if (figures.step.has_eval_loss()) figures.eval_loss = figures.step.eval_loss();
+  for (Rank& rank : figures.ranks) rank.pace.HearStep(figures.step.step_seconds());
+}
+
+void JobFigures::ForgetStopped(absl::Time now) {
+  for (; !stops_.empty(); stops_.pop_front()) {
+    const auto& [time, id] = stops_.front();
+    if (stops_.size() <= kMaxStopped && now - time <= kKeepStopped) return;
+    const auto entry = jobs_.find(id);
+    if (entry != jobs_.end() && entry->second.stop_time == time) jobs_.erase(entry);
+  }
+}
+
+void JobFigures::Measure(Scrape& scrape, absl::Time now) {
+  // Copies, since Hear is called with the coordinator's lock held.
+  std::map<std::string, Figures> jobs;
+  std::map<v1::ErrorReason, int64_t> restarts;
+  {
+    absl::MutexLock lock(mutex_);
+    ForgetStopped(now);
+    jobs = jobs_;
+    restarts = restarts_;
+  }
+  MeasureRestarts(std::move(restarts), scrape);
+  for (const auto& [id, figures] : jobs) {
+    const Scrape::Labels labels = {{"job_id", id}};
+    MeasureJob(figures, labels, scrape);
+    MeasureLayers(figures.layers, figures.step.deltas(), labels, scrape);
+    MeasureRanks(figures, labels, scrape);
+  }
+}
+
+void JobFigures::MeasureJob(const Figures& figures, const Scrape::Labels& job, Scrape& scrape) {
+  Scrape::Labels named = job;
+  named["name"] = figures.name;
+  scrape.Gauge("traind_job_info", "A job's name.", 1, named);
+  scrape.Gauge("traind_job_running", "0 once the job has stopped.", figures.stop_time ? 0 : 1, job);
+  scrape.Gauge("traind_job_attempt", "The number of its attempt, from 1.", figures.attempt, job);
+  scrape.Gauge("traind_job_step", "Steps done.", figures.step.step(), job);
+  scrape.Gauge("traind_job_planned_steps", "Steps in all.", figures.planned_steps, job);
+  scrape.Gauge("traind_job_progress_timestamp_seconds", "When it last made progress, in any phase.",
+               absl::ToDoubleSeconds(figures.progress_time - absl::UnixEpoch()), job);
+  if (figures.step.step() > 0) MeasureStep(figures.step, job, scrape);
+  if (figures.eval_loss) {
+    scrape.Gauge("traind_job_eval_loss", "The last evaluation's loss.", *figures.eval_loss, job);
+  }
+}
+
+void JobFigures::MeasureRanks(const Figures& figures, Scrape::Labels labels, Scrape& scrape) {
+  for (int number = 0; const Rank& rank : figures.ranks) {
+    labels["rank"] = std::to_string(number++);
+    Scrape::Labels placed = labels;
+    placed["worker"] = rank.worker;
+    scrape.Gauge("traind_rank_info", "A rank's worker.", 1, placed);
+    if (!rank.usage) continue;
+    const v1::RankUsage& usage = *rank.usage;
+    scrape.Gauge("traind_rank_peak_host_bytes", "A rank's peak resident memory.",
+                 usage.peak_host_bytes(), labels);
+    scrape.Gauge("traind_rank_peak_device_bytes", "A rank's peak GPU memory.",
+                 usage.peak_device_bytes(), labels);
+    scrape.Counter("traind_rank_wait_seconds_total", "Time that a rank has waited for others.",
+                   usage.wait_seconds(), labels);
+    if (const std::optional<double> seconds = rank.pace.seconds_per_step()) {
+      scrape.Gauge("traind_rank_step_seconds", "A rank's recent time for a step, less its waiting.",
+                   *seconds, labels);
+    }
+  }
+}
+
+}  // namespace traind::server

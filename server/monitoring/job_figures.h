@@ -1,0 +1,66 @@
+#ifndef TRAIND_SERVER_MONITORING_JOB_FIGURES_H_
+#define TRAIND_SERVER_MONITORING_JOB_FIGURES_H_
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
+#include "common/daemon/metrics_endpoint.h"
+#include "server/monitoring/rank_pace.h"
+#include "traind/v1/job.pb.h"
+
+namespace traind::server {
+
+// The latest figures of the jobs that run, and of those that have just stopped, so that their last
+// values can be scraped. Thread-safe.
+class JobFigures {
+ public:
+  static constexpr absl::Duration kKeepStopped = absl::Minutes(2);
+  static constexpr size_t kMaxStopped = 500;
+
+  // `job` is as the events left it.
+  void Hear(const v1::Job& job, std::span<const v1::Event> events, absl::Time now);
+  void Measure(Scrape& scrape, absl::Time now);
+
+ private:
+  struct Rank {
+    std::string worker;
+    std::optional<v1::RankUsage> usage;
+    RankPace pace;
+  };
+
+  // Of a job's latest attempt.
+  struct Figures {
+    std::string name;
+    int attempt = 0;
+    int64_t planned_steps = 0;
+    // By entry of a step's deltas.
+    std::vector<int> layers;
+    std::vector<Rank> ranks;
+    v1::Step step;
+    std::optional<double> eval_loss;
+    absl::Time progress_time;
+    std::optional<absl::Time> stop_time;
+  };
+
+  static Figures Begin(const v1::Job& job);
+  static void Update(const v1::Event& event, Figures& figures);
+  static void MeasureJob(const Figures& figures, const Scrape::Labels& job, Scrape& scrape);
+  static void MeasureRanks(const Figures& figures, Scrape::Labels labels, Scrape& scrape);
+  void ForgetStopped(absl::Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  absl::Mutex mutex_;
+  std::map<std::string, Figures> jobs_ ABSL_GUARDED_BY(mutex_);
+  // Oldest first. A job may have started again since.
+  std::deque<std::pair<absl::Time, std::string>> stops_ ABSL_GUARDED_BY(mutex_);
+  std::map<v1::ErrorReason, int64_t> restarts_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace traind::server
+
+#endif  // TRAIND_SERVER_MONITORING_JOB_FIGURES_H_
