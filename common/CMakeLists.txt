@@ -8,3 +8,8 @@ traind_library(traind_rpc FOLDER rpc
 traind_library(traind_daemon FOLDER daemon
   PUBLIC common absl::synchronization absl::time
   PRIVATE absl::log_globals nlohmann_json::nlohmann_json prometheus-cpp::pull spdlog::spdlog)
+
+include("${PROJECT_SOURCE_DIR}/cmake/embed.cmake")
+traind_library(traind_report FOLDER report PUBLIC traind_rpc PRIVATE nlohmann_json::nlohmann_json)
+file(GLOB page CONFIGURE_DEPENDS report/page/*)
+traind_embed(traind_report ${page})

@@ -1,0 +1,23 @@
+#ifndef TRAIND_COMMON_REPORT_LAYER_DELTAS_H_
+#define TRAIND_COMMON_REPORT_LAYER_DELTAS_H_
+
+#include <vector>
+
+#include "traind/v1/reports.pb.h"
+
+namespace traind::report {
+
+struct LayerDelta {
+  int layer = 0;
+  // The norm of a step's change to all of the layer's A and B.
+  double delta = 0;
+  // The largest adapter_ratio of its modules.
+  double ratio = 0;
+};
+
+// For each adapted layer, in order. Empty unless the step has deltas for every module.
+std::vector<LayerDelta> ByLayer(const v1::Deltas& deltas, const v1::Preparation& preparation);
+
+}  // namespace traind::report
+
+#endif  // TRAIND_COMMON_REPORT_LAYER_DELTAS_H_

@@ -1,0 +1,16 @@
+#ifndef TRAIND_COMMON_REPORT_REPORT_H_
+#define TRAIND_COMMON_REPORT_REPORT_H_
+
+#include <string>
+
+#include "common/report/history.h"
+#include "traind/v1/job.pb.h"
+
+namespace traind::report {
+
+// report.html, for a job in any state: its data as JSON, and the files in page/ that draw it.
+std::string Page(const v1::Job& job, const History& history);
+
+}  // namespace traind::report
+
+#endif  // TRAIND_COMMON_REPORT_REPORT_H_
