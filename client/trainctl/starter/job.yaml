@@ -1,0 +1,44 @@
+# yaml-language-server: $schema=job.schema.json
+#
+# A traind job. The line above gives editors completion, and help for every key.
+# Only model.source and data.train are required. The other keys that are set here have their
+# defaults, and those that are commented out are examples. Relative paths start at this file.
+
+# name: support-bot
+
+model:
+  source: HuggingFaceTB/SmolLM2-135M-Instruct  # a hub id, or a folder that a worker can read
+  dtype: auto                   # auto | bf16 | fp32
+
+data:
+  # A row on each line: {"prompt": "…", "completion": "…"} or {"messages": […]}.
+  train: train.jsonl
+  # eval: eval.jsonl            # its loss is measured after each epoch
+  template: auto                # auto (the model's own) | none | a .jinja file
+  max_length: 2048              # tokens in a row
+  overlong: drop                # drop | truncate | fail
+
+lora:
+  r: 16
+  # alpha: 32                   # otherwise 2 × r
+  dropout: 0.0
+  target_modules: all-linear    # or a list, such as [q_proj, v_proj]
+
+train:
+  epochs: 1
+  # max_steps: 100              # overrides epochs
+  global_batch_size: 16         # rows in a step, over all ranks; micro-batches are planned for you
+  learning_rate: 2.0e-4
+  schedule: cosine              # constant | linear | cosine
+  # warmup_steps: 10            # otherwise 3% of the steps
+  # checkpoint_every: 50        # steps; otherwise every five minutes
+  seed: 0
+
+resources:
+  # ranks: 2                    # otherwise a private cluster's GPUs, or the fewest that fit
+  device: auto                  # auto | cpu | cuda
+  # memory_limit: 20GiB         # for each rank; otherwise what is free
+
+output:
+  # dir: out                    # otherwise out/<name>-<id>
+  merged: false                 # true also writes the base with the adapter added in
