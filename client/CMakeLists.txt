@@ -12,8 +12,14 @@ traind_library(trainctl_private_cluster FOLDER private_cluster PUBLIC traind_cli
 traind_library(trainctl_terminal FOLDER terminal PUBLIC absl::strings absl::str_format)
 traind_library(trainctl_views FOLDER views
   PUBLIC trainctl_terminal traind_rpc absl::time nlohmann_json::nlohmann_json)
+traind_library(trainctl_doctor FOLDER doctor OPTIMIZE -O0
+  PUBLIC trainctl_private_cluster PRIVATE traind_model trainctl_terminal)
 traind_library(trainctl_verbs FOLDER trainctl OPTIMIZE -O0
-  PUBLIC traind_job_file trainctl_private_cluster trainctl_views PRIVATE CLI11::CLI11)
+  PUBLIC traind_job_file traind_report trainctl_doctor trainctl_private_cluster trainctl_views
+  PRIVATE CLI11::CLI11)
+include("${PROJECT_SOURCE_DIR}/cmake/embed.cmake")
+traind_embed(trainctl_verbs
+  trainctl/starter/job.yaml trainctl/starter/train.jsonl ../configs/job.schema.json)
 set_source_files_properties(trainctl/arguments.cc
   PROPERTIES COMPILE_DEFINITIONS "TRAIND_VERSION=\"${PROJECT_VERSION}\"")
 traind_program(trainctl SOURCES trainctl/main.cc PRIVATE trainctl_verbs absl::log_globals)

@@ -5,7 +5,7 @@ traind_library(traind_store FOLDER store PUBLIC traind_daemon traind_rpc PRIVATE
 traind_library(traind_scheduler FOLDER scheduler PUBLIC traind_task)
 traind_library(traind_cluster FOLDER cluster PUBLIC traind_daemon traind_scheduler)
 traind_library(traind_outputs FOLDER outputs
-  PUBLIC traind_store PRIVATE traind_task nlohmann_json::nlohmann_json)
+  PUBLIC traind_store PRIVATE traind_report traind_task absl::crc32c nlohmann_json::nlohmann_json)
 traind_library(traind_jobs FOLDER jobs PUBLIC traind_cluster traind_outputs)
 
 set(descriptions)

@@ -21,14 +21,6 @@ constexpr std::string_view kOutputName = "output-folder";
 // A younger folder's owner may not have locked it yet.
 constexpr std::chrono::minutes kAbandonedAfter(10);
 
-absl::StatusOr<Path> Root() {
-  const Path state = absl::NullSafeStringView(getenv("XDG_STATE_HOME"));
-  const Path home = absl::NullSafeStringView(getenv("HOME"));
-  const Path base = state.is_absolute() ? state : home / ".local/state";
-  if (base.is_absolute()) return base / "traind/private-v1";
-  return BadInput("a private cluster needs a folder for its state; set HOME or XDG_STATE_HOME");
-}
-
 bool IsOurs(const Path& path) {
   struct stat info{};
   return ::stat(path.c_str(), &info) == 0 && info.st_uid == ::geteuid();
@@ -55,8 +47,16 @@ void RemoveAbandoned(const Path& root) {
 
 }  // namespace
 
+absl::StatusOr<Path> PrivateStateFolder() {
+  const Path state = absl::NullSafeStringView(getenv("XDG_STATE_HOME"));
+  const Path home = absl::NullSafeStringView(getenv("HOME"));
+  const Path base = state.is_absolute() ? state : home / ".local/state";
+  if (base.is_absolute()) return base / "traind/private-v1";
+  return BadInput("a private cluster needs a folder for its state; set HOME or XDG_STATE_HOME");
+}
+
 absl::StatusOr<Path> CreateClusterFolder() {
-  ASSIGN_OR_RETURN(const Path root, Root());
+  ASSIGN_OR_RETURN(const Path root, PrivateStateFolder());
   RETURN_IF_ERROR(CreateClosedFolders(root));
   if (!IsOurs(root)) {
     return BadInput(root.native(), " belongs to another user; set XDG_STATE_HOME to a folder of ",
@@ -88,7 +88,7 @@ absl::StatusOr<Path> RecordedOutputFolder(const Path& folder) {
 }
 
 absl::StatusOr<std::vector<PrivateJob>> RecordedJobs() {
-  ASSIGN_OR_RETURN(const Path root, Root());
+  ASSIGN_OR_RETURN(const Path root, PrivateStateFolder());
   std::vector<PrivateJob> jobs;
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator(root, ignored)) {

@@ -17,6 +17,9 @@ struct PrivateJob {
   v1::Job job;
 };
 
+// Where those folders go. It need not exist.
+absl::StatusOr<Path> PrivateStateFolder();
+
 // Closed to other users. Also removes the jobless folders that killed commands have left.
 absl::StatusOr<Path> CreateClusterFolder();
 
