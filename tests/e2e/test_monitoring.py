@@ -171,6 +171,12 @@ def test_each_rank_has_its_memory_and_times(scraped):
         assert min(values.values()) > 0, name
 
 
+def test_both_programs_measure_their_disks(scraped):
+    size = shutil.disk_usage(scraped.cluster.folder).total
+    sizes = scraped.prometheus.values("traind_disk_size_bytes", "folder")
+    assert sizes == {"state": size, "work": size}
+
+
 def test_names_stay_text_in_labels_and_logs(scraped):
     assert scraped.prometheus.values("traind_job_info", "name") == {NAME: 1}
     assert scraped.prometheus.values("traind_rank_info", "worker") == {SHOWN_WORKER_NAME: 1}

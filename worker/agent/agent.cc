@@ -113,6 +113,7 @@ void Agent::Measure(Scrape& scrape) const {
   if (const absl::StatusOr<int64_t> bytes = AvailableMemory(); bytes.ok()) {
     scrape.Gauge("traind_worker_available_host_bytes", "Host memory that is free for use.", *bytes);
   }
+  MeasureDisk("work", node_.scratch, scrape);
 }
 
 }  // namespace traind::agent
