@@ -1,9 +1,11 @@
 #include "server/jobs/janitor.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "absl/time/clock.h"
 #include "common/daemon/log.h"
+#include "common/rpc/timestamp.h"
 #include "common/status_macros.h"
 #include "server/jobs/job_state.h"
 #include "server/jobs/repeat.h"
@@ -12,6 +14,19 @@ namespace traind::server {
 namespace {
 
 constexpr absl::Duration kLongestBetweenSweeps = absl::Minutes(10);
+
+// No job needs an attempt's results until it ends, however long it waits for the disk.
+absl::StatusOr<absl::Duration> AgeOfOldestAttempt(JobStore& store) {
+  v1::ListJobsRequest running;
+  running.add_states(v1::JOB_STATE_RUNNING);
+  ASSIGN_OR_RETURN(const JobPage page, store.List(0, std::numeric_limits<int>::max(), running));
+  absl::Duration age;
+  for (const v1::Job& job : page.jobs) {
+    if (job.attempts().empty()) continue;
+    age = std::max(age, absl::Now() - FromTimestamp(job.attempts().rbegin()->start_time()));
+  }
+  return age;
+}
 
 }  // namespace
 
@@ -41,7 +56,8 @@ absl::Status Janitor::Delete(const std::string& id) {
 }
 
 absl::Status Janitor::Sweep() {
-  for (const std::string& file : blobs_.Expire()) {
+  ASSIGN_OR_RETURN(const absl::Duration spared, AgeOfOldestAttempt(store_));
+  for (const std::string& file : blobs_.Expire(absl::ToChronoSeconds(spared))) {
     RETURN_IF_ERROR(coordinator_.RemoveIfUnneeded(file));
   }
   if (!retention_) return absl::OkStatus();

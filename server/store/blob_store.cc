@@ -26,11 +26,12 @@ absl::Status CheckHash(const std::string& sha256) {
   return BadInput("a blob's name must be its SHA-256, as 64 lower-case hexadecimal digits");
 }
 
-// -1 where there is no such file.
-int64_t SizeOf(const Path& path) {
-  std::error_code error;
-  const auto size = fs::file_size(path, error);
-  return error ? -1 : static_cast<int64_t>(size);
+// -1 where there is no such file. A failing disk must not pass for that, or work would be dropped.
+absl::StatusOr<int64_t> SizeOf(const Path& path) {
+  const absl::StatusOr<File> file = File::OpenToRead(path);
+  if (file.ok()) return file->Size();
+  if (absl::IsNotFound(file.status())) return -1;
+  return file.status();
 }
 
 std::vector<std::string> OlderThan(fs::file_time_type time, const Path& folder) {
@@ -88,10 +89,13 @@ absl::StatusOr<std::unique_ptr<BlobStore>> BlobStore::Open(const Path& folder) {
 
 absl::StatusOr<v1::StatBlobResponse> BlobStore::Stat(const std::string& sha256) const {
   RETURN_IF_ERROR(CheckHash(sha256));
-  const int64_t whole = SizeOf(WholePath(sha256));
+  ASSIGN_OR_RETURN(int64_t size, SizeOf(WholePath(sha256)));
   v1::StatBlobResponse held;
-  held.set_complete(whole >= 0);
-  held.set_size(whole >= 0 ? whole : std::max<int64_t>(0, SizeOf(PartialPath(sha256))));
+  held.set_complete(size >= 0);
+  if (!held.complete()) {
+    ASSIGN_OR_RETURN(size, SizeOf(PartialPath(sha256)));
+  }
+  held.set_size(std::max<int64_t>(0, size));
   return held;
 }
 
@@ -99,7 +103,7 @@ absl::StatusOr<v1::StatBlobResponse> BlobStore::Claim(const std::string& sha256)
   absl::ReleasableMutexLock lock(mutex_);
   ASSIGN_OR_RETURN(const v1::StatBlobResponse held, Stat(sha256));
   if (!held.complete()) return held;
-  // The file's time keeps the claim through a restart.
+  // The file's time keeps it from expiring after a restart.
   std::error_code ignored;
   fs::last_write_time(WholePath(sha256), claims_[sha256] = Clock::now(), ignored);
   lock.Release();
@@ -140,8 +144,9 @@ absl::StatusOr<BlobUpload> BlobStore::StartUpload(const std::string& sha256, int
   ASSIGN_OR_RETURN(File file, File::OpenToAppend(PartialPath(sha256)));
   ASSIGN_OR_RETURN(const bool locked, file.TryLock());
   ASSIGN_OR_RETURN(const int64_t held, file.Size());
+  ASSIGN_OR_RETURN(const int64_t named, SizeOf(PartialPath(sha256)));
   // The upload that had the lock until now may have published or discarded the file that we opened.
-  if (!locked || SizeOf(PartialPath(sha256)) != held) {
+  if (!locked || named != held) {
     return absl::AbortedError("another upload of the same bytes is under way");
   }
   if (held != offset) {
@@ -165,7 +170,7 @@ absl::Status BlobStore::SetAside(const std::string& sha256) {
   return file.PublishAs(aside);
 }
 
-std::vector<std::string> BlobStore::Expire() {
+std::vector<std::string> BlobStore::Expire(std::chrono::seconds spared) {
   const fs::file_time_type oldest = Clock::now() - kGrace;
   {
     absl::MutexLock lock(mutex_);
@@ -174,7 +179,7 @@ std::vector<std::string> BlobStore::Expire() {
   for (const std::string& name : OlderThan(oldest, folder_ / "partial")) {
     ::unlink(PartialPath(name).c_str());
   }
-  return OlderThan(oldest, folder_ / "sha256");
+  return OlderThan(std::min(oldest, Clock::now() - spared), folder_ / "sha256");
 }
 
 Path BlobStore::TemporaryPath() const { return folder_ / "new" / RandomHex(16); }

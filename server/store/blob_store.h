@@ -65,8 +65,11 @@ class BlobStore {
   void Remove(const std::string& sha256);
   // Moves a blob that has lost its hash to damaged/, so that the same bytes can be uploaded again.
   absl::Status SetAside(const std::string& sha256);
-  // Removes the uploads that broke off more than kGrace ago, and lists the blobs that are as old.
-  std::vector<std::string> Expire();
+  // Removes the uploads that broke off more than kGrace ago, and lists the blobs that are older
+  // than both that and `spared`.
+  std::vector<std::string> Expire(std::chrono::seconds spared);
+  // kResourceExhausted unless the disk can take so many bytes, and still record jobs.
+  absl::Status CheckRoom(int64_t bytes) const;
   // A new path on the store's disk, for the caller to use and remove. A restart removes it too.
   Path TemporaryPath() const;
 
@@ -75,7 +78,6 @@ class BlobStore {
 
   Path WholePath(const std::string& sha256) const { return folder_ / "sha256" / sha256; }
   Path PartialPath(const std::string& sha256) const { return folder_ / "partial" / sha256; }
-  absl::Status CheckRoom(int64_t bytes) const;
 
   const Path folder_;
   absl::Mutex mutex_;

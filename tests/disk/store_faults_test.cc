@@ -2,6 +2,7 @@
 #include <functional>
 
 #include "common/daemon/log.h"
+#include "common/rpc/errors.h"
 #include "common/sha256.h"
 #include "common/status_macros.h"
 #include "server/jobs/events.h"
@@ -158,6 +159,27 @@ TEST_F(StoreFaultsTest, NothingIsAcknowledgedUntilItsBytesAndItsNameAreSynced) {
   Break(DiskMode::kFailAll, folder.path(), kSync, EIO, 0);
   EXPECT_FALSE(state.Put().ok());
   EXPECT_FALSE(state.Record(StateEvent(v1::JOB_STATE_QUEUED)).ok());
+}
+
+TEST_F(StoreFaultsTest, ABlobThatCannotBeReadIsNotTakenForMissing) {
+  const TempFolder folder;
+  const std::unique_ptr<BlobStore> blobs = Must(BlobStore::Open(folder.path()));
+  const v1::FileRef kept = Must(blobs->Put("kept", [](File& file) { return file.Append("a"); }));
+  Break(DiskMode::kFailAll, folder.path(), kOpen, EIO, 0);
+  for (const absl::Status& status : {blobs->Require(kept), blobs->Read(kept.sha256()).status()}) {
+    EXPECT_EQ(ReasonOf(status), v1::CALL_ERROR_INTERNAL) << status;
+  }
+}
+
+TEST_F(StoreFaultsTest, OldBlobsAreSparedWhileAnOlderAttemptRuns) {
+  using std::chrono::hours;
+  const TempFolder folder;
+  const std::unique_ptr<BlobStore> blobs = Must(BlobStore::Open(folder.path()));
+  const v1::FileRef kept = Must(blobs->Put("kept", [](File& file) { return file.Append("a"); }));
+  std::filesystem::last_write_time(folder / "sha256" / kept.sha256(),
+                                   std::filesystem::file_time_type::clock::now() - hours(30));
+  EXPECT_THAT(blobs->Expire(hours(31)), testing::IsEmpty());
+  EXPECT_THAT(blobs->Expire(hours(29)), testing::ElementsAre(kept.sha256()));
 }
 
 }  // namespace
