@@ -68,26 +68,28 @@ class BlobHandlers : public v1::BlobService::Service {
   }
 
   grpc::Status UploadBlob(Context* context, Reader* reader, v1::UploadBlobResponse*) override {
-    return Transfer(context, Action::kUpload, [&](const Recheck& recheck) {
-      return Receive(blobs_, *reader, max_bytes_, recheck);
+    return Transfer(context, Action::kUpload, [&](const Caller& caller, const Recheck& recheck) {
+      return Receive(blobs_, *reader, caller.role == Role::kWorker ? INT64_MAX : max_bytes_,
+                     recheck);
     });
   }
 
   grpc::Status DownloadBlob(Context* context, const v1::DownloadBlobRequest* request,
                             Writer* writer) override {
-    return Transfer(context, Action::kDownload, [&](const Recheck& recheck) {
+    return Transfer(context, Action::kDownload, [&](const Caller&, const Recheck& recheck) {
       return Send(blobs_, *request, *writer, recheck);
     });
   }
 
  private:
   // Others' transfers must not keep a worker from its checkpoints.
-  grpc::Status Transfer(Context* context, Action action,
-                        const std::function<absl::Status(const Recheck&)>& transfer) {
-    const auto run = [&] {
-      return transfer([&] { return Admit(gate_, context, action).status(); });
-    };
+  grpc::Status Transfer(
+      Context* context, Action action,
+      const std::function<absl::Status(const Caller&, const Recheck&)>& transfer) {
     return Guard(gate_, context, action, [&](const Caller& caller) {
+      const auto run = [&] {
+        return transfer(caller, [&] { return Admit(gate_, context, action).status(); });
+      };
       return caller.role == Role::kWorker ? run() : transfers_.Run(run);
     });
   }

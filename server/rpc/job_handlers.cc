@@ -39,8 +39,11 @@ class JobHandlers : public v1::JobService::Service {
   grpc::Status PreviewJob(Context* context, const v1::PreviewJobRequest* request,
                           grpc::ServerWriter<v1::PreviewJobResponse>* writer) override {
     const auto send = [&](const v1::PreviewJobResponse& response) { writer->Write(response); };
-    return Stream(context, Action::kSubmit, [&](const Recheck&) {
-      return service_.inspector->Preview(*request, send, CancelledFlag(context));
+    return Stream(context, Action::kSubmit, [&](const Recheck& recheck) {
+      const absl::Status status =
+          service_.inspector->Preview(*request, send, [&] { return !recheck().ok(); });
+      RETURN_IF_ERROR(recheck());
+      return status;
     });
   }
 
@@ -96,7 +99,13 @@ class JobHandlers : public v1::JobService::Service {
 
   grpc::Status ListArtifacts(Context* context, const v1::ListArtifactsRequest* request,
                              v1::ListArtifactsResponse* response) override {
-    return View(context, [&] { return Reply(Artifacts(service_, *request), response); });
+    const Answer answer = [&] { return Reply(Artifacts(service_, *request), response); };
+    if (!request->has_checkpoint_step()) return View(context, answer);
+    return Stream(context, Action::kView, [&](const Recheck& recheck) {
+      absl::MutexLock lock(conversion_mutex_);
+      RETURN_IF_ERROR(recheck());
+      return answer();
+    });
   }
 
   grpc::Status ListWorkers(Context* context, const v1::ListWorkersRequest*,
@@ -136,6 +145,8 @@ class JobHandlers : public v1::JobService::Service {
   const Gate& gate_;
   Coordinator& jobs_;
   StreamLimit streams_;
+  // Making an adapter of a checkpoint holds it in memory, so they are made one at a time.
+  absl::Mutex conversion_mutex_;
 };
 
 }  // namespace
