@@ -14,8 +14,6 @@ namespace traind::rank {
 absl::StatusOr<AgentLink*> AgentLink::Connect() {
   // This reaches even a frozen rank. A worker that died before now shows as a closed socket.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  // systemd and Slurm signal every process of a worker, whose ranks must live to checkpoint.
-  std::signal(SIGTERM, SIG_IGN);
   static AgentLink* const link = new AgentLink;
   struct stat info{};
   if (fstat(kRankSocket, &info) != 0 || !S_ISSOCK(info.st_mode) ||
