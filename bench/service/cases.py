@@ -92,6 +92,7 @@ def write_endless_job(folder: Path, model: Path) -> Path:
 def recovery(settings: Settings) -> Report:
     """From the death of one of two sharded ranks to the end of the next step."""
     pauses: dict[signal.Signals, list[float]] = {signal.SIGKILL: [], signal.SIGSTOP: []}
+    noticed: list[float] = []
     with coordinator() as (folder, address, _), contextlib.ExitStack() as stack:
         flags = ["--server", address, "--device", "cpu", "--slots", 2, "--drain-timeout", 0]
         worker = stack.enter_context(running("traind-worker", folder, *flags, "--model-root", "/"))
@@ -107,6 +108,8 @@ def recovery(settings: Settings) -> Report:
             next(event for event in events if "checkpoint" in event)
             psutil.Process(worker.pid).children()[-1].send_signal(fault)
             start = time.monotonic()
+            next(event for event in events if "interrupted" in event)
+            noticed.append(time.monotonic() - start)
             step = await_step(events, step["attempt"])
             pauses[fault].append(time.monotonic() - start)
     return Report(
@@ -114,7 +117,8 @@ def recovery(settings: Settings) -> Report:
             "killed, median ms": 1000 * statistics.median(pauses[signal.SIGKILL]),
             "frozen, median ms": 1000 * statistics.median(pauses[signal.SIGSTOP]),
             "of which the step itself, ms": 1000 * step["step"]["step_seconds"],
-        }
+        },
+        ratios=[Ratio("seconds to notice a frozen rank, at worst", max(noticed), 10, at_most=True)],
     )
 
 
