@@ -138,7 +138,8 @@ WorkerView RemoteWorker::Tally() const {
       std::erase(view.free_slots, rank.slot());
     }
     view.reserved_bytes += member.planned_bytes;
-    if (member.task.has_prepare()) ++view.preparing;
+    if (member.task.has_prepare())
+      ++(member.task.prepare().dry_run() ? view.dry_runs : view.preparing);
   }
   return view;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/time/clock.h"
+#include "common/rpc/errors.h"
 #include "common/rpc/timestamp.h"
 #include "common/spec/job_spec.h"
 #include "common/status_macros.h"
@@ -46,10 +47,11 @@ bool ActiveJob::IsHeld() const {
 }
 
 std::shared_ptr<const WaitingJob> ActiveJob::waiting() {
-  if (gang_ != nullptr || ending_ || retry_time_ || IsHeld()) return waiting_ = nullptr;
+  if (gang_ != nullptr || ending_ || IsHeld()) return waiting_ = nullptr;
   if (waiting_ != nullptr) return waiting_;
   WaitingJob view{job().spec(), plan_request_, model_holder_, std::nullopt, had_model_, had_room_};
   if (!job().attempts().empty()) view.earlier = job().attempts().rbegin()->plan();
+  view.suspect = suspect_;
   return waiting_ = std::make_shared<const WaitingJob>(std::move(view));
 }
 
@@ -57,9 +59,7 @@ std::optional<RunningJob> ActiveJob::running() const {
   if (gang_ == nullptr || job().state() != v1::JOB_STATE_RUNNING) return std::nullopt;
   RunningJob view{job().id(), job().spec().resources().priority(),
                   gang_->suspending() || gang_->stopping()};
-  for (size_t index = 0; index < gang_->members().size(); ++index) {
-    const Gang::Member& member = gang_->members()[index];
-    if (!gang_->IsActive(index)) continue;
+  for (const Gang::Member& member : gang_->members()) {
     Share& share = view.shares.emplace_back(member.incarnation);
     share.bytes = member.planned_bytes;
     for (const v1::RankSlot& rank : member.task.run().ranks()) share.slots.push_back(rank.slot());
@@ -105,6 +105,8 @@ absl::Status ActiveJob::Recover() {
 }
 
 absl::Status ActiveJob::Apply(const Decision& decision, Gang::Sink sink) {
+  // The decision has still kept later jobs off the slots that this one will want back.
+  if (retry_time_) return absl::OkStatus();
   if (const auto* placement = std::get_if<Placement>(&decision)) {
     return Run(*placement, std::move(sink));
   }
@@ -121,6 +123,7 @@ absl::Status ActiveJob::Apply(const Decision& decision, Gang::Sink sink) {
 
 absl::Status ActiveJob::KeepWaiting(const Wait& wait, bool announce) {
   if (wait.fits && !std::exchange(had_room_, true)) waiting_ = nullptr;
+  if (retry_time_) return absl::OkStatus();
   if (job().state() == v1::JOB_STATE_QUEUED) {
     if (wait.reason != job().wait_reason()) {
       record_.job.set_wait_reason(wait.reason);
@@ -173,8 +176,11 @@ absl::Status ActiveJob::Run(const Placement& placement, Gang::Sink sink) {
   return absl::OkStatus();
 }
 
-v1::Event ActiveJob::AdmitCheckpoint(const v1::Checkpoint& checkpoint) const {
+absl::StatusOr<v1::Event> ActiveJob::AdmitCheckpoint(const v1::Checkpoint& checkpoint) const {
   if (const absl::Status held = blobs_.Require(checkpoint.state()); !held.ok()) {
+    if (ReasonOf(held) != v1::CALL_ERROR_BLOB_NOT_FOUND && !absl::IsInvalidArgument(held)) {
+      return held;
+    }
     return WarningEvent(
         absl::StrCat("step ", checkpoint.step().step(), " has no checkpoint: ", held.message()));
   }
@@ -191,7 +197,9 @@ absl::Status ActiveJob::Hear(int64_t gang, const Gang::Updates& updates) {
   for (const v1::TaskUpdate& update : updates) {
     if (update.has_log()) entry.logs.push_back(update.log());
     if (std::optional<v1::Event> event = EventOf(update)) entry.events.push_back(*std::move(event));
-    if (update.has_checkpoint()) entry.events.push_back(AdmitCheckpoint(update.checkpoint()));
+    if (update.has_checkpoint()) {
+      ASSIGN_OR_RETURN(entry.events.emplace_back(), AdmitCheckpoint(update.checkpoint()));
+    }
   }
   return Commit(std::move(entry));
 }
@@ -228,7 +236,10 @@ absl::Status ActiveJob::Restart(const v1::Interruption& interruption) {
                                 ", after ", absl::FormatDuration(BackOff(retry)));
   events.push_back(pausing ? StateEvent(v1::JOB_STATE_PAUSED)
                            : StateEvent(v1::JOB_STATE_QUEUED, reason));
+  // A run's first failure is no reason to leave the worker that has downloaded its model.
+  const bool blames = retry > (job().state() == v1::JOB_STATE_RUNNING ? 1 : 0);
   RETURN_IF_ERROR(Record(std::move(events)));
+  suspect_ = blames ? interruption.cause().worker() : "";
   if (retry > 0 && !pausing) retry_time_ = absl::Now() + BackOff(retry);
   return absl::OkStatus();
 }
@@ -248,7 +259,7 @@ absl::Status ActiveJob::Conclude(const v1::TaskEnd& result) {
   return absl::OkStatus();
 }
 
-absl::Status ActiveJob::Collect() {
+absl::Status ActiveJob::Collect(absl::Time now) {
   if (const std::optional<v1::TaskEnd> result = gang_ ? gang_->result() : std::nullopt) {
     // What the gang of a cancelled job says changes nothing.
     if (!ending_) RETURN_IF_ERROR(Conclude(*result));
@@ -256,10 +267,10 @@ absl::Status ActiveJob::Collect() {
     ++gangs_ended_;
   }
   if (gang_ != nullptr && !gang_->suspending() && Overtime()) {
-    gang_->Suspend(absl::Now());
+    gang_->Suspend(now);
     cluster_.changed().Raise();
   }
-  if (retry_time_ && absl::Now() >= *retry_time_) {
+  if (retry_time_ && now >= *retry_time_) {
     retry_time_.reset();
     cluster_.changed().Raise();
   }

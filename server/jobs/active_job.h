@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "absl/time/clock.h"
 #include "server/cluster/cluster.h"
 #include "server/jobs/journal.h"
 #include "server/scheduler/scheduler.h"
@@ -33,14 +34,14 @@ class ActiveJob {
   // Set while the job needs a decision from the scheduler. It stays the same object for as long as
   // a decision about it is good.
   std::shared_ptr<const WaitingJob> waiting();
-  // Set while it has ranks.
+  // Set until the last of its ranks has ended.
   std::optional<RunningJob> running() const;
 
   // Takes up a job that an earlier coordinator left.
   absl::Status Recover();
-  // For any decision but to wait. A gang that it launches reports to `sink`, which should pass the
-  // updates to Hear, with the number that gangs_ended() now gives. So an earlier gang can add
-  // nothing to a later one's.
+  // For any decision but to wait. It is passed over during a back-off. A gang that it launches
+  // reports to `sink`, which should pass the updates to Hear, with the number that gangs_ended()
+  // now gives. So an earlier gang can add nothing to a later one's.
   absl::Status Apply(const Decision& decision, Gang::Sink sink);
   // A new reason to wait always shows in job(), but is an event only if `announce` is set.
   absl::Status KeepWaiting(const Wait& wait, bool announce);
@@ -50,7 +51,7 @@ class ActiveJob {
   absl::Status Hear(int64_t gang, const Gang::Updates& updates);
   // Moves on if the gang has ended, a back-off or the job's time is over, or a pause can be
   // completed.
-  absl::Status Collect();
+  absl::Status Collect(absl::Time now = absl::Now());
   // Does nothing to a job whose ending is already known. A job stops even if that cannot be
   // recorded, but the error says that a restart could revive it.
   absl::Status Cancel();
@@ -63,7 +64,7 @@ class ActiveJob {
  private:
   absl::Status Record(std::vector<v1::Event> events);
   absl::Status Commit(Journal::Entry entry);
-  v1::Event AdmitCheckpoint(const v1::Checkpoint& checkpoint) const;
+  absl::StatusOr<v1::Event> AdmitCheckpoint(const v1::Checkpoint& checkpoint) const;
   absl::Status Conclude(const v1::TaskEnd& result);
   absl::Status Restart(const v1::Interruption& interruption);
   absl::Status CheckFit(int ranks) const;
@@ -79,6 +80,7 @@ class ActiveJob {
   BlobStore& blobs_;
   Cluster::ModelQuestion model_question_;
   std::string model_holder_;
+  std::string suspect_;
   v1::PreparedJob prepared_;
   std::optional<PlanRequest> plan_request_;
   bool had_model_ = false;

@@ -11,9 +11,7 @@ namespace {
 constexpr absl::Duration kFirstBackOff = absl::Milliseconds(500);
 constexpr absl::Duration kLongestBackOff = absl::Minutes(1);
 
-// A preparation retries its own downloads, so only the loss of its worker is worth another.
 bool WouldRecur(const v1::Job& job, const v1::JobError& error) {
-  if (job.state() == v1::JOB_STATE_PREPARING) return error.reason() != v1::ERROR_REASON_WORKER_LOST;
   return error.reason() == v1::ERROR_REASON_BAD_INPUT ||
          std::ranges::count(job.checks(), v1::CHECK_OUTCOME_FAILED, &v1::Check::outcome) > 0;
 }

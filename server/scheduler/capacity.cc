@@ -35,6 +35,16 @@ void Capacity::StartPreparing(const std::string& incarnation) {
 void Capacity::Take(std::span<const Share> shares) { Withdraw(shares, /*hold=*/false); }
 void Capacity::Hold(std::span<const Share> shares) { Withdraw(shares, /*hold=*/true); }
 
+void Capacity::Keep(std::span<const Share> shares) {
+  for (const Share& share : shares) {
+    WorkerView* worker = Find(share.incarnation);
+    const auto is_its = [&](int slot) { return std::ranges::count(share.slots, slot) > 0; };
+    if (worker != nullptr && std::erase_if(worker->free_slots, is_its) > 0) {
+      worker->reserved_bytes += share.bytes;
+    }
+  }
+}
+
 void Capacity::Withdraw(std::span<const Share> shares, bool hold) {
   for (const Share& share : shares) {
     WorkerView* worker = Find(share.incarnation);

@@ -30,6 +30,8 @@ class Capacity {
   void StartPreparing(const std::string& incarnation);
   // For a job that starts.
   void Take(std::span<const Share> shares);
+  // For a job that runs. Its ranks that have ended keep their share, since it may restart.
+  void Keep(std::span<const Share> shares);
   // For a job that waits. What is not free yet is owed to it.
   void Hold(std::span<const Share> shares);
   // For a job that leaves. What is owed is paid first.

@@ -110,8 +110,8 @@ absl::StatusOr<Placement> PlaceFrom(const PlacementRequest& request, const Worke
 absl::StatusOr<Placement> PlaceRanks(const PlacementRequest& request, Workers hosts,
                                      const Workers& pool, int ranks, bool explain = true) {
   std::ranges::stable_sort(hosts, std::greater(), [&](const WorkerView* host) {
-    return std::tuple(std::ssize(host->free_slots) >= ranks, -host->busy_slots,
-                      host->info.incarnation() == request.model_holder,
+    return std::tuple(host->info.name() != request.suspect, std::ssize(host->free_slots) >= ranks,
+                      -host->busy_slots, host->info.incarnation() == request.model_holder,
                       host->memory_bytes() - host->reserved_bytes);
   });
   hosts.resize(std::min(hosts.size(), kMaxHostsTried));
@@ -132,16 +132,17 @@ int NextRanksToTry(int ranks, int most) {
 }
 
 absl::StatusOr<Placement> PlaceFewest(const PlacementRequest& request, const Workers& hosts,
-                                      const Workers& pool, int most) {
-  absl::Status alone;
-  for (int ranks = 1; ranks <= most; ranks = NextRanksToTry(ranks, most)) {
-    absl::StatusOr<Placement> placement = PlaceRanks(request, hosts, pool, ranks, ranks == 1);
+                                      const Workers& pool, int least, int most) {
+  absl::Status fewest;
+  for (int ranks = least; ranks <= most; ranks = NextRanksToTry(ranks, most)) {
+    absl::StatusOr<Placement> placement = PlaceRanks(request, hosts, pool, ranks, ranks == least);
     if (placement.ok()) return placement;
-    alone.Update(placement.status());
+    fewest.Update(placement.status());
   }
-  if (most == 1) return alone;
-  return absl::Status(alone.code(), absl::StrCat(alone.message(), " (tried with 1 to ", most,
-                                                 " ranks; these figures are for 1)"));
+  if (most == least) return fewest;
+  return absl::Status(fewest.code(),
+                      absl::StrCat(fewest.message(), " (tried with ", least, " to ", most,
+                                   " ranks; these figures are for ", least, ")"));
 }
 
 absl::Status TooFewSlots(const Workers& pool, int wanted, int free) {
@@ -229,19 +230,21 @@ absl::StatusOr<Placement> Place(const PlacementRequest& request,
                                 std::span<const WorkerView> workers) {
   ASSIGN_OR_RETURN(Workers hosts, FindHosts(request.spec, workers));
   Workers pool = FindPool(request.spec, workers);
-  std::ranges::stable_sort(pool, std::greater(), [](const WorkerView* worker) {
-    return std::ssize(worker->free_slots) - worker->busy_slots;
+  std::ranges::stable_sort(pool, std::greater(), [&](const WorkerView* worker) {
+    return std::pair(worker->info.name() != request.suspect,
+                     std::ssize(worker->free_slots) - worker->busy_slots);
   });
   int free = 0;
   for (const WorkerView* worker : pool) free += static_cast<int>(worker->free_slots.size());
   const v1::ResourceSpec& resources = request.spec.resources();
-  const int least = resources.has_ranks() ? resources.ranks() : 1;
+  const int least = resources.has_ranks() ? resources.ranks() : std::max(1, resources.min_ranks());
   if (free < least) return TooFewSlots(pool, least, free);
 
   std::erase_if(hosts, [](const WorkerView* host) { return host->free_slots.empty(); });
   if (hosts.empty()) return absl::UnavailableError("every worker that has the model is busy");
-  return resources.has_ranks() ? PlaceRanks(request, hosts, pool, least)
-                               : PlaceFewest(request, hosts, pool, std::min<int>(free, kMaxRanks));
+  return resources.has_ranks()
+             ? PlaceRanks(request, hosts, pool, least)
+             : PlaceFewest(request, hosts, pool, least, std::min<int>(free, kMaxRanks));
 }
 
 absl::StatusOr<Placement> PlaceWhenIdle(const PlacementRequest& request,

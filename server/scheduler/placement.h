@@ -31,6 +31,8 @@ struct PlacementRequest {
   std::string_view model_holder;
   // A plan to repeat, with its threads, where the job has as many ranks.
   const v1::Plan* earlier = nullptr;
+  // The name of a worker to use only where the others have no room.
+  std::string_view suspect;
 };
 
 // Holds a job to the kind of device on which it began, since that decides its dtypes.

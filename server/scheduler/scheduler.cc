@@ -39,9 +39,7 @@ v1::JobSpec SpecToRun(const WaitingJob& job, std::span<const WorkerView> workers
   if (!job.earlier) return spec;
   KeepDevice(*job.earlier, spec);
   v1::ResourceSpec& resources = *spec.mutable_resources();
-  if (!resources.has_ranks()) {
-    resources.set_ranks(std::max(resources.min_ranks(), job.earlier->ranks_size()));
-  }
+  if (!resources.has_ranks()) resources.set_ranks(job.earlier->ranks_size());
   if (!resources.has_min_ranks()) return spec;
   int slots = 0;
   for (const WorkerView* worker : FindPool(spec, workers)) slots += worker->info.slots();
@@ -55,6 +53,8 @@ class Round {
   Round(std::span<const RunningJob> running, std::vector<WorkerView> workers)
       : idle_(AsIfIdle(workers)), now_(std::move(workers)), soon_(now_) {
     for (const RunningJob& job : running) {
+      now_.Keep(job.shares);
+      soon_.Keep(job.shares);
       if (job.leaving) soon_.Release(job.shares);
       if (!job.leaving) staying_.push_back(&job);
     }
@@ -72,7 +72,7 @@ class Round {
     if (const absl::Status hosts = FindHosts(spec, idle_).status(); !hosts.ok()) {
       return Block(kind, WaitFor(hosts));
     }
-    const PlacementRequest request{spec, *job.plan, job.model_holder};
+    const PlacementRequest request{spec, *job.plan, job.model_holder, nullptr, job.suspect};
     if (job.earlier) return DecideRestart(request, *job.earlier, kind);
     Decision decision = DecideRun(request, kind);
     const auto* refuse = std::get_if<Refuse>(&decision);
@@ -89,8 +89,8 @@ class Round {
     if (absl::IsUnavailable(hosts.status())) return Block(kind, WaitFor(hosts.status()));
     if (!hosts.ok())
       return job.had_model ? Decision(WaitFor(hosts.status())) : Refuse{hosts.status()};
-    const WorkerView* best = std::ranges::max(*hosts, {}, [](const WorkerView* host) {
-      return std::tuple(host->preparing < kMaxPreparing,
+    const WorkerView* best = std::ranges::max(*hosts, {}, [&](const WorkerView* host) {
+      return std::tuple(host->info.name() != job.suspect, host->preparing < kMaxPreparing,
                         std::ssize(host->free_slots) - host->preparing, -host->preparing);
     });
     if (best->preparing >= kMaxPreparing) {

@@ -23,6 +23,8 @@ struct WaitingJob {
   // What a job has once had, workers may bring back, so it is not refused for lack of it.
   bool had_model = false;
   bool had_room = false;
+  // The name of a worker that has failed it, and is its last choice.
+  std::string suspect;
 };
 
 struct Wait {

@@ -16,7 +16,9 @@ struct WorkerView {
   std::vector<int> free_slots;
   // The planned peaks of the ranks that it runs.
   int64_t reserved_bytes = 0;
+  // Jobs that it prepares, and validations and previews that it answers.
   int preparing = 0;
+  int dry_runs = 0;
   // Slots that are free but kept for jobs that wait, and how many more those jobs are owed here.
   int held_slots = 0;
   int owed_slots = 0;

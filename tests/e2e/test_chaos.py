@@ -207,3 +207,4 @@ def test_no_run_of_faults_changes_a_byte(tiny_models, model_root, tmp_path):
     assert len({fault.phase for fault in held}) == min(count, len(GATES))
     assert count < len(EVERY_FAULT) or held == set(EVERY_FAULT)
     assert any(attempt["interruption"] for attempt in attempts)
+    assert any(attempt["first_step"] > 1 for attempt in attempts)

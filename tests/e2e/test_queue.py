@@ -1,12 +1,15 @@
 """The order in which jobs run, and what bounds their time and their disk."""
 
 import os
+import shutil
+import signal
 import time
 
 import pytest
 
 from tests.support.cluster import Cluster, wait_until
 from tests.support.jobs import Output, run_job, token_rows, write_job
+from tests.support.recovery import ranks_of
 
 
 @pytest.fixture
@@ -53,6 +56,27 @@ def test_a_small_job_cannot_take_the_slots_that_a_large_one_waits_for(cluster, s
     cluster.trainctl("wait", small)
     large, small = (cluster.trainctl.json("get", job)["attempts"][0] for job in (large, small))
     assert large["start_time"] < small["start_time"]
+
+
+def test_a_job_whose_rank_crashed_keeps_its_slots_from_a_later_one(cluster, submit):
+    first = submit(cluster, "first", ranks=3)
+    await_steps(cluster, first)
+    later = submit(cluster, "later", ranks=1)
+    await_reason(cluster, later, "0 are free")
+    os.kill(ranks_of(*cluster.workers)[1], signal.SIGKILL)
+    await_job(cluster, first, lambda job: len(job["attempts"]) == 2, "a second attempt")
+    assert cluster.trainctl.json("get", later)["attempts"] == []
+
+
+def test_a_job_leaves_a_worker_that_cannot_prepare_it(cluster, submit):
+    (scratch,) = (cluster.folder / "worker-0").iterdir()
+    shutil.rmtree(scratch)
+    scratch.write_text("no longer a folder")
+    job = submit(cluster, "job", steps=2, max_retries=6)
+    wait_until(lambda: "failed" in cluster.log("worker-0"), "the first failure")
+    cluster.add_worker(slots=1)
+    job = cluster.trainctl.json("wait", job)
+    assert [rank["worker"] for rank in job["attempts"][-1]["plan"]["ranks"]] == ["worker-1"]
 
 
 def test_a_preempted_job_loses_no_step_and_spends_no_retry(

@@ -27,6 +27,11 @@ class ActiveJobTest : public testing::Test {
     EXPECT_OK(job_->Apply(placement, nullptr));
   }
 
+  void Retry() {
+    EXPECT_OK(job_->Collect(absl::Now() + BackOff(1)));
+    Start();
+  }
+
   void RestartCoordinator() {
     job_.emplace(Must(journal_.Load("job")), journal_, cluster_, *blobs_);
     EXPECT_OK(job_->Recover());
@@ -61,7 +66,7 @@ TEST_F(ActiveJobTest, ACheckpointCountsOnlyWithItsSteps) {
 TEST_F(ActiveJobTest, AStaleAttemptPublishesNothing) {
   ASSERT_OK(Report(0, 7, 5));
   ASSERT_OK(job_->Collect());
-  Start();
+  Retry();
   EXPECT_THAT(Report(0, 10, 10), FailsWith(absl::StatusCode::kFailedPrecondition, "over"));
   EXPECT_EQ(job_->job().attempts(1).first_step(), 6);
   EXPECT_EQ(job_->job().last_step().step(), 5);
@@ -72,12 +77,19 @@ TEST_F(ActiveJobTest, ACheckpointRefillsTheRetriesAndARestartSpendsNone) {
   ASSERT_OK(job_->Collect());
   EXPECT_EQ(job_->job().retries(), 1);
   EXPECT_EQ(job_->job().wait_reason(), "retry 1 of 3, after 500ms");
-  Start();
+  Retry();
   ASSERT_OK(Report(1, 5, 5));
   RestartCoordinator();
   EXPECT_EQ(job_->job().retries(), 0);
   EXPECT_EQ(CheckpointedStep(job_->job()), 5);
   EXPECT_TRUE(job_->waiting());
+}
+
+TEST_F(ActiveJobTest, AJobThatBacksOffStaysInTheQueueButDoesNotStart) {
+  ASSERT_OK(job_->Collect());
+  EXPECT_TRUE(job_->waiting());
+  Start();
+  EXPECT_EQ(job_->job().attempts_size(), 1);
 }
 
 TEST_F(ActiveJobTest, ACancellationOutlastsARestart) {

@@ -113,6 +113,29 @@ TEST_F(SchedulerTest, ARestartTakesFewerRanksOnlyDownToMinRanks) {
   EXPECT_EQ(Reason({Gpus("a", {80})}), "needs 2 GPUs, the cluster has 1");
 }
 
+TEST_F(SchedulerTest, AFirstAttemptHasAtLeastMinRanks) {
+  AddJob(0).mutable_resources()->set_min_ranks(2);
+  EXPECT_EQ(WorkersOf(Last({Gpus("a", {80, 80, 80})})).size(), 2);
+  EXPECT_EQ(Reason({Gpus("a", {80})}), "needs 2 GPUs, the cluster has 1");
+}
+
+TEST_F(SchedulerTest, RanksThatHaveEndedKeepTheirSlotsUntilTheirWholeGangHas) {
+  WorkerView worker = Gpus("a", {80});
+  AddRunning("crashed", 0, 1, worker);
+  worker.free_slots = {0};
+  AddJob(1);
+  EXPECT_EQ(Reason({worker}), "needs 1 GPU, 0 are free");
+}
+
+TEST_F(SchedulerTest, AWorkerThatHasFailedAJobIsItsLastChoice) {
+  AddJob(1);
+  jobs_[0].model_holder = jobs_[0].suspect = "a";
+  EXPECT_THAT(WorkersOf(Last({Gpus("a", {80, 80}), Gpus("b", {40})})), ElementsAre("b"));
+  EXPECT_THAT(WorkersOf(Last({Gpus("a", {80, 80})})), ElementsAre("a"));
+  jobs_[0].plan.reset();
+  EXPECT_EQ(std::get<Prepare>(Last({Gpus("a", {80, 80}), Gpus("b", {40})})).incarnation, "b");
+}
+
 TEST_F(SchedulerTest, AWaitingJobSaysWhy) {
   AddJob(2);
   AddJob(4).mutable_resources()->set_device("cuda");
@@ -275,7 +298,8 @@ TEST_F(SchedulerTest, NoStreamOfSmallJobsStarvesALargeOne) {
       while (jobs_.size() < 4) AddJob(1);
       Capacity left(idle);
       for (size_t index = 0; index < running_.size(); ++index) {
-        if (end_times[index] > time) left.Take(running_[index].shares);
+        if (end_times[index] <= time) running_[index].shares.clear();
+        left.Take(running_[index].shares);
       }
       const auto decisions = All({left.workers().begin(), left.workers().end()});
       for (size_t index = decisions.size(); index-- > 0;) {
