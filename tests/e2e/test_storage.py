@@ -66,7 +66,7 @@ def test_each_call_of_a_checkpoint_fails_in_turn_and_training_goes_on(cluster, d
         for error in (errno.EIO, errno.ENOSPC):
             disk.set(Mode.FAIL_IN_TURN, program, path, error=error)
             # No process makes as many calls for one checkpoint.
-            disk.await_hits(8)
+            disk.await_hits(16)
             assert calls & disk.rule.hit_calls == calls
     disk.heal()
     await_warning(job, "has no checkpoint")
@@ -91,13 +91,16 @@ def test_each_call_that_stores_the_results_fails_in_turn_and_no_step_is_repeated
     assert len(output.summary["attempts"]) == 1
 
 
-def test_a_job_outlasts_a_database_that_keeps_failing(cluster, disk, job_file, unbroken, tmp_path):
+@pytest.mark.parametrize("call", [Call.WRITE, Call.SYNC], ids=["write", "sync"])
+def test_a_job_outlasts_a_database_that_keeps_failing(
+    cluster, disk, job_file, unbroken, tmp_path, call
+):
     disk.set(Mode.HOLD, "traind-worker", "rows.jsonl")
     job = Job(cluster, job_file, *SHORT, NO_RETRY)
     disk.await_hits()
-    disk.set(Mode.FAIL_IN_TURN, "traind", "-wal", Call.WRITE | Call.SYNC)
+    disk.set(Mode.FAIL_IN_TURN, "traind", "-wal", call)
     job("wait")
-    assert disk.rule.hit_calls == Call.WRITE | Call.SYNC
+    assert disk.rule.hit_calls == call
     disk.heal()
     restart_coordinator(cluster)
     assert_same_run(job.finish(tmp_path / "out"), unbroken)
