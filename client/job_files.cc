@@ -2,6 +2,7 @@
 
 #include "client/paths.h"
 #include "common/spec/job_spec.h"
+#include "common/spec/s3_uri.h"
 #include "common/status_macros.h"
 
 namespace traind::client {
@@ -18,11 +19,14 @@ TransferProgress PartOf(const TransferProgress& whole, int64_t before, int64_t t
 absl::StatusOr<v1::JobInputs> UploadInputs(const Client& client, const v1::JobSpec& spec,
                                            const TransferProgress& progress) {
   v1::JobInputs inputs;
-  std::vector<std::pair<Path, v1::FileRef*>> files = {
-      {spec.data().train(), inputs.mutable_train()}};
-  if (spec.data().has_eval()) files.emplace_back(spec.data().eval(), inputs.mutable_eval());
+  std::vector<std::pair<Path, v1::FileRef*>> files;
+  const v1::DataSpec& data = spec.data();
+  if (!IsS3Uri(data.train())) files.emplace_back(data.train(), inputs.mutable_train());
+  if (data.has_eval() && !IsS3Uri(data.eval())) {
+    files.emplace_back(data.eval(), inputs.mutable_eval());
+  }
   if (HasTemplateFile(spec)) {
-    files.emplace_back(spec.data().template_(), inputs.mutable_chat_template());
+    files.emplace_back(data.template_(), inputs.mutable_chat_template());
   }
   if (spec.lora().has_init_from()) {
     const Path adapter = spec.lora().init_from();

@@ -9,7 +9,8 @@
 
 namespace traind::client {
 
-// Uploads the files that `spec` names by their absolute paths. `progress` counts all together.
+// Uploads the files that `spec` names by their absolute paths, and leaves its s3:// URIs to the
+// workers. `progress` counts all together.
 absl::StatusOr<v1::JobInputs> UploadInputs(const Client& client, const v1::JobSpec& spec,
                                            const TransferProgress& progress = {});
 

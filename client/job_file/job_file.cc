@@ -11,6 +11,7 @@
 #include "client/job_file/yaml_spec.h"
 #include "client/paths.h"
 #include "common/spec/job_spec.h"
+#include "common/spec/s3_uri.h"
 #include "common/status_macros.h"
 
 namespace traind::client {
@@ -44,8 +45,8 @@ class PathResolver {
   void Resolve(v1::JobSpec& spec) {
     ResolveModel(*spec.mutable_model()->mutable_source());
     v1::DataSpec& data = *spec.mutable_data();
-    RequireFile("data.train", MakeAbsolute(data.mutable_train()));
-    if (data.has_eval()) RequireFile("data.eval", MakeAbsolute(data.mutable_eval()));
+    ResolveRows("data.train", data.mutable_train());
+    if (data.has_eval()) ResolveRows("data.eval", data.mutable_eval());
     if (HasTemplateFile(spec)) {
       RequireFile("data.template", MakeAbsolute(data.mutable_template_()),
                   "write auto, none, or the path of a .jinja file");
@@ -72,9 +73,13 @@ class PathResolver {
 
   Path MakeAbsolute(std::string* text) const { return *text = Absolute(*text); }
 
+  void ResolveRows(const std::string& key, std::string* text) {
+    if (!IsS3Uri(*text)) RequireFile(key, MakeAbsolute(text));
+  }
+
   // An absolute folder need only exist on a worker.
   void ResolveModel(std::string& source) {
-    if (source.starts_with('/')) return;
+    if (source.starts_with('/') || IsS3Uri(source)) return;
     std::error_code ignored;
     const Path path = Absolute(source);
     const bool hub_id = std::ranges::count(source, '/') == 1 && source.find_first_of(".~") != 0 &&

@@ -9,6 +9,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
+#include "common/spec/s3_uri.h"
 #include "common/status_macros.h"
 
 namespace traind {
@@ -146,6 +147,24 @@ void CheckResources(const v1::ResourceSpec& resources, Checker& check) {
   }
 }
 
+void CheckUris(const v1::JobSpec& spec, Checker& check) {
+  for (const auto& [field, text] : S3UrisOf(spec)) {
+    const absl::StatusOr<S3Uri> uri = S3Uri::Parse(text);
+    check.Parsed(field, uri.status());
+    if (!uri.ok() || !field.starts_with("data.")) continue;
+    check.Require(!uri->key.empty() && !text.ends_with('/'), field,
+                  "must name one object, and not a folder");
+  }
+  check.Require(!spec.output().has_uri() || IsS3Uri(spec.output().uri()), "output.uri",
+                "must have the form s3://BUCKET/FOLDER; a local folder is output.dir");
+  check.Require(!IsS3Uri(spec.output().dir()), "output.dir",
+                "must be a local folder; an s3:// URI is output.uri");
+  check.Require(!IsS3Uri(spec.data().template_()), "data.template",
+                "cannot be read from object storage; name a local file");
+  check.Require(!IsS3Uri(spec.lora().init_from()), "lora.init_from",
+                "cannot be read from object storage; name a local folder");
+}
+
 std::string NameAfter(std::string_view source) {
   while (source.ends_with('/')) source.remove_suffix(1);
   const std::string_view last = source.substr(source.rfind('/') + 1);
@@ -196,6 +215,7 @@ std::vector<SpecProblem> CheckSpec(const v1::JobSpec& spec) {
   CheckTrain(full.train(), check);
   CheckResources(full.resources(), check);
   if (spec.output().has_dir()) check.Text("output.dir", spec.output().dir());
+  CheckUris(spec, check);
   return check.Finish();
 }
 
@@ -217,6 +237,10 @@ bool HasTemplateFile(const v1::JobSpec& spec) {
 }
 
 bool HasLocalModel(const v1::JobSpec& spec) { return spec.model().source().starts_with('/'); }
+
+std::string HubRevision(const v1::JobSpec& spec) {
+  return HasLocalModel(spec) || IsS3Uri(spec.model().source()) ? "" : spec.model().revision();
+}
 
 absl::StatusOr<int64_t> ParseByteSize(std::string_view text) {
   constexpr std::pair<std::string_view, double> kUnits[] = {

@@ -24,7 +24,7 @@ struct SpecProblem {
 };
 
 // Everything that is wrong with the keys that are set, and the required ones that are not.
-// `model.source` must already be a hub id or an absolute path.
+// `model.source` must already be a hub id, an absolute path or an s3:// URI.
 std::vector<SpecProblem> CheckSpec(const v1::JobSpec& spec);
 
 // Fills every default that does not depend on the model, the data or an initial adapter.
@@ -32,8 +32,10 @@ v1::JobSpec WithDefaults(v1::JobSpec spec);
 
 // Whether `data.template` names a file.
 bool HasTemplateFile(const v1::JobSpec& spec);
-// Whether `model.source` is a folder rather than a hub id.
+// Whether `model.source` is a folder on a worker, rather than a hub id or an s3:// URI.
 bool HasLocalModel(const v1::JobSpec& spec);
+// The revision by which an adapter names its base. Empty unless that is on the hub.
+std::string HubRevision(const v1::JobSpec& spec);
 
 // Reads a size such as "20GiB", "1.5 GB" or "512MiB". The unit is required.
 absl::StatusOr<int64_t> ParseByteSize(std::string_view text);

@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "common/bytes.h"
 #include "common/spec/job_spec.h"
+#include "common/spec/s3_uri.h"
 #include "common/status_macros.h"
 
 namespace traind::server {
@@ -28,7 +29,8 @@ struct Input {
 absl::Status CheckInput(const Input& input, const BlobStore& blobs) {
   const bool given = !input.file.sha256().empty();
   if (given != input.named) {
-    return BadInput(input.field, " must be given exactly where ", input.key, " names a file");
+    return BadInput(input.field, " must be given exactly where ", input.key, " names a file,",
+                    " and no s3:// URI");
   }
   if (!given) return absl::OkStatus();
   if (input.file.size() > input.max_bytes) {
@@ -49,16 +51,26 @@ absl::Status Admit(const v1::JobSpec& spec, const v1::JobInputs& inputs, const B
       absl::StrAppend(out, problem.field, " ", problem.message);
     }));
   }
+  const v1::DataSpec& data = spec.data();
   const bool continues = spec.lora().has_init_from();
   const Input expected[] = {
-      {"inputs.train", "data.train", true, inputs.train()},
-      {"inputs.eval", "data.eval", spec.data().has_eval(), inputs.eval()},
+      {"inputs.train", "data.train", !IsS3Uri(data.train()), inputs.train()},
+      {"inputs.eval", "data.eval", data.has_eval() && !IsS3Uri(data.eval()), inputs.eval()},
       {"inputs.chat_template", "data.template", HasTemplateFile(spec), inputs.chat_template(),
        kMiB},
       {"inputs.adapter_config", "lora.init_from", continues, inputs.adapter_config(), kMiB},
       {"inputs.adapter_weights", "lora.init_from", continues, inputs.adapter_weights()}};
   for (const Input& input : expected) RETURN_IF_ERROR(CheckInput(input, blobs));
   return absl::OkStatus();
+}
+
+absl::Status CheckOutputsApart(const v1::JobSpec& spec, const v1::Job& unended) {
+  if (!spec.output().has_uri() || !unended.spec().output().has_uri()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const S3Uri ours, S3Uri::Parse(spec.output().uri()));
+  ASSIGN_OR_RETURN(const S3Uri theirs, S3Uri::Parse(unended.spec().output().uri()));
+  if (!ours.Holds(theirs) && !theirs.Holds(ours)) return absl::OkStatus();
+  return BadInput("output.uri: job ", unended.id(), ", which has not ended, writes to ",
+                  theirs.text(), "; name another folder, or cancel that job");
 }
 
 absl::StatusOr<Request> IdentifyRequest(v1::SubmitJobRequest request) {

@@ -11,6 +11,9 @@ namespace traind::server {
 // Whether a spec is valid, and comes with exactly the files that it names, all uploaded.
 absl::Status Admit(const v1::JobSpec& spec, const v1::JobInputs& inputs, const BlobStore& blobs);
 
+// Whether an admitted spec's `output.uri` is apart from that of a job that has yet to write there.
+absl::Status CheckOutputsApart(const v1::JobSpec& spec, const v1::Job& unended);
+
 // The id of a request that has one, and a hash of all that it asks for.
 absl::StatusOr<Request> IdentifyRequest(v1::SubmitJobRequest request);
 

@@ -45,4 +45,11 @@ std::vector<Gang::Member> MakeRunTasks(const v1::Job& job, const v1::PreparedJob
   return members;
 }
 
+Gang::Member MakeDeliverTask(const v1::Job& job, const v1::DeliverTask& deliver,
+                             const std::string& incarnation) {
+  Gang::Member member{.incarnation = incarnation, .task = TaskOf(job)};
+  *member.task.mutable_deliver() = deliver;
+  return member;
+}
+
 }  // namespace traind::server

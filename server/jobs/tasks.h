@@ -14,6 +14,9 @@ Gang::Member MakePrepareTask(const v1::Job& job, const std::string& incarnation)
 std::vector<Gang::Member> MakeRunTasks(const v1::Job& job, const v1::PreparedJob& prepared,
                                        const Placement& placement);
 
+Gang::Member MakeDeliverTask(const v1::Job& job, const v1::DeliverTask& deliver,
+                             const std::string& incarnation);
+
 }  // namespace traind::server
 
 #endif  // TRAIND_SERVER_JOBS_TASKS_H_

@@ -25,6 +25,16 @@ int main(int argc, char** argv) {
       ->type_name("NAME=VALUE");
   app.add_option("--model-root", options.model_roots,
                  "A folder under which jobs may read models; with none, only the hub's");
+  app.add_option("--s3-prefix", options.storage.prefixes,
+                 "Where jobs may read and write objects; may be repeated; with none, nowhere")
+      ->type_name("s3://BUCKET/FOLDER");
+  app.add_option("--s3-endpoint", options.storage.endpoint,
+                 "The S3 server; by default $AWS_ENDPOINT_URL, or else AWS's own")
+      ->type_name("URL");
+  app.add_option("--s3-timeout", options.storage.timeout_seconds,
+                 "Seconds for which a call to the S3 server is tried again")
+      ->check(CLI::Range(0.0, 86400.0))
+      ->capture_default_str();
   app.add_option("--work-dir", options.work_folder, "For tokens and results; by default $TMPDIR");
   app.add_option("--metrics-listen", options.metrics_listen, "HOST:PORT for Prometheus's /metrics");
   app.add_option("--address-file", options.address_file, "Gets the bound address, as JSON");

@@ -3,8 +3,10 @@
 #include "absl/strings/str_replace.h"
 #include "common/bytes.h"
 #include "common/printable.h"
+#include "common/spec/s3_uri.h"
 #include "common/status_macros.h"
 #include "worker/agent/preview.h"
+#include "worker/agent/stored_files.h"
 #include "worker/data/prepare.h"
 #include "worker/data/text_codec.h"
 #include "worker/data/tokenizer_config.h"
@@ -107,28 +109,54 @@ absl::Status RehearseExport(TaskContext& context, const ModelFolder& model,
                          context.folder / "rehearsal");
 }
 
+// A data file on this machine.
+struct Rows {
+  Path path;
+  // What messages call it.
+  std::string name;
+  int64_t size = 0;
+  std::optional<v1::StoredObject> object;
+};
+
+absl::StatusOr<Rows> FetchRows(TaskContext& context, const char* key, const std::string& source,
+                               const v1::FileRef& uploaded) {
+  if (!IsS3Uri(source)) {
+    ASSIGN_OR_RETURN(const Path path, context.Download(uploaded, key));
+    return Rows{path, uploaded.name(), uploaded.size()};
+  }
+  const Path path = context.folder / key;
+  const absl::StatusOr<v1::StoredObject> object = FetchStoredRows(context, source, path);
+  RETURN_IF_ERROR(At(key, object.status()));
+  return Rows{path, source, object->size(), *object};
+}
+
 absl::Status Tokenize(TaskContext& context, const ModelFolder& model, v1::PreparedJob& job) {
   ASSIGN_OR_RETURN(const DataOptions options, DataOptionsOf(context, model));
+  const v1::DataSpec& data = job.spec().data();
   const v1::JobInputs& inputs = context.task.inputs();
-  const int64_t total = inputs.train().size() + inputs.eval().size();
+  ASSIGN_OR_RETURN(const Rows train,
+                   FetchRows(context, "data.train", data.train(), inputs.train()));
+  Rows eval;
+  if (data.has_eval()) {
+    ASSIGN_OR_RETURN(eval, FetchRows(context, "data.eval", data.eval(), inputs.eval()));
+  }
   int64_t before = 0;
   const auto progress = [&](int64_t done, int64_t) {
-    return context.ReportProgress(v1::PHASE_TOKENIZE, before + done, total);
+    return context.ReportProgress(v1::PHASE_TOKENIZE, before + done, train.size + eval.size);
   };
-  const auto tokenize = [&](const v1::FileRef& file, const char* output, v1::DataReport& out) {
+  const auto tokenize = [&](const Rows& rows, const char* output, v1::DataReport& out) {
     RETURN_IF_ERROR(progress(0, 0));
-    ASSIGN_OR_RETURN(const Path rows, context.Download(file, "rows.jsonl"));
-    ASSIGN_OR_RETURN(const DataReport report, PrepareData(rows, file.name(), model.config, options,
-                                                          context.folder / output, progress));
-    before += file.size();
+    ASSIGN_OR_RETURN(const DataReport report,
+                     PrepareData(rows.path, rows.name, model.config, options,
+                                 context.folder / output, progress));
+    before += rows.size;
     out = Describe(report, job);
+    if (rows.object) *out.mutable_object() = *rows.object;
     return progress(0, 0);
   };
   v1::Preparation& preparation = *job.mutable_preparation();
-  RETURN_IF_ERROR(tokenize(inputs.train(), kTrainTokens, *preparation.mutable_train()));
-  if (job.spec().data().has_eval()) {
-    RETURN_IF_ERROR(tokenize(inputs.eval(), kEvalTokens, *preparation.mutable_eval()));
-  }
+  RETURN_IF_ERROR(tokenize(train, kTrainTokens, *preparation.mutable_train()));
+  if (data.has_eval()) RETURN_IF_ERROR(tokenize(eval, kEvalTokens, *preparation.mutable_eval()));
   return RehearseExport(context, model, options);
 }
 
@@ -184,6 +212,7 @@ absl::StatusOr<v1::TaskEnd> PrepareJob(TaskContext& context) {
   v1::PreparedJob& job = *end.mutable_prepared();
   v1::JobSpec& spec = *job.mutable_spec() = context.task.spec();
 
+  if (!task.has_preview()) RETURN_IF_ERROR(CheckOutputUri(context));
   ASSIGN_OR_RETURN(const ModelFolder model, context.FetchModel(spec.model(), /*weights=*/false));
   if (!model.revision.empty()) spec.mutable_model()->set_revision(model.revision);
   job.set_model_config_json(model.config_json);

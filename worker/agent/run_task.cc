@@ -6,7 +6,9 @@
 #include "common/status_macros.h"
 #include "worker/agent/checkpoint_uploader.h"
 #include "worker/agent/rank_group.h"
+#include "worker/agent/stored_files.h"
 #include "worker/model/training_state.h"
+#include "worker/task/job_error.h"
 #include "worker/task/requests.h"
 
 namespace traind::agent {
@@ -53,6 +55,8 @@ absl::Status EquipRankZero(TaskContext& context, v1::RankOrder& order) {
                     " is not the one that the job was prepared with; submit the job again");
   }
   RETURN_IF_ERROR(CheckDisk(context));
+  // Again, since the job may have waited long, and this may be another worker.
+  RETURN_IF_ERROR(CheckOutputUri(context));
   ASSIGN_OR_RETURN(const Path adapter, context.FetchInitialAdapter());
   ASSIGN_OR_RETURN(const std::optional<std::string> chat_template, context.FetchTemplate());
   order.set_model_folder(model.path.native());
@@ -94,15 +98,19 @@ absl::StatusOr<std::vector<v1::RankOrder>> MakeOrders(TaskContext& context) {
   return orders;
 }
 
-absl::Status UploadOutputs(TaskContext& context, const Path& folder, v1::TaskEnd& end) {
+std::vector<Path> ListOutputs(const Path& folder) {
   std::vector<Path> files;
-  int64_t total = 0;
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
-    if (!entry.is_regular_file()) continue;
-    files.push_back(entry.path());
-    total += static_cast<int64_t>(entry.file_size());
+    if (entry.is_regular_file()) files.push_back(entry.path());
   }
   std::ranges::sort(files);
+  return files;
+}
+
+absl::Status UploadOutputs(TaskContext& context, const Path& folder, v1::TaskEnd& end) {
+  const std::vector<Path> files = ListOutputs(folder);
+  int64_t total = 0;
+  for (const Path& path : files) total += static_cast<int64_t>(fs::file_size(path));
   int64_t before = 0;
   const auto progress = [&](int64_t done, int64_t) {
     return context.ReportProgress(v1::PHASE_UPLOAD, before + done, total);
@@ -137,12 +145,27 @@ void SalvageAdapter(TaskContext& context, const Path& folder, v1::TaskEnd& end) 
   if (error || !UploadOutputs(context, folder, end).ok()) end.clear_outputs();
 }
 
+// Leaves in `folder` only what the coordinator keeps too. A failure becomes the error of `end`.
+absl::Status MoveToOutputUri(TaskContext& context, const Path& folder, v1::TaskEnd& end) {
+  const absl::Status stored = StoreResults(context, folder, ListOutputs(folder));
+  RETURN_IF_ERROR(context.CheckStop());
+  fs::remove_all(folder / "merged");
+  if (stored.ok()) return absl::OkStatus();
+  *end.mutable_error() = ToJobError(At("worker " + context.node.name, stored));
+  end.mutable_error()->set_worker(context.node.name);
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<v1::TaskEnd> RunAttempt(TaskContext& context) {
   ASSIGN_OR_RETURN(const std::vector<v1::RankOrder> orders, MakeOrders(context));
   bool has_adapter = false;
   ASSIGN_OR_RETURN(v1::TaskEnd end, Train(context, orders, has_adapter));
+  const bool has_results = !end.has_error() && !end.stopped() && orders.front().slot().rank() == 0;
+  if (has_results && context.task.spec().output().has_uri()) {
+    RETURN_IF_ERROR(MoveToOutputUri(context, orders.front().output_folder(), end));
+  }
   if (end.has_error() && has_adapter) SalvageAdapter(context, orders.front().output_folder(), end);
   if (end.has_error() || end.stopped()) return end;
   for (const v1::RankOrder& order : orders) {

@@ -86,8 +86,10 @@ absl::Status Serve(const Options& options) {
       const std::unique_ptr<Scratch> scratch,
       Scratch::Create(options.work_folder.empty() ? TemporaryFolder() : options.work_folder));
   models.Enforce(scratch->path());
+  ASSIGN_OR_RETURN(const ObjectStorage storage, ObjectStorage::Create(options.storage, name));
+  *info.mutable_s3_prefixes() = storage.prefixes();
   const CoordinatorLink link(dialer, info.incarnation());
-  Node node{name, link, models, rank_program, scratch->path()};
+  Node node{name, link, models, storage, rank_program, scratch->path()};
   return RunUntilStopped(options, node, info);
 }
 

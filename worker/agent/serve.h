@@ -8,6 +8,7 @@
 #include "absl/status/status.h"
 #include "common/file.h"
 #include "common/rpc/dial_options.h"
+#include "worker/agent/object_storage.h"
 
 namespace traind::agent {
 
@@ -21,6 +22,7 @@ struct Options {
   // Each is NAME=VALUE.
   std::vector<std::string> labels;
   std::vector<Path> model_roots;
+  StorageOptions storage;
   // Empty for the system's temporary folder.
   Path work_folder;
   std::string metrics_listen;

@@ -4,7 +4,9 @@
 
 #include "common/printable.h"
 #include "common/rpc/errors.h"
+#include "common/spec/s3_uri.h"
 #include "common/status_macros.h"
+#include "worker/agent/stored_files.h"
 #include "worker/model/peft_adapter.h"
 
 namespace traind::agent {
@@ -79,14 +81,16 @@ absl::StatusOr<v1::FileRef> TaskContext::Upload(const Path& path, const std::str
 }
 
 absl::StatusOr<ModelFolder> TaskContext::FetchModel(const v1::ModelSpec& model, bool weights) {
-  RETURN_IF_ERROR(At("model.source", node.models.Check(model.source())));
   const auto progress = [&](int64_t done, int64_t total) {
     return ReportProgress(v1::PHASE_DOWNLOAD, done, total);
   };
-  return OpenModel(model.source(), {.revision = model.revision(),
-                                    .weights = weights,
-                                    .check_local_weights = !task.prepare().ignore_local_weights(),
-                                    .progress = progress});
+  const FetchOptions options{.revision = model.revision(),
+                             .weights = weights,
+                             .check_local_weights = !task.prepare().ignore_local_weights(),
+                             .progress = progress};
+  if (IsS3Uri(model.source())) return FetchStoredModel(*this, options);
+  RETURN_IF_ERROR(At("model.source", node.models.Check(model.source())));
+  return OpenModel(model.source(), options);
 }
 
 absl::StatusOr<std::optional<std::string>> TaskContext::FetchTemplate() const {

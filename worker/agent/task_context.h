@@ -15,11 +15,14 @@
 
 namespace traind::agent {
 
+class ObjectStorage;
+
 // What the tasks of one worker share.
 struct Node {
   const std::string name;
   const CoordinatorLink& link;
   const ModelAccess& models;
+  const ObjectStorage& storage;
   const Path rank_program;
   const Path scratch;
 

@@ -4,6 +4,7 @@
 #include "common/status_macros.h"
 #include "worker/agent/prepare_task.h"
 #include "worker/agent/run_task.h"
+#include "worker/agent/stored_files.h"
 #include "worker/task/job_error.h"
 
 namespace traind::agent {
@@ -15,6 +16,7 @@ absl::StatusOr<v1::TaskEnd> CarryOut(TaskContext& context) try {
   RETURN_IF_ERROR(CreateFolders(context.folder));
   if (context.task.has_prepare()) return PrepareJob(context);
   if (context.task.has_run()) return RunAttempt(context);
+  if (context.task.has_deliver()) return DeliverDocuments(context);
   return absl::UnimplementedError(
       "the task is of a kind that this worker does not know; upgrade it");
 } catch (const std::exception& error) {
@@ -24,6 +26,7 @@ absl::StatusOr<v1::TaskEnd> CarryOut(TaskContext& context) try {
 std::string Describe(const v1::Task& task) {
   if (task.job_id().empty()) return "a dry run";
   if (task.has_prepare()) return absl::StrCat("the preparation of job ", task.job_id());
+  if (task.has_deliver()) return absl::StrCat("the delivery of job ", task.job_id());
   return absl::StrCat("attempt ", task.run().attempt(), " of job ", task.job_id());
 }
 

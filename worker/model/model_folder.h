@@ -14,7 +14,7 @@ namespace traind {
 // A model on this machine.
 struct ModelFolder {
   Path path;
-  // The hub commit; empty for a local folder.
+  // The hub commit, or what pins a model in object storage; empty for a local folder.
   std::string revision;
   std::string config_json;
   ModelConfig config;

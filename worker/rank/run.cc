@@ -56,7 +56,7 @@ absl::StatusOr<engine::RankTask> TaskOf(const v1::RankOrder& order) {
   task.first_step = run.checkpoint_step() + 1;
   task.checkpoints = CheckpointOptionsOf(order);
   task.model_folder = order.model_folder();
-  task.base_name = {spec.model().source(), HasLocalModel(spec) ? "" : spec.model().revision()};
+  task.base_name = {spec.model().source(), HubRevision(spec)};
   task.initial_adapter = order.initial_adapter();
   task.output_folder = order.output_folder();
   task.write_merged = spec.output().merged();

@@ -68,6 +68,10 @@ Path CacheFolder() {
   return PathVariable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, HubHome() / "hub");
 }
 
+Path CaFile() {
+  return Variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}, SystemCaFile());
+}
+
 absl::StatusOr<Settings> ReadSettings() {
   ASSIGN_OR_RETURN(std::string token, ReadToken());
   const std::string endpoint = Variable({"HF_ENDPOINT"}, "https://huggingface.co");
@@ -76,8 +80,7 @@ absl::StatusOr<Settings> ReadSettings() {
       .cache = CacheFolder(),
       .token = std::move(token),
       .offline = IsOn(Variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"})),
-      .ca_file =
-          Variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}, SystemCaFile()),
+      .ca_file = CaFile(),
       .ca_folder = Variable({"SSL_CERT_DIR"}),
   };
 }

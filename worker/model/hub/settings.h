@@ -22,6 +22,8 @@ struct Settings {
 
 absl::StatusOr<Settings> ReadSettings();
 Path CacheFolder();
+// The certificate authorities that the environment names, or else the system's. May be empty.
+Path CaFile();
 
 }  // namespace traind::hub
 

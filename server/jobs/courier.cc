@@ -1,0 +1,98 @@
+#include "server/jobs/courier.h"
+
+#include <algorithm>
+
+#include "common/rpc/errors.h"
+#include "common/rpc/timestamp.h"
+#include "common/status_macros.h"
+#include "server/jobs/job_state.h"
+#include "server/jobs/tasks.h"
+#include "server/outputs/outputs.h"
+#include "server/scheduler/storage_access.h"
+#include "worker/task/job_error.h"
+
+namespace traind::server {
+namespace {
+
+// Whoever finds it in `output.uri` can count on the rest.
+constexpr char kLastFile[] = "summary.json";
+
+void Fail(const v1::Job& job, const absl::Status& cause, Ending& ending) {
+  const std::string message =
+      absl::StrCat("the trained weights are in ", job.spec().output().uri(), ", but ", kLastFile,
+                   " and the other documents could not be put there: ", cause.message(),
+                   ". They and the adapter are kept: trainctl fetch ", job.id(), " --out DIR");
+  *ending.event.mutable_state() =
+      Ending::Failure(MakeJobError(v1::ERROR_REASON_STORAGE_FAILED, message)).event.state();
+}
+
+bool WasCutShort(const v1::TaskEnd& end) {
+  return end.has_error() ? end.error().reason() == v1::ERROR_REASON_WORKER_LOST : end.stopped();
+}
+
+}  // namespace
+
+absl::StatusOr<Courier::Delivery> Courier::Pack(v1::Job job, const Ending& ending) {
+  RETURN_IF_ERROR(ApplyEvent(ending.event, job));
+  ASSIGN_OR_RETURN(std::vector<v1::FileRef> files,
+                   WriteOutputs(job, ending.result, store_, blobs_));
+  std::erase_if(files, [&](const v1::FileRef& file) {
+    return std::ranges::count(ending.result.outputs(), file.name(), &v1::FileRef::name) > 0;
+  });
+  std::ranges::stable_partition(files, [](const auto& file) { return file.name() != kLastFile; });
+  Delivery delivery{.end_time = FromTimestamp(ending.event.time())};
+  delivery.task.set_attempt(job.attempts_size());
+  delivery.task.mutable_files()->Assign(files.begin(), files.end());
+  return delivery;
+}
+
+std::optional<absl::Status> Courier::Advance(const v1::Job& job, Delivery& delivery,
+                                             absl::Time now) {
+  if (delivery.gang != nullptr) {
+    const std::optional<v1::TaskEnd> end = delivery.gang->result();
+    if (!end) return std::nullopt;
+    if (!WasCutShort(*end)) {
+      return end->has_error() ? absl::InternalError(end->error().message()) : absl::OkStatus();
+    }
+    delivery.gang = nullptr;
+  }
+  const std::vector<WorkerView> workers = cluster_.View();
+  // Such a worker need not be able to read a local model.
+  const auto able = WithStorageAccess(job.spec(), FindPool(job.spec(), workers));
+  if (able.ok() && !able->empty()) {
+    delivery.gang =
+        cluster_.Launch({MakeDeliverTask(job, delivery.task, able->front()->info.incarnation())},
+                        [](const Gang::Updates&) { return absl::OkStatus(); });
+    return std::nullopt;
+  }
+  if (now < delivery.end_time + kWaitForWorker) return std::nullopt;
+  return absl::UnavailableError("no connected worker may write there");
+}
+
+absl::StatusOr<bool> Courier::Deliver(const v1::Job& job, Ending& ending) {
+  if (!job.spec().output().has_uri() || ending.event.state().state() != v1::JOB_STATE_SUCCEEDED) {
+    return true;
+  }
+  if (!deliveries_.contains(job.id())) {
+    absl::StatusOr<Delivery> packed = Pack(job, ending);
+    const absl::Status& status = packed.status();
+    if (absl::IsDataLoss(status) || ReasonOf(status) == v1::CALL_ERROR_BLOB_NOT_FOUND) {
+      Fail(job, status, ending);
+      return true;
+    }
+    ASSIGN_OR_RETURN(deliveries_[job.id()], std::move(packed));
+  }
+  Delivery& delivery = deliveries_.at(job.id());
+  const std::optional<absl::Status> outcome =
+      Advance(job, delivery, FromTimestamp(ending.event.time()));
+  if (!outcome) return false;
+  if (outcome->ok()) {
+    *ending.event.mutable_time() = ToTimestamp(delivery.end_time);
+  } else {
+    Fail(job, *outcome, ending);
+  }
+  deliveries_.erase(job.id());
+  return true;
+}
+
+}  // namespace traind::server

@@ -1,0 +1,82 @@
+#include "worker/storage/model_cache.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "common/sha256.h"
+#include "common/status_macros.h"
+#include "worker/model/hub/settings.h"
+#include "worker/model/model_files.h"
+
+namespace traind::storage {
+namespace {
+
+namespace fs = std::filesystem;
+
+// With the layout's version.
+constexpr char kFolderName[] = "traind-s3-v1";
+constexpr absl::Duration kLockPoll = absl::Milliseconds(100);
+
+bool Exists(const Path& path) {
+  std::error_code error;
+  return fs::exists(path, error);
+}
+
+absl::StatusOr<File> AwaitLock(const Path& path, const Patience& patience) {
+  ASSIGN_OR_RETURN(File lock, File::OpenToAppend(path));
+  while (true) {
+    ASSIGN_OR_RETURN(const bool locked, lock.TryLock());
+    if (locked) return lock;
+    RETURN_IF_ERROR(patience.Sleep(kLockPoll));
+  }
+}
+
+absl::Status Link(const Path& link, const Path& target) {
+  std::error_code error;
+  fs::create_symlink(target, link, error);
+  if (!error || error == std::errc::file_exists) return absl::OkStatus();
+  return absl::InternalError(absl::StrCat("cannot create ", link.native(), ": ", error.message()));
+}
+
+}  // namespace
+
+ModelCache::ModelCache(const std::string& endpoint, const S3Uri& model)
+    : folder_(hub::CacheFolder() / kFolderName /
+              Sha256().Add(absl::StrCat(endpoint, "\n", model.text())).Finish()) {}
+
+bool ModelCache::Has(const std::string& revision, const std::string& name) const {
+  return Exists(Snapshot(revision) / name);
+}
+
+bool ModelCache::IsWhole(const std::string& revision) const {
+  const absl::StatusOr<std::string> list = ReadFile(ListOfFiles(revision));
+  if (!list.ok()) return false;
+  const std::vector<std::string> names = absl::StrSplit(*list, '\n');
+  return std::ranges::all_of(names, [&](const std::string& name) { return Has(revision, name); });
+}
+
+absl::Status ModelCache::MarkWhole(const std::string& revision) const {
+  if (IsWhole(revision)) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(Snapshot(revision)));
+  return WriteFile(ListOfFiles(revision), absl::StrJoin(names, "\n"));
+}
+
+absl::Status ModelCache::Fetch(const S3Client& client, const std::string& revision,
+                               const std::string& name, const Object& object,
+                               const Progress& progress) const {
+  const std::string id =
+      Sha256().Add(absl::StrCat(name, "\n", object.size, "\n", object.etag)).Finish();
+  const Path blob = folder_ / "blobs" / id;
+  RETURN_IF_ERROR(CreateFolders(blob.parent_path()));
+  RETURN_IF_ERROR(CreateFolders(Snapshot(revision)));
+  ASSIGN_OR_RETURN(const File lock, AwaitLock(blob.native() + ".lock", client.patience()));
+  if (!Exists(blob)) {
+    ASSIGN_OR_RETURN(File partial, File::OpenToAppend(blob.native() + ".incomplete"));
+    RETURN_IF_ERROR(Download(client, object, partial, progress));
+    RETURN_IF_ERROR(partial.PublishAs(blob));
+  }
+  return Link(Snapshot(revision) / name, Path("../../blobs") / id);
+}
+
+}  // namespace traind::storage
