@@ -237,7 +237,7 @@ def test_a_uri_outside_the_prefixes_is_refused_unread(lab, gateway, job, key, ur
     [
         ("data_train", f"{TEAM}/gone.jsonl", "there is no such object"),
         ("data_eval", "s3://absent/rows.jsonl", "there is no such bucket"),
-        ("data_train", f"{TEAM}/tiny/config.json", f"{TEAM}/tiny/config.json:1"),
+        ("data_train", f"{TEAM}/tiny/config.json", f"{TEAM}/tiny/config.json: line 1"),
         ("model_source", f"{TEAM}/tin", "holds no object"),
         ("model_source", f"{TEAM}/data", "has no config.json"),
         ("model_revision", "v2", "has no branches or tags"),
