@@ -1,9 +1,11 @@
 #include "server/outputs/outputs.h"
 
 #include "common/bytes.h"
+#include "common/report/report.h"
 #include "common/rpc/attempts.h"
 #include "common/status_macros.h"
 #include "server/outputs/documents.h"
+#include "server/outputs/tensorboard.h"
 
 namespace traind::server {
 namespace {
@@ -11,33 +13,45 @@ namespace {
 // deltas.jsonl has every step up to this many, and an even choice of about as many beyond.
 constexpr int64_t kDeltaSteps = 1000;
 
+bool KeepsDeltas(const v1::Step& step, const v1::Job& job) {
+  const int64_t last = job.last_step().step();
+  return (last - step.step()) % std::max<int64_t>(1, CeilDiv(last, kDeltaSteps)) == 0;
+}
+
 // Appends to `file` the text that `format` gives for each of the job's steps, once.
 absl::Status WriteSteps(JobStore& store, const v1::Job& job, File& file,
-                        const std::function<std::string(const v1::Step&)>& format) {
+                        const std::function<std::string(const v1::Event&)>& format) {
   for (int64_t after = 0;;) {
     ASSIGN_OR_RETURN(const std::vector<v1::Event> events, store.ReadEvents(job.id(), after));
     if (events.empty()) return absl::OkStatus();
     std::string text;
     for (const v1::Event& event : events) {
-      if (IsStandingStep(event, job)) text += format(event.step());
+      if (IsStandingStep(event, job)) text += format(event);
     }
     RETURN_IF_ERROR(file.Append(text));
     after = events.back().sequence();
   }
 }
 
-absl::Status WriteMetrics(const v1::Job& job, JobStore& store, File& file, StepTotals& totals) {
-  return WriteSteps(store, job, file, [&](const v1::Step& step) {
-    totals.Add(step);
-    return MetricsLine(step);
+absl::Status WriteMetrics(const v1::Job& job, JobStore& store, File& file, StepTotals& totals,
+                          report::History& history) {
+  return WriteSteps(store, job, file, [&](const v1::Event& event) {
+    totals.Add(event.step());
+    history.Add(event);
+    return MetricsLine(event.step());
   });
 }
 
 absl::Status WriteDeltas(const v1::Job& job, JobStore& store, File& file) {
-  const int64_t last = job.last_step().step();
-  const int64_t stride = std::max<int64_t>(1, CeilDiv(last, kDeltaSteps));
-  return WriteSteps(store, job, file, [&](const v1::Step& step) {
-    return (last - step.step()) % stride == 0 ? DeltaLines(step, job.preparation()) : "";
+  return WriteSteps(store, job, file, [&](const v1::Event& event) {
+    return KeepsDeltas(event.step(), job) ? DeltaLines(event.step(), job.preparation()) : "";
+  });
+}
+
+absl::Status WriteEventFile(const v1::Job& job, JobStore& store, File& file) {
+  RETURN_IF_ERROR(file.Append(EventFileHeader(job)));
+  return WriteSteps(store, job, file, [&](const v1::Event& event) {
+    return EventRecord(event.step(), job.preparation(), KeepsDeltas(event.step(), job));
   });
 }
 
@@ -60,16 +74,21 @@ absl::StatusOr<std::vector<v1::FileRef>> WriteOutputs(const v1::Job& job, const 
                                                       JobStore& store, BlobStore& blobs) {
   std::vector<v1::FileRef> files(result.outputs().begin(), result.outputs().end());
   for (const v1::FileRef& file : files) RETURN_IF_ERROR(At(file.name(), blobs.Require(file)));
-  const auto put = [&](const char* name, const std::function<absl::Status(File&)>& write) {
+  const auto put = [&](const std::string& name, const std::function<absl::Status(File&)>& write) {
     absl::StatusOr<v1::FileRef> file = blobs.Put(name, write);
     if (file.ok()) files.push_back(*file);
     return file.status();
   };
   StepTotals totals;
-  RETURN_IF_ERROR(
-      put("metrics.jsonl", [&](File& out) { return WriteMetrics(job, store, out, totals); }));
+  report::History history(job);
+  RETURN_IF_ERROR(put("metrics.jsonl",
+                      [&](File& out) { return WriteMetrics(job, store, out, totals, history); }));
   RETURN_IF_ERROR(put("deltas.jsonl", [&](File& out) { return WriteDeltas(job, store, out); }));
   RETURN_IF_ERROR(put("summary.json", [&](File& out) { return out.Append(Summary(job, totals)); }));
+  RETURN_IF_ERROR(
+      put("report.html", [&](File& out) { return out.Append(report::Page(job, history)); }));
+  RETURN_IF_ERROR(
+      put(EventFileName(job), [&](File& out) { return WriteEventFile(job, store, out); }));
   if (!result.traces().empty()) {
     RETURN_IF_ERROR(put("trace.json", [&](File& out) { return WriteTrace(result, blobs, out); }));
   }
