@@ -3,16 +3,18 @@
 #include <CLI/CLI.hpp>
 
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "client/trainctl/examples.h"
+#include "client/trainctl/syntax.h"
 #include "client/trainctl/verbs.h"
 #include "common/status_macros.h"
 
 namespace traind::trainctl {
 namespace {
 
-constexpr char kFooter[] = R"(Examples:
-  trainctl validate job.yaml --devices 8x80GiB
-  trainctl submit job.yaml --set train.max_steps=10
-  trainctl generate --model OWNER/NAME --adapter out/adapter --prompt Hello
+constexpr char kExitCodes[] = R"(
+
+Each verb's --help has its flags and more examples.
 
 Exit codes: 0 success, 1 the job or call failed, 2 bad usage or input,
 3 the coordinator could not be reached.)";
@@ -29,11 +31,17 @@ CLI::Validator AtLeast(int64_t least) {
 class Grammar {
  public:
   Grammar(CLI::App& app, Arguments& arguments) : app_(app), to_(arguments) {
+    app_.name("trainctl")->description("Fine-tunes language models with LoRA.");
+    app_.set_version_flag("--version", "trainctl " TRAIND_VERSION);
+    app_.require_subcommand(0, 1);
+    app_.footer(Examples("") + kExitCodes);
+    app_.get_formatter()->enable_footer_formatting(false);
     AddGlobalFlags(app_);
     AddJobFileVerbs();
     AddJobVerbs();
     AddClusterVerbs();
     AddModelVerbs();
+    AddSetUpVerbs();
   }
 
  private:
@@ -49,7 +57,7 @@ class Grammar {
   }
 
   CLI::App& Verb(const char* name, Run run, const char* help) {
-    CLI::App& verb = *app_.add_subcommand(name, help)->group("VERBS");
+    CLI::App& verb = *app_.add_subcommand(name, help)->group("VERBS")->footer(Examples(name));
     verb.parse_complete_callback([this, run] { to_.verb = run; });
     AddGlobalFlags(verb);
     return verb;
@@ -71,6 +79,10 @@ class Grammar {
   }
 
   void AddJobFileVerbs() {
+    CLI::App& init = Verb("init", Init, "Write a commented job file, its schema and a few rows");
+    init.add_option("PATH", to_.job_file, "A .yaml file, or a folder for job.yaml; default: here")
+        ->type_name("");
+    init.add_flag("--overwrite", to_.overwrite, "Replace the job file and the schema, never rows");
     CLI::App& submit = JobFileVerb("submit", Submit, "Run a job, follow it and fetch its results");
     submit.add_flag("--detach", to_.detach, "Print the job's id and return; needs a server");
     submit.add_flag("--overwrite", to_.overwrite, "Replace the results in output.dir");
@@ -102,6 +114,11 @@ class Grammar {
         ->check(AtLeast(1));
     deltas.add_option("--measure", to_.measure, "What to draw; default: adapter_ratio")
         ->check(CLI::IsMember({"adapter_ratio", "adapter_norm", "a_delta", "b_delta"}));
+    CLI::App& report =
+        JobVerb("report", Report, "Write a job's report as one web page, at any time");
+    report.add_option("--out", to_.out, "A file, or a folder for report-JOB.html; default: here")
+        ->type_name("PATH");
+    report.add_flag("--overwrite", to_.overwrite, "Replace the file that --out names");
     JobVerb("cancel", Cancel, "Stop a job, and wait until it has stopped");
     JobVerb("pause", Pause, "Checkpoint a job and free its ranks, and wait until it has");
     CLI::App& resume = JobVerb("resume", Resume, "Continue a paused job from its checkpoint");
@@ -168,11 +185,54 @@ class Grammar {
     merge.add_flag("--overwrite", to_.overwrite, "Replace the model in that folder");
   }
 
+  void AddSetUpVerbs() {
+    Verb("doctor", Doctor, "Check this machine, and the way to the coordinator");
+    Verb("completion", Completion, "Print the script by which a shell completes trainctl")
+        .add_option("SHELL", to_.shell, "The shell")
+        ->required()
+        ->type_name("")
+        ->check(CLI::IsMember({"bash", "zsh", "fish"}));
+  }
+
   CLI::App& app_;
   Arguments& to_;
 };
 
+// Goes by what the help shows: a name such as FILE, or choices such as {a,b}.
+ValueSyntax ValueOf(const CLI::Option& option) {
+  const std::string type = option.get_type_name();
+  if (const size_t brace = type.find('{'); brace != type.npos) {
+    return {ValueSyntax::kChoice,
+            absl::StrSplit(type.substr(brace), absl::ByAnyChar("{,}"), absl::SkipEmpty())};
+  }
+  const std::string name = option.get_positional() ? option.get_name() : type;
+  if (name == "FILE" || name == "PATH") return {ValueSyntax::kFile};
+  return {name == "DIR" || name == "MODEL" ? ValueSyntax::kFolder : ValueSyntax::kText};
+}
+
+CommandSyntax SyntaxOf(const CLI::App& app) {
+  CommandSyntax command{.name = app.get_name(), .help = app.get_description()};
+  for (const CLI::Option* option : app.get_options()) {
+    if (option->get_positional()) {
+      command.positional = ValueOf(*option);
+      continue;
+    }
+    command.flags.push_back({option->get_name(), option->get_description()});
+    if (option->get_items_expected_max() > 0) command.flags.back().value = ValueOf(*option);
+  }
+  for (const CLI::App* verb : app.get_subcommands(nullptr))
+    command.verbs.push_back(SyntaxOf(*verb));
+  return command;
+}
+
 }  // namespace
+
+CommandSyntax Syntax() {
+  Arguments unused;
+  CLI::App app;
+  const Grammar grammar(app, unused);
+  return SyntaxOf(app);
+}
 
 absl::StatusOr<Arguments> ParseArguments(int argc, char** argv) {
   Arguments arguments;
@@ -180,12 +240,8 @@ absl::StatusOr<Arguments> ParseArguments(int argc, char** argv) {
   arguments.dial = DialOptions::FromEnvironment();
   // They are meant for a server, and not for a private cluster's processes.
   DialOptions::ClearEnvironment();
-  CLI::App app("Fine-tunes language models with LoRA.", "trainctl");
-  app.set_version_flag("--version", "trainctl " TRAIND_VERSION);
-  app.require_subcommand(0, 1);
+  CLI::App app;
   const Grammar grammar(app, arguments);
-  app.footer(kFooter);
-  app.get_formatter()->enable_footer_formatting(false);
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {

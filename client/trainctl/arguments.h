@@ -44,6 +44,7 @@ struct Arguments {
   std::string token_name;
   std::string role;
   std::string tokens_file;
+  std::string shell;
 
   // The command line of traind-rank, for the verbs that it carries out.
   std::vector<std::string> rank_command;

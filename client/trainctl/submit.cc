@@ -1,8 +1,5 @@
 #include <algorithm>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
-#include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
 #include "client/changed_inputs.h"
 #include "client/job_file/job_file.h"
@@ -11,6 +8,7 @@
 #include "client/paths.h"
 #include "client/trainctl/console.h"
 #include "client/trainctl/progress.h"
+#include "client/trainctl/shell_word.h"
 #include "client/trainctl/verbs.h"
 #include "client/views/job_report.h"
 #include "client/views/json.h"
@@ -28,12 +26,6 @@ OutputFolder FolderFor(const client::JobFile& file, const v1::Job* job, bool ove
   if (job == nullptr) return {file.folder / "out", true};
   return {file.folder / "out" / client::DefaultFolderName(job->spec().name(), job->id()),
           overwrite};
-}
-
-std::string ShellWord(const std::string& text) {
-  const auto plain = [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("/._-:", c); };
-  if (std::ranges::all_of(text, plain)) return text;
-  return absl::StrCat("'", absl::StrReplaceAll(text, {{"'", R"('\'')"}}), "'");
 }
 
 // The flags that reach the same coordinator, each after a space.
@@ -95,9 +87,14 @@ absl::StatusOr<std::vector<v1::FileRef>> Download(const Session& session, const 
   return installation.files;
 }
 
-std::string Locations(const v1::Job& job, const OutputFolder& folder) {
+std::string Locations(const v1::Job& job, const OutputFolder& folder,
+                      const std::vector<v1::FileRef>& files) {
   views::Facts facts;
   facts.Add("results", Printable(ShownPath(folder.path())));
+  // A checkpoint comes without one, as does a job that ended before there were reports.
+  if (std::ranges::count(files, "report.html", &v1::FileRef::name) > 0) {
+    facts.Add("report", Printable(ShownPath(folder.path() / "report.html")));
+  }
   if (job.profile() && job.state() == v1::JOB_STATE_SUCCEEDED) {
     facts.Add("trace", Printable(ShownPath(folder.path() / "trace.json")) + " (Perfetto opens it)");
   }
@@ -116,15 +113,16 @@ absl::Status Deliver(const Session& session, const v1::Job& job, const OutputFol
     }
     return outcome;
   }
-  if (const absl::Status fetched = Download(session, job, folder).status(); !fetched.ok()) {
+  const absl::StatusOr<std::vector<v1::FileRef>> files = Download(session, job, folder);
+  if (!files.ok()) {
     Note(absl::StrCat("The job succeeded, and its results are kept: ",
                       Command(arguments, "fetch", job), " --out DIR"));
-    return fetched;
+    return files.status();
   }
   PrintResult(arguments.json
                   ? views::JsonObject(job).Set("output_dir", folder.path().native()).Line()
                   : absl::StrCat(views::JobReport(job, absl::Now(), ResultScreen()), "\n",
-                                 Locations(job, folder)));
+                                 Locations(job, folder, *files)));
   return absl::OkStatus();
 }
 
@@ -226,7 +224,7 @@ absl::Status Fetch(const Arguments& arguments) {
                                    .Set("output_dir", folder.path().native())
                                    .Set("files", views::JsonObjects(files))
                                    .Line()
-                             : Locations(job, folder));
+                             : Locations(job, folder, files));
   return absl::OkStatus();
 }
 

@@ -24,6 +24,9 @@ absl::Status Deltas(const Arguments& arguments);
 absl::Status Cancel(const Arguments& arguments);
 absl::Status Pause(const Arguments& arguments);
 
+// report.cc
+absl::Status Report(const Arguments& arguments);
+
 // cluster_verbs.cc
 absl::Status List(const Arguments& arguments);
 absl::Status Delete(const Arguments& arguments);
@@ -35,6 +38,15 @@ absl::Status Token(const Arguments& arguments);
 // model_verbs.cc
 absl::Status Generate(const Arguments& arguments);
 absl::Status Merge(const Arguments& arguments);
+
+// init.cc
+absl::Status Init(const Arguments& arguments);
+
+// doctor.cc
+absl::Status Doctor(const Arguments& arguments);
+
+// completion.cc
+absl::Status Completion(const Arguments& arguments);
 
 }  // namespace traind::trainctl
 

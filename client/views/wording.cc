@@ -80,13 +80,15 @@ std::string Labels(const google::protobuf::Map<std::string, std::string>& labels
   return Printable(absl::StrJoin(ordered, " ", absl::PairFormatter("=")));
 }
 
+std::string OutcomeName(v1::CheckOutcome outcome, const Screen& screen) {
+  return outcome == v1::CHECK_OUTCOME_PASSED   ? screen.Paint(Style::kGreen, "passed")
+         : outcome == v1::CHECK_OUTCOME_WARNED ? screen.Paint(Style::kYellow, "WARNED")
+                                               : screen.Paint(Style::kRed, "FAILED");
+}
+
 std::string CheckLine(const v1::Check& check, const Screen& screen) {
-  const std::string outcome =
-      check.outcome() == v1::CHECK_OUTCOME_PASSED   ? screen.Paint(Style::kGreen, "passed")
-      : check.outcome() == v1::CHECK_OUTCOME_WARNED ? screen.Paint(Style::kYellow, "WARNED")
-                                                    : screen.Paint(Style::kRed, "FAILED");
-  return absl::StrCat(outcome, " ", Printable(check.name()), check.detail().empty() ? "" : ": ",
-                      Printable(check.detail()));
+  return absl::StrCat(OutcomeName(check.outcome(), screen), " ", Printable(check.name()),
+                      check.detail().empty() ? "" : ": ", Printable(check.detail()));
 }
 
 std::string WarningLine(std::string_view warning, const Screen& screen) {

@@ -41,6 +41,7 @@ std::string DataCounts(const v1::DataReport& data);
 std::string StepLine(const v1::Step& step, int64_t total_steps);
 // Such as "team=search tier=1", in order.
 std::string Labels(const google::protobuf::Map<std::string, std::string>& labels);
+std::string OutcomeName(v1::CheckOutcome outcome, const Screen& screen);
 std::string CheckLine(const v1::Check& check, const Screen& screen);
 std::string WarningLine(std::string_view warning, const Screen& screen);
 

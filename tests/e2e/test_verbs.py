@@ -5,6 +5,8 @@ import re
 
 import pytest
 
+from tests.support.scalars import by_layer, float32, read_scalars
+
 
 def files_in(folder):
     return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
@@ -26,7 +28,20 @@ def test_submit_fetches_every_output(finished):
         "metrics.jsonl",
         "deltas.jsonl",
         "summary.json",
+        "report.html",
     }
+
+
+def test_tensorboard_reads_every_metric_and_each_layers_deltas(finished):
+    scalars = read_scalars(finished.output.folder / "tensorboard")
+    for key in ("loss", "grad_norm", "learning_rate", "epoch", "tokens", "step_seconds"):
+        lines = finished.output.metrics
+        expected = [(line["step"], line["time"], float32(line[key])) for line in lines]
+        assert scalars.pop(f"train/{key}") == expected
+    for (step, layer), (delta, ratio) in by_layer(finished.output.deltas).items():
+        for tag, value in (("layer_delta", delta), ("layer_ratio", ratio)):
+            assert scalars[f"{tag}/{layer:03}"].pop(0)[::2] == (step, pytest.approx(value, 1e-6))
+    assert not any(scalars.values())
 
 
 def test_a_profile_shows_ops_and_the_transport_and_names_its_trace(finished):
@@ -77,6 +92,26 @@ def test_deltas_equal_the_output_file_and_are_drawn_by_layer_and_module(finished
     assert "step 41" in finished.trainctl("deltas", finished.id, "--step", 41, code=2).stderr
 
 
+def test_report_makes_the_page_again_and_replaces_only_its_own_unasked(finished, tmp_path):
+    fetched = finished.output.folder / "report.html"
+    assert str(fetched) in finished.stdout
+    name = f"report-{finished.id}.html"
+    (tmp_path / name).write_text("older")
+    assert finished.trainctl("report", finished.id, cwd=tmp_path).stdout == f"{name}\n"
+    assert (tmp_path / name).read_text() == fetched.read_text()
+
+    mine = tmp_path / "mine.html"
+    mine.write_text("mine")
+    report = ("report", finished.id, "--out", mine)
+    assert "--overwrite" in finished.trainctl(*report, code=2).stderr
+    assert mine.read_text() == "mine"
+    made = finished.trainctl.json(*report, "--overwrite")
+    assert made == {"id": finished.id, "state": "SUCCEEDED", "steps": 40, "report": str(mine)}
+    assert mine.read_text() == fetched.read_text()
+    refused = finished.trainctl("report", finished.id, "--out", mine / "a.html", code=2)
+    assert "not a folder" in refused.stderr
+
+
 def test_fetch_gives_the_same_files_and_overwrites_only_when_told(finished, tmp_path):
     out = tmp_path / "copy"
     fetched = finished.trainctl.json("fetch", finished.id, "--out", "copy", cwd=tmp_path)
@@ -94,7 +129,7 @@ def test_cancelling_a_job_that_has_succeeded_fails(finished):
 
 
 def test_an_unknown_job_is_bad_input(finished):
-    for verb in ("get", "watch", "wait", "logs", "deltas", "cancel"):
+    for verb in ("get", "watch", "wait", "logs", "deltas", "report", "cancel"):
         result = finished.trainctl(verb, "0123456789", code=2)
         assert "0123456789" in result.stderr and result.stdout == ""
 

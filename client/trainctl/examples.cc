@@ -1,0 +1,68 @@
+#include "client/trainctl/examples.h"
+
+#include "absl/strings/str_cat.h"
+
+namespace traind::trainctl {
+namespace {
+
+constexpr std::string_view kFirstSteps = R"(Examples:
+  trainctl init
+  trainctl validate job.yaml
+  trainctl submit job.yaml --set train.max_steps=10
+  trainctl report JOB)";
+
+// Each starts with its verb. A test parses them all.
+constexpr std::string_view kExamples[] = {
+    "init",
+    "init jobs/support-bot.yaml",
+    "submit job.yaml",
+    "submit job.yaml --set train.max_steps=10 --set lora.r=8 --overwrite",
+    "submit job.yaml --server head:7070 --detach",
+    "validate job.yaml",
+    "validate job.yaml --devices 8x80GiB",
+    "preview job.yaml --rows 2",
+    "preview job.yaml --json > rows.jsonl",
+    "get JOB",
+    "get JOB --json",
+    "watch JOB",
+    "watch JOB --json --after 120",
+    "wait JOB",
+    "logs JOB --follow",
+    "deltas JOB",
+    "deltas JOB --step 50 --measure b_delta",
+    "report JOB",
+    "report JOB --out so-far.html --overwrite",
+    "cancel JOB",
+    "pause JOB",
+    "resume JOB",
+    "resume JOB --ranks 4",
+    "delete JOB",
+    "fetch JOB --out results",
+    "fetch JOB --out at-200 --checkpoint 200",
+    "list",
+    "list --state queued,running --label team=search",
+    "workers --server head:7070",
+    "token ci --role submitter --tokens-file tokens > ci.token",
+    "generate --model OWNER/NAME --prompt Hello",
+    "generate --model OWNER/NAME --adapter out/adapter --prompt 'What can you do?'",
+    "merge --model OWNER/NAME --adapter out/adapter --out merged",
+    "doctor",
+    "doctor --server head:7070 --json",
+    "completion bash > ~/.local/share/bash-completion/completions/trainctl",
+    "completion zsh > \"${fpath[1]}/_trainctl\"",
+    "completion fish > ~/.config/fish/completions/trainctl.fish",
+};
+
+}  // namespace
+
+std::string Examples(std::string_view verb) {
+  if (verb.empty()) return std::string(kFirstSteps);
+  std::string text = "Examples:";
+  for (const std::string_view example : kExamples) {
+    if (example.substr(0, example.find(' ')) == verb)
+      absl::StrAppend(&text, "\n  trainctl ", example);
+  }
+  return text;
+}
+
+}  // namespace traind::trainctl
