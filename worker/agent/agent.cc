@@ -17,7 +17,12 @@ constexpr absl::Duration kDrainPatience = absl::Seconds(2);
 
 }  // namespace
 
-Agent::Agent(Node& node, const v1::WorkerInfo& info) : node_(node), slots_(info.slots()) {
+Agent::Agent(Node& node, const v1::WorkerInfo& info)
+    : node_(node),
+      slots_(info.slots()),
+      model_answers_([models = node.models](const std::string& folder) {
+        return Printable(models.Check(folder).message());
+      }) {
   *heartbeat_.mutable_worker() = info;
 }
 
@@ -87,11 +92,9 @@ void Agent::Obey(const v1::HeartbeatResponse& orders) {
 }
 
 void Agent::AnswerQuestions(const v1::HeartbeatResponse& orders) {
-  heartbeat_.clear_model_problems();
-  for (const std::string& folder : orders.model_folders()) {
-    (*heartbeat_.mutable_model_problems())[folder] =
-        Printable(node_.models.Check(folder).message());
-  }
+  const ModelAnswers::Answers& answers =
+      model_answers_.Refresh({orders.model_folders().begin(), orders.model_folders().end()});
+  *heartbeat_.mutable_model_problems() = {answers.begin(), answers.end()};
 }
 
 // The coordinator subtracts what it has planned for our ranks, so they must not be counted here

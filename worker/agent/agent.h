@@ -8,6 +8,7 @@
 #include <string>
 
 #include "common/daemon/metrics_endpoint.h"
+#include "worker/agent/model_answers.h"
 #include "worker/agent/task_runner.h"
 
 namespace traind::agent {
@@ -37,6 +38,7 @@ class Agent {
 
   Node& node_;
   const int slots_;
+  ModelAnswers model_answers_;
   v1::HeartbeatRequest heartbeat_;
   v1::HeartbeatResponse orders_;
   // A task stays after its end for as long as it is ordered, so that it is not started twice.
