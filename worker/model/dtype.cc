@@ -35,24 +35,23 @@ struct F16 {
 };
 
 template <typename From, typename To>
-void Convert(const void* from, void* to, int64_t count) {
+[[gnu::always_inline]] inline void Convert(const void* from, void* to, int64_t count) {
   const auto* in = static_cast<const From::Stored*>(from);
   auto* out = static_cast<To::Stored*>(to);
   for (int64_t i = 0; i < count; ++i) out[i] = To::Narrow(From::Widen(in[i]));
 }
 
 template <typename From>
-void ConvertFrom(const void* from, void* to, DType to_type, int64_t count) {
+[[gnu::always_inline]] inline void ConvertFrom(const void* from, void* to, DType to_type,
+                                               int64_t count) {
   if (to_type == DType::kBf16) return Convert<From, Bf16>(from, to, count);
   if (to_type == DType::kF16) return Convert<From, F16>(from, to, count);
   Convert<From, F32>(from, to, count);
 }
 
 // The loops are inlined here, so that each is built for AVX2 as well.
-[[gnu::flatten, gnu::target_clones("avx2", "default")]] void ConvertAny(const void* from,
-                                                                        DType from_type, void* to,
-                                                                        DType to_type,
-                                                                        int64_t count) {
+[[gnu::target_clones("avx2", "default")]] void ConvertAny(const void* from, DType from_type,
+                                                          void* to, DType to_type, int64_t count) {
   if (from_type == DType::kBf16) return ConvertFrom<Bf16>(from, to, to_type, count);
   if (from_type == DType::kF16) return ConvertFrom<F16>(from, to, to_type, count);
   ConvertFrom<F32>(from, to, to_type, count);
