@@ -55,12 +55,13 @@ absl::StatusOr<std::unique_ptr<PrivateCluster>> PrivateCluster::InFolder(const P
 }
 
 absl::StatusOr<std::unique_ptr<PrivateCluster>> PrivateCluster::Create(
-    const v1::ResourceSpec& resources) {
+    const v1::ResourceSpec& resources, const v1::JobSpec& job) {
   ASSIGN_OR_RETURN(const Path folder, CreateClusterFolder());
   ASSIGN_OR_RETURN(std::unique_ptr<PrivateCluster> cluster, InFolder(folder));
   if (!cluster->lock_->TryLock()) {
     return absl::ErrnoToStatus(errno, absl::StrCat("cannot lock ", folder.native()));
   }
+  cluster->s3_uris_ = S3UrisOf(job);
   RETURN_IF_ERROR(cluster->StartCoordinator());
   RETURN_IF_ERROR(cluster->StartWorker(resources));
   return cluster;
@@ -69,6 +70,7 @@ absl::StatusOr<std::unique_ptr<PrivateCluster>> PrivateCluster::Create(
 absl::StatusOr<std::unique_ptr<PrivateCluster>> PrivateCluster::Open(const PrivateJob& job) {
   ASSIGN_OR_RETURN(std::unique_ptr<PrivateCluster> cluster, InFolder(job.folder));
   cluster->job_id_ = job.job.id();
+  cluster->s3_uris_ = S3UrisOf(job.job.spec());
   RETURN_IF_ERROR(cluster->Supervise());
   return cluster;
 }
@@ -122,6 +124,9 @@ absl::Status PrivateCluster::StartWorker(const std::string& device, int ranks) {
                                         "--model-root", "/",       "--work-dir", folder_ / "work"};
   if (device == "cpu") {
     arguments.insert(arguments.end(), {"--slots", absl::StrCat(std::max(Cores(), ranks))});
+  }
+  for (const NamedUri& named : s3_uris_) {
+    arguments.insert(arguments.end(), {"--s3-prefix", named.uri});
   }
   worker_.reset();
   ASSIGN_OR_RETURN(worker_, Child::Start("traind-worker", arguments, folder_ / "worker.log", -1));

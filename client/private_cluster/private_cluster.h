@@ -3,11 +3,13 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "client/client.h"
 #include "client/folder_lock.h"
 #include "client/private_cluster/child.h"
 #include "client/private_cluster/cluster_folders.h"
+#include "common/spec/s3_uri.h"
 
 namespace traind::client {
 
@@ -15,8 +17,9 @@ namespace traind::client {
 // holds the folder's lock runs its coordinator; other commands join it, and take over if it ends.
 class PrivateCluster {
  public:
-  // A new cluster whose worker suits `resources`.
-  static absl::StatusOr<std::unique_ptr<PrivateCluster>> Create(const v1::ResourceSpec& resources);
+  // A new cluster whose worker suits `resources`, and may use the s3:// URIs of `job`.
+  static absl::StatusOr<std::unique_ptr<PrivateCluster>> Create(const v1::ResourceSpec& resources,
+                                                                const v1::JobSpec& job);
   // The cluster of an earlier command, which may still be running.
   static absl::StatusOr<std::unique_ptr<PrivateCluster>> Open(const PrivateJob& job);
   ~PrivateCluster();
@@ -42,6 +45,7 @@ class PrivateCluster {
   const Path folder_;
   int folder_descriptor_ = -1;
   std::string job_id_;
+  std::vector<NamedUri> s3_uris_;
   std::unique_ptr<FolderLock> lock_;
   std::unique_ptr<Child> coordinator_;
   std::unique_ptr<Child> worker_;

@@ -24,7 +24,7 @@ Session::Result Prepare(const Arguments& arguments, bool needs_devices, Request&
   any_cpu.set_device("cpu");
   ASSIGN_OR_RETURN(
       std::unique_ptr<Session> session,
-      Session::ForNewWork(arguments, needs_devices ? *spec.mutable_resources() : any_cpu));
+      Session::ForNewWork(arguments, needs_devices ? *spec.mutable_resources() : any_cpu, spec));
   ASSIGN_OR_RETURN(*request.mutable_inputs(), UploadWithMeter(*session, spec));
   return session;
 }

@@ -40,10 +40,11 @@ Session::Result Session::ForPrivateJob(const client::PrivateJob& job) {
   return Connect(address, {}, std::move(cluster));
 }
 
-Session::Result Session::ForNewWork(const Arguments& arguments, v1::ResourceSpec& resources) {
+Session::Result Session::ForNewWork(const Arguments& arguments, v1::ResourceSpec& resources,
+                                    const v1::JobSpec& job) {
   if (!arguments.server.empty()) return ForServer(arguments);
   Note("No server is set: starting a private cluster on this machine.");
-  ASSIGN_OR_RETURN(std::unique_ptr<PrivateCluster> cluster, PrivateCluster::Create(resources));
+  ASSIGN_OR_RETURN(std::unique_ptr<PrivateCluster> cluster, PrivateCluster::Create(resources, job));
   const std::string address = cluster->address();
   ASSIGN_OR_RETURN(std::unique_ptr<Session> session, Connect(address, {}, std::move(cluster)));
   RETURN_IF_ERROR(session->cluster_->FitToWorker(session->client(), resources));

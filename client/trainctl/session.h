@@ -16,8 +16,10 @@ class Session {
  public:
   using Result = absl::StatusOr<std::unique_ptr<Session>>;
 
-  // A private cluster is new, has its worker ready, and may settle `resources.ranks`.
-  static Result ForNewWork(const Arguments& arguments, v1::ResourceSpec& resources);
+  // A private cluster is new, has its worker ready, and may settle `resources.ranks`. That worker
+  // may use the s3:// URIs of `job`.
+  static Result ForNewWork(const Arguments& arguments, v1::ResourceSpec& resources,
+                           const v1::JobSpec& job = {});
   // A private cluster is the one that has `arguments.job_id`.
   static Result ForJob(const Arguments& arguments);
   static Result ForServer(const Arguments& arguments);

@@ -95,6 +95,11 @@ std::string Locations(const v1::Job& job, const OutputFolder& folder,
   if (std::ranges::count(files, "report.html", &v1::FileRef::name) > 0) {
     facts.Add("report", Printable(ShownPath(folder.path() / "report.html")));
   }
+  if (const v1::OutputSpec& output = job.spec().output();
+      output.has_uri() && job.state() == v1::JOB_STATE_SUCCEEDED) {
+    facts.Add("stored",
+              Printable(output.uri()) + (output.merged() ? " (merged/ is only there)" : ""));
+  }
   if (job.profile() && job.state() == v1::JOB_STATE_SUCCEEDED) {
     facts.Add("trace", Printable(ShownPath(folder.path() / "trace.json")) + " (Perfetto opens it)");
   }
@@ -180,7 +185,7 @@ absl::Status Submit(const Arguments& arguments) {
                    client::ReadJobFile(arguments.job_file, arguments.overrides));
   RETURN_IF_ERROR(FolderFor(file, nullptr, arguments.overwrite).Check());
   ASSIGN_OR_RETURN(const auto session,
-                   Session::ForNewWork(arguments, *file.spec.mutable_resources()));
+                   Session::ForNewWork(arguments, *file.spec.mutable_resources(), file.spec));
   ASSIGN_OR_RETURN(const v1::Job job, Start(*session, file.spec, arguments));
   if (arguments.detach) {
     PrintResult(arguments.json ? views::JsonObject(job).Line() : Printable(job.id()) + "\n");

@@ -159,6 +159,7 @@ v1::Worker RemoteWorker::Describe() const {
   out.set_device(view.info.device());
   out.set_device_name(view.info.device_name());
   *out.mutable_labels() = view.info.labels();
+  *out.mutable_s3_prefixes() = view.info.s3_prefixes();
   out.set_draining(last_heartbeat_.draining());
   out.set_slots(view.info.slots());
   out.set_free_slots(static_cast<int>(view.free_slots.size()));

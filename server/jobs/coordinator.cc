@@ -110,6 +110,11 @@ absl::StatusOr<v1::Job> Coordinator::Create(const v1::SubmitJobRequest& request,
 
   absl::MutexLock lock(mutex_);
   RETURN_IF_ERROR(Admit(request.spec(), request.inputs(), blobs_));
+  if (request.spec().output().has_uri()) {
+    for (const ActiveJob& other : jobs_) {
+      RETURN_IF_ERROR(CheckOutputsApart(request.spec(), other.job()));
+    }
+  }
   if (std::ssize(jobs_) >= max_jobs_) {
     return WithReason(v1::CALL_ERROR_QUEUE_FULL,
                       absl::ResourceExhaustedError(absl::StrCat(
@@ -270,6 +275,8 @@ void Coordinator::PublishEndings() {
 
 absl::Status Coordinator::Publish(v1::Job job, Ending ending) {
   *ending.event.mutable_time() = ToTimestamp(absl::Now());
+  ASSIGN_OR_RETURN(const bool may_end, courier_.Deliver(job, ending));
+  if (!may_end) return absl::OkStatus();
   RETURN_IF_ERROR(ApplyEvent(ending.event, job));
   absl::StatusOr<std::vector<v1::FileRef>> files = WriteOutputs(job, ending.result, store_, blobs_);
   // A trained adapter waits for the disk. Any other job ends, so that it can be deleted to make

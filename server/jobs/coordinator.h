@@ -12,6 +12,7 @@
 #include "absl/synchronization/mutex.h"
 #include "server/cluster/cluster.h"
 #include "server/jobs/active_job.h"
+#include "server/jobs/courier.h"
 #include "server/jobs/journal.h"
 #include "server/store/blob_store.h"
 #include "traind/v1/job_service.pb.h"
@@ -88,6 +89,9 @@ class Coordinator {
   // When it last ran, and the changes that it had seen.
   absl::Time schedule_time_ = absl::InfinitePast();
   int64_t scheduled_changes_ = 0;
+
+  // The publisher's own.
+  Courier courier_{cluster_, store_, blobs_};
 
   std::jthread driver_;
   std::jthread publisher_;

@@ -27,7 +27,7 @@ absl::Status Convert(const v1::PreparedJob& prepared, const Path& state, int64_t
   std::vector<float> values(LayOutAdapters(request.model, request.lora).elements);
   RETURN_IF_ERROR(ReadTrainingState(state, step, std::ssize(values), values).status());
   const v1::ModelSpec& model = prepared.spec().model();
-  const BaseName base{model.source(), HasLocalModel(prepared.spec()) ? "" : model.revision()};
+  const BaseName base{model.source(), HubRevision(prepared.spec())};
   return WriteAdapter(folder, request.model, request.lora, base, values);
 }
 

@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "common/spec/job_spec.h"
 #include "common/status_macros.h"
+#include "server/scheduler/storage_access.h"
 #include "worker/task/requests.h"
 
 namespace traind::server {
@@ -206,7 +207,7 @@ std::vector<const WorkerView*> FindPool(const v1::JobSpec& spec,
 absl::StatusOr<std::vector<const WorkerView*>> FindHosts(const v1::JobSpec& spec,
                                                          std::span<const WorkerView> workers) {
   if (workers.empty()) return absl::UnavailableError("no worker is connected");
-  const Workers pool = FindPool(spec, workers);
+  ASSIGN_OR_RETURN(const Workers pool, WithStorageAccess(spec, FindPool(spec, workers)));
   if (pool.empty()) return NoSuchWorker(spec);
   if (!HasLocalModel(spec)) return pool;
 

@@ -41,7 +41,7 @@ void KeepDevice(const v1::Plan& earlier, v1::JobSpec& spec);
 // The workers that have the job's labels and kind of device.
 std::vector<const WorkerView*> FindPool(const v1::JobSpec& spec,
                                         std::span<const WorkerView> workers);
-// Those of them that are able to read its model. Not empty.
+// Those of them that are able to read its model, and may use its s3:// URIs. Not empty.
 absl::StatusOr<std::vector<const WorkerView*>> FindHosts(const v1::JobSpec& spec,
                                                          std::span<const WorkerView> workers);
 

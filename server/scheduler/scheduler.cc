@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_join.h"
 #include "common/spec/job_spec.h"
+#include "server/scheduler/storage_access.h"
 
 namespace traind::server {
 namespace {
@@ -61,7 +62,7 @@ class Round {
   }
 
   Decision Decide(const WaitingJob& job) {
-    const std::string kind = KindOf(job);
+    const std::string kind = KindOf(job) + StorageKind(job.spec, idle_);
     // A job still has to be planned once, to learn whether it could ever fit.
     if (const auto same = blocked_.find(kind);
         same != blocked_.end() && (job.had_room || !same->second.fits)) {

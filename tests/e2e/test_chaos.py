@@ -28,7 +28,7 @@ FAULTS_PER_JOB = 4
 # Most phases last milliseconds, so a job is held in each at one of these file calls. In the order
 # in which a job meets them.
 GATES = {
-    "preparing": ("traind-worker", "rows.jsonl", Call.READ),
+    "preparing": ("traind-worker", "data.train", Call.READ),
     "queued": None,
     "starting": ("traind-rank", "model.safetensors", Call.OPEN),
     "loading": ("traind-rank", "model.safetensors", Call.READ),

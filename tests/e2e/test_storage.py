@@ -95,7 +95,7 @@ def test_each_call_that_stores_the_results_fails_in_turn_and_no_step_is_repeated
 def test_a_job_outlasts_a_database_that_keeps_failing(
     cluster, disk, job_file, unbroken, tmp_path, call
 ):
-    disk.set(Mode.HOLD, "traind-worker", "rows.jsonl")
+    disk.set(Mode.HOLD, "traind-worker", "data.train")
     job = Job(cluster, job_file, *SHORT, NO_RETRY)
     disk.await_hits()
     disk.set(Mode.FAIL_IN_TURN, "traind", "-wal", call)
