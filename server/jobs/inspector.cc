@@ -15,6 +15,7 @@ namespace traind::server {
 namespace {
 
 constexpr int kMaxGpus = 4096;
+constexpr int kMaxDryRuns = 8;
 constexpr absl::Duration kWaitForWorker = absl::Seconds(5);
 constexpr absl::Duration kPoll = absl::Milliseconds(250);
 
@@ -68,6 +69,14 @@ Cluster::ModelQuestion AskAboutModel(Cluster& cluster, const v1::JobSpec& spec) 
 v1::JobSpec WithPresentDevice(v1::JobSpec spec, const std::vector<WorkerView>& workers) {
   if (FindPool(spec, workers).empty()) spec.mutable_resources()->set_device("auto");
   return spec;
+}
+
+absl::StatusOr<std::string> LeastBusy(const std::vector<const WorkerView*>& hosts) {
+  const WorkerView* best = std::ranges::min(
+      hosts, {}, [](const WorkerView* host) { return std::pair(host->dry_runs, host->preparing); });
+  if (best->dry_runs < kMaxDryRuns) return best->info.incarnation();
+  return absl::UnavailableError(absl::StrCat("each worker is answering ", kMaxDryRuns,
+                                             " validations or previews; try again later"));
 }
 
 absl::Status CheckGpus(const v1::ValidateJobRequest& request) {
@@ -125,9 +134,9 @@ absl::StatusOr<std::string> Inspector::AwaitHost(const v1::JobSpec& spec,
     const int64_t seen = cluster_.changed().count();
     const std::vector<WorkerView> workers = cluster_.View();
     const auto hosts = FindHosts(WithPresentDevice(spec, workers), workers);
-    if (hosts.ok()) return std::ranges::min(*hosts, {}, &WorkerView::preparing)->info.incarnation();
-    if (!absl::IsUnavailable(hosts.status())) return hosts.status();
-    if (absl::Now() > deadline || cancelled()) return NoWorker(hosts.status());
+    absl::StatusOr<std::string> host = hosts.ok() ? LeastBusy(*hosts) : hosts.status();
+    if (!absl::IsUnavailable(host.status())) return host;
+    if (absl::Now() > deadline || cancelled()) return NoWorker(host.status());
     cluster_.changed().AwaitPast(seen, kPoll);
   }
 }
