@@ -155,6 +155,15 @@ def test_a_changed_base_is_refused(shared_cluster, job_file, tiny_models, tmp_pa
     assert len(job.get()["attempts"]) == 2
 
 
+def test_a_changed_template_in_the_base_is_refused(shared_cluster, job_file, tiny_models, tmp_path):
+    model = shutil.copytree(tiny_models["llama3"], tmp_path / "model")
+    job = Job(shared_cluster, job_file, f"model.source={model}", ENDLESS)
+    job.pause()
+    (model / "chat_template.jinja").write_text("{{ messages }}")
+    job("resume")
+    assert "tokenizer or template" in job("wait", code=2).stderr
+
+
 def test_a_failed_check_is_not_retried(shared_cluster, job_file):
     job = Job(shared_cluster, job_file, "train.learning_rate=1e30")
     assert "not finite" in job("wait", code=1).stderr

@@ -3,10 +3,12 @@
 #include "absl/strings/str_replace.h"
 #include "common/bytes.h"
 #include "common/printable.h"
+#include "common/spec/job_spec.h"
 #include "common/spec/s3_uri.h"
 #include "common/status_macros.h"
 #include "worker/agent/preview.h"
 #include "worker/agent/stored_files.h"
+#include "worker/agent/tokenizer_hash.h"
 #include "worker/data/prepare.h"
 #include "worker/data/text_codec.h"
 #include "worker/data/tokenizer_config.h"
@@ -219,6 +221,10 @@ absl::StatusOr<v1::TaskEnd> PrepareJob(TaskContext& context) {
   ASSIGN_OR_RETURN(const LoraConfig lora, ResolveLora(context, model.config, *spec.mutable_lora()));
   DescribeModel(model.config, lora, *job.mutable_preparation());
   RETURN_IF_ERROR(Tokenize(context, model, job));
+  // The others are pinned to a revision.
+  if (HasLocalModel(spec)) {
+    ASSIGN_OR_RETURN(*job.mutable_tokenizer_sha256(), HashTokenizer(model.path));
+  }
   RETURN_IF_ERROR(Measure(context.folder, job));
 
   if (task.has_preview()) {

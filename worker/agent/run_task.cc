@@ -7,6 +7,7 @@
 #include "worker/agent/checkpoint_uploader.h"
 #include "worker/agent/rank_group.h"
 #include "worker/agent/stored_files.h"
+#include "worker/agent/tokenizer_hash.h"
 #include "worker/model/training_state.h"
 #include "worker/task/job_error.h"
 #include "worker/task/requests.h"
@@ -47,13 +48,21 @@ absl::Status EquipForCheckpoints(const TaskContext& context, v1::RankOrder& orde
   return file.status();
 }
 
+absl::Status CheckUnchanged(const ModelFolder& model, const v1::PreparedJob& prepared) {
+  const auto changed = [&](const char* part) {
+    return BadInput("the ", part, " of ", prepared.spec().model().source(),
+                    " is not the one that the job was prepared with; submit the job again");
+  };
+  if (model.config_json != prepared.model_config_json()) return changed("config.json");
+  if (prepared.tokenizer_sha256().empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::string hash, HashTokenizer(model.path));
+  return hash == prepared.tokenizer_sha256() ? absl::OkStatus() : changed("tokenizer or template");
+}
+
 absl::Status EquipRankZero(TaskContext& context, v1::RankOrder& order) {
   const v1::JobSpec& spec = context.task.spec();
   ASSIGN_OR_RETURN(const ModelFolder model, context.FetchModel(spec.model(), /*weights=*/true));
-  if (model.config_json != order.run().prepared().model_config_json()) {
-    return BadInput("the config.json of ", spec.model().source(),
-                    " is not the one that the job was prepared with; submit the job again");
-  }
+  RETURN_IF_ERROR(CheckUnchanged(model, order.run().prepared()));
   RETURN_IF_ERROR(CheckDisk(context));
   // Again, since the job may have waited long, and this may be another worker.
   RETURN_IF_ERROR(CheckOutputUri(context));
