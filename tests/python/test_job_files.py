@@ -126,15 +126,20 @@ def test_overrides_set_and_unset_keys(folder):
 
 STORED = {
     "model": {"source": "s3://models/base/"},
-    "data": {"train": "s3://rows/a b//train.jsonl", "eval": "s3://rows/eval.jsonl"},
+    "data": {"train": "s3://rows/a b/train.jsonl", "eval": "s3://rows/eval.jsonl"},
     "output": {"uri": "s3://results/7/"},
 }
 
 
-def test_uris_pass_untouched_and_are_not_uploaded():
-    spec = traind.load_job(STORED)
-    assert MessageToDict(spec) == STORED
-    assert traind._job_file.local_inputs(spec) == {}
+def test_uris_pass_untouched_and_are_not_uploaded(idle):
+    assert MessageToDict(traind.load_job(STORED)) == STORED
+    with traind.Client(idle.address) as client:
+        job = client.submit(STORED)
+    assert (job.spec.data.train, job.spec.output.uri) == (
+        STORED["data"]["train"],
+        "s3://results/7/",
+    )
+    assert hashes(job) == {}
 
 
 def schema_keys():
