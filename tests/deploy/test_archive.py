@@ -43,11 +43,6 @@ def home(installed):
     return next(installed.glob("traind-*/bin")).parent
 
 
-def binaries(home):
-    files = [Path(folder, name) for folder, _, names in os.walk(home) for name in names]
-    return [file for file in files if file.read_bytes().startswith(b"\x7fELF")]
-
-
 def test_it_trains_on_two_ranks(installed):
     output = Output(installed / "out")
     assert [step["step"] for step in output.metrics] == [1, 2, 3]
@@ -64,11 +59,12 @@ def test_it_loads_only_its_own_libraries_the_wheels_and_glibc(installed, home, w
     assert [path for path in foreign if not SYSTEMS.fullmatch(path.name.partition(".so")[0])] == []
 
 
-def test_no_binary_names_the_toolchain_or_needs_a_glibc_after_2_28(home):
+def test_no_file_names_the_toolchain_or_needs_a_glibc_after_2_28(home):
     toolchain = os.environ["TRAIND_TOOLCHAIN"]
-    found = binaries(home)
+    files = [Path(folder, name) for folder, _, names in os.walk(home) for name in names]
+    found = [file for file in files if file.read_bytes().startswith(b"\x7fELF")]
     assert home / "libexec/traind-rank" in found
-    assert [file for file in found if toolchain.encode() in file.read_bytes()] == []
+    assert [file for file in files if toolchain.encode() in file.read_bytes()] == []
     needs = run(f"{toolchain}/bin/x86_64-conda-linux-gnu-objdump", "-p", *found).stdout
     assert max(int(minor) for minor in re.findall(r"GLIBC_2\.(\d+)", needs)) <= 28
     searched = re.findall(r"^ +R(?:UN)?PATH +(.+)", needs, re.M)
@@ -83,6 +79,14 @@ def test_a_link_to_a_program_works_beside_other_libraries(archive, home, tmp_pat
     env = {"LD_LIBRARY_PATH": str(tmp_path), "PATH": "/usr/bin:/bin"}
     name, version = run(tmp_path / program, "--version", env=env).stdout.split()
     assert (name, archive.name) == (program, f"traind-{version}-linux-x86_64.tar.gz")
+
+
+def test_cmake_finds_the_client_library_in_it(home, tmp_path):
+    example = ("-S", ROOT / "client/example", "-B", tmp_path, "-G", "Ninja")
+    run("cmake", *example, f"-DCMAKE_PREFIX_PATH={home}")
+    link = run("ninja", "-C", tmp_path, "-t", "commands").stdout.splitlines()[-1]
+    assert f"{home}/lib/traind/" in link
+    assert f"{os.environ['TRAIND_TOOLCHAIN']}/lib/libcrypto.so" in link
 
 
 def test_a_job_without_libtorch_names_the_cure(home, tmp_path, tiny_models):

@@ -35,7 +35,17 @@ add_documents() {
   cp -R "$root"/{README.md,docs,configs} "$tree/share/traind"
 }
 
+add_client_library() {
+  cmake --install "$root/build" --component client --prefix "$tree" >/dev/null
+  # Whoever builds against it has a toolchain of their own, which ./dev exec names.
+  local config="$tree/lib/cmake/traind/traind-config.cmake" text
+  text="$(<"$config")"
+  echo "${text//"$TRAIND_TOOLCHAIN"/"\$ENV{TRAIND_TOOLCHAIN}"}" >"$config"
+}
+
 fill_tree() {
+  # First, so that relocate.py takes the toolchain's path out of it too.
+  if $worker; then add_client_library; fi
   add_programs
   add_documents
   chmod -R u=rwX,go=rX "$tree"

@@ -49,13 +49,13 @@ def needed_libraries(programs: Iterable[Path]) -> set[Path]:
     return found
 
 
-def forget_toolchain(binary: Path) -> None:
+def forget_toolchain(file: Path) -> None:
     """Libraries such as OpenSSL and UCX hold the path that they were installed at, and would load
     settings and code from whoever owns it on another machine. Nothing can lie under /dev/null."""
     prefix = bytes(TOOLCHAIN)
-    content = binary.read_bytes()
+    content = file.read_bytes()
     if prefix in content:
-        binary.write_bytes(content.replace(prefix, b"/dev/null".ljust(len(prefix), b"/")))
+        file.write_bytes(content.replace(prefix, b"/dev/null".ljust(len(prefix), b"/")))
 
 
 def copy_binary(source: Path, target: Path, search_folders: Iterable[Path]) -> None:
@@ -65,7 +65,6 @@ def copy_binary(source: Path, target: Path, search_folders: Iterable[Path]) -> N
     search = ":".join(f"$ORIGIN/{os.path.relpath(each, target.parent)}" for each in search_folders)
     # Unlike a RUNPATH, an RPATH wins over LD_LIBRARY_PATH, which often names another CUDA.
     subprocess.run(["patchelf", "--force-rpath", "--set-rpath", search, target], check=True)
-    forget_toolchain(target)
 
 
 def describe_packages(libraries: Iterable[Path]) -> str:
@@ -86,6 +85,8 @@ def relocate(folder: Path, programs: dict[str, Path]) -> None:
     copies += [(source, lib / source.relative_to(LIBRARIES), [lib]) for source in libraries]
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda copy: copy_binary(*copy), copies))
+    for file in filter(Path.is_file, folder.rglob("*")):
+        forget_toolchain(file)
     (lib / "THIRD_PARTY.txt").write_text(describe_packages(libraries))
 
 
