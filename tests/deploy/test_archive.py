@@ -81,6 +81,16 @@ def test_a_link_to_a_program_works_beside_other_libraries(archive, home, tmp_pat
     assert (name, archive.name) == (program, f"traind-{version}-linux-x86_64.tar.gz")
 
 
+def test_it_has_completions_the_schema_and_a_starter_job(home, tmp_path):
+    env = {"PATH": f"{home}/bin:/usr/bin:/bin", "HOME": str(tmp_path)}
+    for shell in ("bash", "zsh", "fish"):
+        (script,) = home.glob(f"share/{shell}*/*/*trainctl*")
+        assert script.read_text() == run("trainctl", "completion", shell, env=env).stdout
+    assert (home / "share/traind/configs/job.schema.json").exists()
+    run("trainctl", "init", env=env, cwd=tmp_path)
+    assert (tmp_path / "job.yaml").exists()
+
+
 def test_cmake_finds_the_client_library_in_it(home, tmp_path):
     example = ("-S", ROOT / "client/example", "-B", tmp_path, "-G", "Ninja")
     run("cmake", *example, f"-DCMAKE_PREFIX_PATH={home}")

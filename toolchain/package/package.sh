@@ -43,11 +43,18 @@ add_client_library() {
   echo "${text//"$TRAIND_TOOLCHAIN"/"\$ENV{TRAIND_TOOLCHAIN}"}" >"$config"
 }
 
+add_completion() {
+  "$built/trainctl" completion "$1" | install -D -m 644 /dev/stdin "$tree/share/$2"
+}
+
 fill_tree() {
   # First, so that relocate.py takes the toolchain's path out of it too.
   if $worker; then add_client_library; fi
   add_programs
   add_documents
+  add_completion bash bash-completion/completions/trainctl
+  add_completion zsh zsh/site-functions/_trainctl
+  add_completion fish fish/vendor_completions.d/trainctl.fish
   chmod -R u=rwX,go=rX "$tree"
 }
 
