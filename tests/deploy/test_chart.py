@@ -53,6 +53,7 @@ BAD_VALUES = {
     "tls.extraAddresses": ["example.com"],
     "tokens.extra": ["traind_0123 admin ada"],
     "hub.endpoint": "mirror.example.com",
+    "s3.prefixes": ["bucket/folder"],
     "networkPolicy.clients": [{}],
     "monitoring.interval": 15,
 }
@@ -72,6 +73,7 @@ def test_the_schema_refuses_a_bad_value_by_its_name(helm, key):
     [
         ("worker.gpus=2,worker.slots=3", "worker.slots is more than worker.gpus"),
         ("worker.gpus=0,rdma.resource=rdma/ib", "only ranks on GPUs use RDMA"),
+        ("s3.secretName=aws", "s3.prefixes is empty"),
         ("tls.extraNames={head}", "do nothing beside tls.secretName"),
         (f"tokens.secretName=own,tokens.extra={{sha256:{'0' * 64} admin a}}", "does nothing"),
     ],

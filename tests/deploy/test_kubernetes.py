@@ -8,6 +8,7 @@ import ssl
 from pathlib import Path
 
 import pytest
+from tests.support.s3 import USERS, S3Server
 
 from tests.support.certificates import Authority
 from tests.support.cluster import wait_until
@@ -159,10 +160,10 @@ class Operator:
         self.kubernetes, self.folder, self.namespace = kubernetes, folder, namespace
         (folder / "deploy").symlink_to(ROOT / "deploy")
 
-    def follow(self, heading, address=""):
-        script = commands_under("kubernetes.md", heading)
+    def follow(self, heading, old="", new=""):
+        script = commands_under("kubernetes.md", heading).replace(old, new)
         script = re.sub(r"(?<=-n )traind|(?<=namespace )traind", self.namespace, script)
-        script = re.sub(r".*port-forward.*\n", "", script).replace("localhost:7070", address)
+        script = re.sub(r".*port-forward.*\n", "", script)
         return self.kubernetes.script(script, self.folder).stdout
 
     def upgrade(self, *words):
@@ -200,7 +201,7 @@ def test_the_pods_finish_a_job_over_tls_and_drain(operator, images, volumes, hub
     operator.upgrade("--set", f"hub.endpoint={hub.url('hub')}")
     with operator.new_pods(volumes, images) as local:
         local.start_all()
-        assert WORKER in operator.follow("Connect", operator.address(local))
+        assert WORKER in operator.follow("Connect", "localhost:7070", operator.address(local))
         trainctl = operator.trainctl(local, operator.secret("traind-tokens", "admin.token"))
         resources = {"ranks": 2, "sharding": "full_shard", "selector": {"node": "cpu"}}
         job = {"train": {"max_steps": 3}, "resources": resources}
@@ -253,7 +254,16 @@ def test_upgrades_change_tokens_under_running_pods(operator, images, volumes):
         worker.await_probe("readinessProbe")
 
 
-def test_own_secrets_replace_the_charts(operator, images, volumes):
+@pytest.fixture
+def s3(tmp_path_factory):
+    with S3Server(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+def test_own_secrets_serve_a_job_in_object_storage(operator, images, volumes, s3, tiny_models):
+    keys = f"AWS_ACCESS_KEY_ID=WRITERKEY\nAWS_SECRET_ACCESS_KEY={USERS['WRITERKEY'][0]}\n"
+    (operator.folder / "aws.env").write_text(keys)
+    operator.follow("Object storage", "https://s3.example.com", s3.url)
     authority = Authority(operator.folder / "authority")
     pair = authority.issue()
     files = {"ca.crt": authority.file, "tls.crt": pair["tls-cert"], "tls.key": pair["tls-key"]}
@@ -265,4 +275,7 @@ def test_own_secrets_replace_the_charts(operator, images, volumes):
     with operator.new_pods(volumes, images) as local:
         local.start_all()
         ada = operator.trainctl(local, (operator.folder / "ada.token").read_text(), "ca.crt")
-        assert len(ada.json("workers")) == 2
+        model = s3.put_folder("team/model", tiny_models["llama2"])
+        job = {"train": {"max_steps": 1}, "output": {"uri": "s3://lab/team/out"}}
+        run_job(ada, operator.folder / "job", model, token_rows(8), **job)
+    assert "adapter/adapter_model.safetensors" in s3.get_folder("team/out")

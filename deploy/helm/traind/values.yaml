@@ -32,6 +32,16 @@ hub:
   # A mirror's URL.
   endpoint: ""
 
+s3:
+  # Where jobs may read and write, as in s3://bucket/folder. With none, nowhere.
+  prefixes: []
+  # By default AWS's own.
+  endpoint: ""
+  region: us-east-1
+  # A Secret whose keys are variables, such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. With
+  # none, the workers use their service account's or their node's role.
+  secretName: ""
+
 coordinator:
   service:
     type: ClusterIP

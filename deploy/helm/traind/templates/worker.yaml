@@ -7,6 +7,9 @@
 {{- if and .Values.rdma.resource (not $gpus) -}}
 {{- fail "rdma.resource is set, but only ranks on GPUs use RDMA; unset it, or set worker.gpus" -}}
 {{- end -}}
+{{- if and (or .Values.s3.endpoint .Values.s3.secretName) (not .Values.s3.prefixes) -}}
+{{- fail "s3.prefixes is empty, so jobs could use no object; name a folder, as in s3://bucket/folder" -}}
+{{- end -}}
 
 {{- $limits := dict -}}
 {{- $annotations := deepCopy ($own.podAnnotations | default dict) -}}
@@ -82,6 +85,12 @@ spec:
             {{- range $own.modelClaims }}
             - --model-root=/models/{{ . }}
             {{- end }}
+            {{- range .Values.s3.prefixes }}
+            - {{ print "--s3-prefix=" . | quote }}
+            {{- end }}
+            {{- with .Values.s3.endpoint }}
+            - {{ print "--s3-endpoint=" . | quote }}
+            {{- end }}
             {{- range $own.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -97,9 +106,20 @@ spec:
             {{- with .Values.hub.endpoint }}
             {{- $_ := set $env "HF_ENDPOINT" . }}
             {{- end }}
+            {{- if .Values.s3.prefixes }}
+            {{- $_ := set $env "AWS_REGION" .Values.s3.region }}
+            {{- end }}
+            {{- /* With keys of its own, AWS's SDK has no need of the cloud's metadata address. */}}
+            {{- if .Values.s3.secretName }}
+            {{- $_ := set $env "AWS_EC2_METADATA_DISABLED" "true" }}
+            {{- end }}
             {{- range $variable, $value := mergeOverwrite $env ($own.env | default dict) }}
             - {name: {{ quote $variable }}, value: {{ quote $value }}}
             {{- end }}
+          {{- with .Values.s3.secretName }}
+          envFrom:
+            - secretRef: {name: {{ quote . }}}
+          {{- end }}
           ports:
             - {name: metrics, containerPort: 9100}
           # Ready means that the coordinator has accepted it, so a rollout stops at a bad token.
