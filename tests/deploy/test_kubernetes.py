@@ -8,7 +8,6 @@ import ssl
 from pathlib import Path
 
 import pytest
-from tests.support.s3 import USERS, S3Server
 
 from tests.support.certificates import Authority
 from tests.support.cluster import wait_until
@@ -16,6 +15,7 @@ from tests.support.containers import IS_ROOT
 from tests.support.jobs import run_job, token_rows, write_job
 from tests.support.kubernetes import CHART, Kubernetes
 from tests.support.pods import LocalPods, secret_value, selects
+from tests.support.s3 import USERS, S3Server
 from tests.support.shell import ROOT, commands_under
 from tests.support.trainctl import Trainctl
 
