@@ -11,8 +11,11 @@ namespace {
 constexpr absl::Duration kFirstBackOff = absl::Milliseconds(500);
 constexpr absl::Duration kLongestBackOff = absl::Minutes(1);
 
+// Results that could not be stored have been waited for already, and a restart would drop the
+// adapter that came with the error.
 bool WouldRecur(const v1::Job& job, const v1::JobError& error) {
   return error.reason() == v1::ERROR_REASON_BAD_INPUT ||
+         error.reason() == v1::ERROR_REASON_STORAGE_FAILED ||
          std::ranges::count(job.checks(), v1::CHECK_OUTCOME_FAILED, &v1::Check::outcome) > 0;
 }
 

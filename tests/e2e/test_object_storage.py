@@ -395,11 +395,20 @@ def test_outages_are_waited_for(lab, gateway, s3, tiny_models, job, out):
     assert s3.unfinished_uploads(out) == []
 
 
-def test_an_outage_that_lasts_fails_the_job(tmp_path, model_root, gateway, job):
+def test_an_outage_that_lasts_fails_the_job_but_loses_no_adapter(
+    tmp_path, model_root, gateway, job
+):
     gateway.intercept = lambda _: 503
     with start_cluster(tmp_path / "cluster", model_root, gateway) as cluster:
         cluster.add_worker(flags={"s3-prefix": TEAM, "s3-endpoint": gateway.url, "s3-timeout": 0.3})
         assert "HTTP 503; gave up" in cluster.trainctl("submit", job, code=1).stderr
+
+        gateway.intercept = lambda request: 503 if request.completes("/model.safetensors") else None
+        late = Job(cluster, job)
+        assert "The trained adapter is kept" in late("wait", code=1).stderr
+        assert len(late.get()["attempts"]) == 1
+        late("fetch", "--out", tmp_path / "kept")
+        assert (tmp_path / "kept" / ADAPTER).exists()
 
 
 @pytest.mark.parametrize(

@@ -162,6 +162,8 @@ absl::Status MoveToOutputUri(TaskContext& context, const Path& folder, v1::TaskE
   if (stored.ok()) return absl::OkStatus();
   *end.mutable_error() = ToJobError(At("worker " + context.node.name, stored));
   end.mutable_error()->set_worker(context.node.name);
+  if (!absl::IsInvalidArgument(stored))
+    end.mutable_error()->set_reason(v1::ERROR_REASON_STORAGE_FAILED);
   return absl::OkStatus();
 }
 
