@@ -37,14 +37,14 @@ void MeasureCluster(const Cluster& cluster, Scrape& scrape) {
   }
 }
 
-// A job that leaves its size to the planner counts as its last attempt did, or else as one rank.
+// A job that leaves its size to the planner counts as its last attempt did, or else as its least.
 void MeasureQueue(Coordinator& coordinator, Scrape& scrape) {
   std::map<std::string, int64_t> slots = {{"auto", 0}, {"cpu", 0}, {"cuda", 0}};
   coordinator.ForEachJob([&](const v1::Job& job) {
     if (job.state() != v1::JOB_STATE_QUEUED) return;
     const v1::ResourceSpec& resources = job.spec().resources();
     std::string device = resources.device();
-    int ranks = 1;
+    int ranks = std::max(1, resources.min_ranks());
     if (!job.attempts().empty()) {
       const v1::Plan& plan = job.attempts().rbegin()->plan();
       device = DeviceName(plan.device());

@@ -174,7 +174,7 @@ def test_each_rank_has_its_memory_and_times(scraped):
 def test_both_programs_measure_their_disks(scraped):
     size = shutil.disk_usage(scraped.cluster.folder).total
     sizes = scraped.prometheus.values("traind_disk_size_bytes", "folder")
-    assert sizes == {"state": size, "work": size}
+    assert (sizes["state"], sizes["work"]) == (size, size)
 
 
 def test_names_stay_text_in_labels_and_logs(scraped):

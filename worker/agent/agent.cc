@@ -6,6 +6,7 @@
 #include "absl/time/clock.h"
 #include "common/daemon/log.h"
 #include "common/printable.h"
+#include "worker/model/hub/settings.h"
 #include "worker/task/host_resources.h"
 
 namespace traind::agent {
@@ -117,6 +118,7 @@ void Agent::Measure(Scrape& scrape) const {
     scrape.Gauge("traind_worker_available_host_bytes", "Host memory that is free for use.", *bytes);
   }
   MeasureDisk("work", node_.scratch, scrape);
+  MeasureDisk("cache", hub::CacheFolder(), scrape);
 }
 
 }  // namespace traind::agent
