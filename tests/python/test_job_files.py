@@ -80,6 +80,8 @@ def hashes(job):
         (LEAST + "labels: {gpu=h100}", ":3: labels must be a mapping with one value"),
         (LEAST + "output: {merged: 1}", ":3: output.merged must be true or false"),
         (LEAST + "output: {dir: ''}", ":3: output.dir must not be empty"),
+        (LEAST + "output: {dir: 's3://lab/out'}", ":3: output.dir must be a local folder"),
+        (LEAST + "lora: {init_from: 's3://lab/a'}", ":3: lora.init_from cannot be read from"),
         (LEAST + "---\nname: b", ":4: .*a second document"),
         (LEAST + "name: [", "invalid YAML"),
         (LEAST + "name: " + "[\n " * 2000, "nested too deeply"),

@@ -150,6 +150,12 @@ def _check_paths(reader: SpecReader) -> None:
         keys = getattr(reader.spec, section)
         if keys.HasField(name) and not re.fullmatch(r"[^\x00-\x1f]+", getattr(keys, name)):
             reader.refuse(key, "must not be empty, or hold control characters")
+    if _is_uri(reader.spec.output.dir):
+        reader.refuse("output.dir", "must be a local folder; an s3:// URI is output.uri")
+    if _is_uri(reader.spec.data.template):
+        reader.refuse("data.template", "cannot be read from object storage; name a local file")
+    if _is_uri(reader.spec.lora.init_from):
+        reader.refuse("lora.init_from", "cannot be read from object storage; name a local folder")
     if not reader.spec.model.HasField("source"):
         reader.refuse("model.source", "is required: a hub id or a model's folder")
     if not reader.spec.data.HasField("train"):
