@@ -26,7 +26,7 @@ FAULT_ROUNDS = 3
 @contextlib.contextmanager
 def running(program: str, folder: Path, *flags: Any) -> Iterator[subprocess.Popen[bytes]]:
     with (folder / f"{program}.log").open("w") as log:
-        command = [TRAINCTL.with_name(program), *map(str, flags)]
+        command = [str(TRAINCTL.with_name(program)), *map(str, flags)]
         with subprocess.Popen(command, stdout=log, stderr=log) as process:
             try:
                 yield process

@@ -35,7 +35,7 @@ def test_an_example_names_the_schema_and_passes_it(job):
 
 
 def test_every_other_file_is_one_that_is_checked():
-    """Rows are read by the jobs that name them, and the script by shellcheck and the docs' test."""
+    """Rows are read by the jobs that name them, and the script by shellcheck."""
     checked = {CONFIGS / "job.schema.json", CONFIGS / "demo/run.sh"}
     for job in CONFIGS.rglob("*.yaml"):
         data = yaml.safe_load(job.read_text())["data"]
