@@ -1,5 +1,7 @@
 #include "bench/service/simulated_worker.h"
 
+#include <sys/resource.h>
+
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/bytes.h"
@@ -54,6 +56,9 @@ SimulatedWorker::SimulatedWorker(const std::string& address, int number)
 }
 
 void SimulatedWorker::Run(const std::stop_token& stop) {
+  // Real workers have machines of their own, and take no core from the coordinator. On Linux this
+  // is for one thread.
+  setpriority(PRIO_PROCESS, 0, 19);
   v1::HeartbeatResponse orders;
   while (!stop.stop_requested()) {
     grpc::ClientContext context;
