@@ -59,7 +59,8 @@ Json Attempts(const v1::Job& job) {
          {"first_step", attempt.first_step()},
          {"start_time", Seconds(attempt.start_time())},
          {"workers", workers},
-         {"interruption", attempt.has_interruption() ? MessageJson(attempt.interruption()) : Json()}});
+         {"interruption",
+          attempt.has_interruption() ? MessageJson(attempt.interruption()) : Json()}});
   }
   return attempts;
 }
