@@ -63,13 +63,14 @@ TEST(ModelAccessTest, OnlyHubModelsAndFoldersUnderARootAreAllowed) {
   EXPECT_OK(Must(ModelAccess::Create({"/"}, "w")).Check(folder / "root/model"));
 }
 
-TEST(ProcessTest, OutputComesByLineAndASignalIsNamed) {
-  const auto process = Must(Process::Start(
-      {"/bin/sh", "-c", "echo $WORD; printf rest >&2; kill -TERM $$"}, {{"WORD", "first"}}));
+TEST(ProcessTest, OutputComesByLineAndASignalIsNamedButSigtermIsBlocked) {
+  const auto process = Must(
+      Process::Start({"/bin/sh", "-c", "echo $WORD; printf rest >&2; kill -TERM $$; kill -KILL $$"},
+                     {{"WORD", "first"}}));
   std::vector<std::string> lines;
   process->ReadLines([&](std::string_view line) { lines.emplace_back(line); });
   EXPECT_THAT(lines, ElementsAre("first", "rest"));
-  EXPECT_EQ(process->AwaitExit().Describe(), "was killed by signal 15 (SIGTERM)");
+  EXPECT_EQ(process->AwaitExit().Describe(), "was killed by signal 9 (SIGKILL)");
 }
 
 TEST(ProcessTest, NothingIsLeftOfADroppedProcess) {
