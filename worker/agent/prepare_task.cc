@@ -136,6 +136,8 @@ absl::Status Tokenize(TaskContext& context, const ModelFolder& model, v1::Prepar
   ASSIGN_OR_RETURN(const DataOptions options, DataOptionsOf(context, model));
   const v1::DataSpec& data = job.spec().data();
   const v1::JobInputs& inputs = context.task.inputs();
+  const int64_t uploaded = inputs.train().size() + inputs.eval().size();
+  if (uploaded > 0) RETURN_IF_ERROR(context.ReportProgress(v1::PHASE_TOKENIZE, 0, uploaded));
   ASSIGN_OR_RETURN(const Rows train,
                    FetchRows(context, "data.train", data.train(), inputs.train()));
   Rows eval;
