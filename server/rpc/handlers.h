@@ -37,8 +37,9 @@ grpc::Status Guard(const Gate& gate, const grpc::ServerContext* context, Action 
 
 template <typename Response>
 absl::Status Reply(absl::StatusOr<Response> result, Response* response) {
-  if (result.ok()) *response = *std::move(result);
-  return result.status();
+  if (!result.ok()) return result.status();
+  *response = *std::move(result);
+  return absl::OkStatus();
 }
 
 inline IsCancelled CancelledFlag(grpc::ServerContext* context) {
