@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import itertools
 from contextlib import closing, suppress
 
 import pytest
@@ -63,11 +64,10 @@ def test_each_call_of_a_checkpoint_fails_in_turn_and_training_goes_on(cluster, d
         ("traind-worker", "/checkpoints/", Call.OPEN | Call.READ),
         ("traind", "/blobs/", Call.OPEN | Call.WRITE | Call.SYNC | Call.RENAME),
     ]:
-        for error in (errno.EIO, errno.ENOSPC):
-            disk.set(Mode.FAIL_IN_TURN, program, path, error=error)
-            # No process makes as many calls for one checkpoint.
-            disk.await_hits(16)
-            assert calls & disk.rule.hit_calls == calls
+        for call, error in itertools.product(calls, (errno.EIO, errno.ENOSPC)):
+            disk.set(Mode.FAIL_IN_TURN, program, path, call, error=error)
+            # No process makes more calls of that kind for one checkpoint.
+            disk.await_hits(12 if call == Call.OPEN else 4)
     disk.heal()
     await_warning(job, "has no checkpoint")
     for checkpoint in job.pause():
