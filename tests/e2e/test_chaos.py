@@ -110,10 +110,10 @@ class Chaos:
 
     def _is_in(self, phase, job):
         if phase == "queued":
-            return job["state"] == "QUEUED" and bool(job["preparation"])
+            return job["state"] == "QUEUED" and "preparation" in job
         if phase not in WITHOUT_RANKS and not ranks_of(*self._workers()):
             return False
-        if phase in MIDWAY and (job["progress"] or {}).get("phase") != MIDWAY[phase][1]:
+        if phase in MIDWAY and job.get("progress", {}).get("phase") != MIDWAY[phase][1]:
             return False
         return self.disk.is_holding()
 
@@ -131,7 +131,7 @@ class Chaos:
             if held_elsewhere > 10:
                 self._set_gate(fault)
             ended = now["state"] in ("SUCCEEDED", "FAILED")
-            return (ended or (fault.phase == "preparing" and now["preparation"])) and "past"
+            return (ended or (fault.phase == "preparing" and "preparation" in now)) and "past"
 
         return wait_until(outcome, fault, seconds=180) == "there"
 
