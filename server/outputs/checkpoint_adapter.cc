@@ -37,6 +37,8 @@ absl::StatusOr<std::vector<v1::FileRef>> WriteCheckpointAdapter(const std::strin
                                                                 int64_t step, JobStore& store,
                                                                 BlobStore& blobs) {
   ASSIGN_OR_RETURN(const JobRecord record, store.Get(job_id));
+  const int64_t parameters = record.job.preparation().adapter_parameters();
+  RETURN_IF_ERROR(blobs.CheckRoom(parameters * int64_t{sizeof(float)}));
   ASSIGN_OR_RETURN(const v1::Checkpoint checkpoint, FindCheckpoint(record.job, step));
   ASSIGN_OR_RETURN(const v1::PreparedJob prepared, store.GetPrepared(job_id));
   ASSIGN_OR_RETURN(const File state, blobs.Read(checkpoint.state().sha256()));

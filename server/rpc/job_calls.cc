@@ -110,11 +110,6 @@ absl::StatusOr<v1::Job> CancelAndWait(Service& service, const std::string& id) {
 
 absl::StatusOr<v1::ListArtifactsResponse> Artifacts(Service& service,
                                                     const v1::ListArtifactsRequest& request) {
-  if (request.has_checkpoint_step()) {
-    ASSIGN_OR_RETURN(const v1::Job job, service.coordinator->Get(request.job_id()));
-    const int64_t bytes = job.preparation().adapter_parameters() * int64_t{sizeof(float)};
-    RETURN_IF_ERROR(service.blobs->CheckRoom(bytes));
-  }
   ASSIGN_OR_RETURN(const std::vector<v1::FileRef> files,
                    request.has_checkpoint_step()
                        ? WriteCheckpointAdapter(request.job_id(), request.checkpoint_step(),
