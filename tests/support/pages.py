@@ -4,9 +4,10 @@ import re
 import subprocess
 import textwrap
 from dataclasses import dataclass
-from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+from tests.support import shell
+from tests.support.shell import ROOT
+
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 
@@ -41,18 +42,8 @@ def example(page, holding, replace=None):
 
 def run(command, cwd, env):
     """It must succeed. Returns its output."""
-    result = subprocess.run(
-        command,
-        cwd=cwd,
-        env=env,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        timeout=600,
-    )
-    assert result.returncode == 0, f"{command}\n{result.stdout}\n{result.stderr}"
-    return result.stdout
+    return shell.run(*command, cwd=cwd, env=env, stdin=subprocess.DEVNULL).stdout
 
 
 def run_shell(script, cwd, env):
-    return run(["bash", "-euo", "pipefail", "-c", script], cwd, env)
+    return shell.run_script(script, cwd=cwd, env=env, stdin=subprocess.DEVNULL).stdout
