@@ -3,33 +3,15 @@
 
 #include <cstdint>
 #include <functional>
-#include <map>
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/file.h"
+#include "worker/data/data_options.h"
 #include "worker/model/config.h"
 
 namespace traind {
-
-enum class Overlong { kDrop, kTruncate, kFail };
-
-struct DataOptions {
-  // Holds the tokenizer and its template, where the rows need them.
-  Path model_folder;
-  // Our name for a field, such as "prompt", to the file's own.
-  std::map<std::string, std::string> fields;
-  // False for `template: none`.
-  bool use_template = true;
-  // The text of a template that replaces the model's.
-  std::optional<std::string> custom_template;
-  // The time that templates see, in Unix seconds.
-  int64_t now = 0;
-  int64_t max_length = 2048;
-  Overlong overlong = Overlong::kDrop;
-};
 
 struct DataReport {
   int64_t rows = 0;

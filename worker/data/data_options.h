@@ -1,0 +1,36 @@
+#ifndef TRAIND_WORKER_DATA_DATA_OPTIONS_H_
+#define TRAIND_WORKER_DATA_DATA_OPTIONS_H_
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "common/file.h"
+
+namespace traind {
+
+enum class Overlong { kDrop, kTruncate, kFail };
+enum class TrainOn { kAnswers, kLastAnswer, kEverything };
+
+struct DataOptions {
+  // Holds the tokenizer and its template, where the rows need them.
+  Path model_folder;
+  // Our name for a field, such as "prompt", to the file's own.
+  std::map<std::string, std::string> fields;
+  // False for `template: none`.
+  bool use_template = true;
+  // The text of a template that replaces the model's.
+  std::optional<std::string> custom_template;
+  // The time that templates see, in Unix seconds.
+  int64_t now = 0;
+  int64_t max_length = 2048;
+  Overlong overlong = Overlong::kDrop;
+  TrainOn train_on = TrainOn::kAnswers;
+  // True for `on_error: skip`.
+  bool skip_bad_rows = false;
+};
+
+}  // namespace traind
+
+#endif  // TRAIND_WORKER_DATA_DATA_OPTIONS_H_
