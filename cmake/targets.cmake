@@ -57,3 +57,12 @@ function(traind_test name)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
 endfunction()
+
+# A test under AddressSanitizer and UBSan. Only its SOURCES are instrumented, so list the parser's
+# own files there, beside the test's.
+function(traind_sanitized_test name)
+  traind_test(${name} ${ARGN})
+  set(flags -fsanitize=address,undefined -fno-sanitize-recover=all)
+  target_compile_options(${name} PRIVATE ${flags})
+  target_link_options(${name} PRIVATE ${flags})
+endfunction()
