@@ -273,7 +273,8 @@ absl::StatusOr<Placement> PlanFor(const PlacementRequest& request, v1::DeviceKin
   full.budgets = std::move(memory_bytes);
   if (!explain && !CanFit(full)) return BadInput("the job does not fit");
   ASSIGN_OR_RETURN(const Plan plan, MakePlan(full));
-  return Placement{.plan = Describe(plan, device, full.budgets), .warnings = plan.warnings};
+  return Placement{
+      .plan = Describe(plan, device, full.budgets), .warnings = plan.warnings, .planned = plan};
 }
 
 }  // namespace traind::server

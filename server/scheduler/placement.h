@@ -22,6 +22,8 @@ struct Placement {
   std::vector<Rank> ranks;
   v1::Plan plan;
   std::vector<std::string> warnings;
+  // What `plan` describes.
+  Plan planned;
 };
 
 struct PlacementRequest {

@@ -4,6 +4,7 @@
 #include <bit>
 #include <functional>
 #include <ranges>
+#include <tuple>
 
 #include "absl/strings/str_join.h"
 #include "common/status_macros.h"
@@ -230,6 +231,14 @@ DType BaseDType(const PlanRequest& request) {
 
 DType ActivationDType(const PlanRequest& request) {
   return request.device == DeviceKind::kCpu ? DType::kF32 : BaseDType(request);
+}
+
+bool HoldSameBase(const Plan& one, const Plan& other) {
+  const auto holding = [](const Plan& plan) {
+    return std::tuple(plan.base_dtype, plan.quantization, plan.offloads_base, plan.nodes,
+                      plan.sharded() ? plan.shares : std::vector<int64_t>());
+  };
+  return holding(one) == holding(other);
 }
 
 bool CanFit(const PlanRequest& request) { return Planner(request).Best().has_value(); }

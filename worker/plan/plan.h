@@ -14,7 +14,10 @@
 namespace traind {
 
 enum class DeviceKind { kCpu, kCuda };
-enum class Sharding { kFullShard, kReplicate };
+// kHybrid shards within each node, and so replicates across nodes.
+enum class Sharding { kFullShard, kReplicate, kHybrid };
+// kAuto offloads only what a job cannot fit without.
+enum class Offload { kNever, kAuto, kAlways };
 
 // Everything that a plan depends on. The same request always gives the same plan, so the
 // coordinator and each rank compute it for themselves.
@@ -30,17 +33,29 @@ struct PlanRequest {
   std::optional<Sharding> sharding;
   // Some op runs as its plain twin, which needs room for temporaries.
   bool reference_ops = false;
+  // A checkpoint that is already packed stays as it is, whatever this says.
+  Quantization quantization = Quantization::kNone;
+  Offload offload = Offload::kNever;
+  // Each rank's node. Empty puts them all on one.
+  std::vector<int> nodes;
+  bool adafactor = false;
+  bool keep_best = false;
+  // The longest sample's prompt and new tokens.
+  int64_t sample_positions = 0;
 };
 
 // A rank's peak memory, by use.
 struct RankMemory {
   int64_t base = 0;
+  // Where units are gathered, fetched and expanded.
   int64_t gather_buffers = 0;
   // With their gradients and optimizer state.
   int64_t adapters = 0;
   int64_t activations = 0;
   // Libraries, threads and, on a GPU, the CUDA context.
   int64_t runtime = 0;
+  // What a GPU's rank offloads to the host. It is no part of the total.
+  int64_t host = 0;
 
   int64_t total() const { return base + gather_buffers + adapters + activations + runtime; }
 };
@@ -63,11 +78,24 @@ struct Plan {
   int64_t busy_ranks = 1;
   std::vector<std::string> warnings;
 
+  Quantization quantization = Quantization::kNone;
+  // Under kHybrid, each rank's node; otherwise empty.
+  std::vector<int> nodes;
+  // In the host's memory: each rank's part of the base, and the inputs of recomputed blocks.
+  bool offloads_base = false;
+  bool offloads_activations = false;
+  // The part of bytes_moved_per_step that waits for a link between nodes.
+  int64_t bytes_between_nodes_per_step = 0;
+
   // One rank alone holds everything, whatever it was asked.
-  bool sharded() const { return sharding == Sharding::kFullShard && ranks.size() > 1; }
+  bool sharded() const { return sharding != Sharding::kReplicate && ranks.size() > 1; }
 };
 
+// Whether a base that was loaded for one plan serves the other, given one model and one gang.
+bool HoldSameBase(const Plan& one, const Plan& other);
+
 DType BaseDType(const PlanRequest& request);
+Quantization BaseQuantization(const PlanRequest& request);
 // On a CPU, activations stay in fp32 between ops: narrowing them there would only add work.
 DType ActivationDType(const PlanRequest& request);
 

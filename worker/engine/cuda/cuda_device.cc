@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <array>
 #include <exception>
 #include <optional>
 
 #include "absl/strings/str_cat.h"
+#include "common/bytes.h"
 #include "worker/engine/cuda/attention.h"
 #include "worker/engine/cuda/cublas.h"
 #include "worker/engine/cuda/cuda_backend.h"
@@ -25,6 +27,13 @@ int64_t CardBytesInUse() {
   return static_cast<int64_t>(total - free);
 }
 
+// A stream of its own: LibTorch hands its few out in turn, so one of those may be taken.
+std::shared_ptr<CUstream_st> CreateStream() {
+  cudaStream_t stream = nullptr;
+  CheckCuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
+  return {stream, cudaStreamDestroy};
+}
+
 class CudaDevice final : public Device {
  public:
   explicit CudaDevice(int index)
@@ -35,6 +44,7 @@ class CudaDevice final : public Device {
         ops_(KernelOps(stream_, CublasRunner(stream_))) {
     CheckCuda(cudaGetDeviceProperties(&properties_, index), "describe the GPU");
     AddAttention({.index = index, .major = properties_.major}, ops_);
+    std::ranges::generate(lanes_, CreateStream);
   }
 
   DeviceKind kind() const override { return DeviceKind::kCuda; }
@@ -70,6 +80,29 @@ class CudaDevice final : public Device {
     CheckCuda(cudaStreamSynchronize(stream_), "finish its queued work");
   }
 
+  Buffer AllocateOnHost(int64_t bytes) override {
+    void* pinned = nullptr;
+    CheckCuda(cudaMallocHost(&pinned, std::max<int64_t>(bytes, 1)),
+              absl::StrCat("pin ", FormatBytes(bytes), " of the host's memory").c_str());
+    std::memset(pinned, 0, bytes);
+    return {pinned, cudaFreeHost};
+  }
+
+  void StartCopy(CopyLane lane, const void* from, void* to, int64_t bytes) override {
+    Order(stream_, lanes_[lane].get());
+    CheckCuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, lanes_[lane].get()),
+              "copy between the host and the GPU");
+  }
+
+  void FinishCopies(CopyLane lane) override { Order(lanes_[lane].get(), stream_); }
+
+  void Reset(int /*threads*/) override {
+    Synchronize();
+    graphs_.reset();
+    ReleaseTorchCache();
+    peak_bytes_ = 0;
+  }
+
   void Replay(uint64_t key, const std::function<void()>& work) override {
     if (!graphs_) graphs_.emplace(stream_);
     graphs_->Replay(key, work);
@@ -81,6 +114,12 @@ class CudaDevice final : public Device {
   }
 
  private:
+  // Makes what `later` queues from now on wait for what `earlier` has queued so far.
+  void Order(cudaStream_t earlier, cudaStream_t later) {
+    CheckCuda(cudaEventRecord(event_.get(), earlier), "record an event");
+    CheckCuda(cudaStreamWaitEvent(later, event_.get(), 0), "order two streams");
+  }
+
   void NoteMemory() { peak_bytes_ = std::max(peak_bytes_, CardBytesInUse() - others_bytes_); }
 
   int index_;
@@ -91,6 +130,8 @@ class CudaDevice final : public Device {
   StagingRing staging_;
   Ops ops_;
   std::optional<GraphCache> graphs_;
+  std::array<std::shared_ptr<CUstream_st>, kCopyLanes> lanes_;
+  Event event_ = CreateEvent();
 };
 
 }  // namespace

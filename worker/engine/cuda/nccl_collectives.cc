@@ -42,12 +42,14 @@ ncclResult_t Grouped(std::span<const Extent> parts, const Call& call) {
 
 class NcclCollectives final : public Collectives {
  public:
-  NcclCollectives(int rank, int size, ncclComm_t communicator)
-      : rank_(rank), size_(size), communicator_(communicator) {}
+  NcclCollectives(int rank, int size, ncclComm_t communicator, Rendezvous& rendezvous)
+      : rank_(rank), size_(size), communicator_(communicator), rendezvous_(rendezvous) {}
 
-  // A rank that has not left has failed, and must not wait for peers that are waiting for it.
+  // A rank that has left has nothing in flight. One that has not has failed, and must not wait for
+  // peers that are waiting for it.
   ~NcclCollectives() override {
-    if (communicator_ != nullptr) ncclCommAbort(communicator_);
+    if (node_ != nullptr) ncclCommAbort(node_);
+    ncclCommAbort(communicator_);
   }
 
   int rank() const override { return rank_; }
@@ -82,19 +84,7 @@ class NcclCollectives final : public Collectives {
   }
 
   absl::Status StartGather(const void* part, std::span<const Extent> parts, void* whole) override {
-    // Work that is already queued may still read what `whole` holds now.
-    RETURN_IF_ERROR(Order(stream_, gather_stream_));
-    if (std::ranges::all_of(parts, [&](const Extent& e) { return e.size == parts[0].size; })) {
-      return Check(
-          ncclAllGather(part, whole, parts[0].size, ncclUint8, communicator_, gather_stream_),
-          "gather");
-    }
-    const auto broadcast = [&](int root) {
-      void* const place = static_cast<char*>(whole) + parts[root].offset;
-      return ncclBroadcast(root == rank_ ? part : place, place, parts[root].size, ncclUint8, root,
-                           communicator_, gather_stream_);
-    };
-    return Check(Grouped(parts, broadcast), "gather");
+    return GatherAmong(communicator_, rank_, part, parts, whole);
   }
 
   absl::Status FinishGather() override {
@@ -102,18 +92,53 @@ class NcclCollectives final : public Collectives {
     return Check(ncclSuccess, "gather");
   }
 
+  absl::Status FormNodes(std::span<const int> nodes) override {
+    RETURN_IF_ERROR(StatusOf(cudaStreamSynchronize(stream_), "finish its queued work"));
+    if (node_ != nullptr) {
+      RETURN_IF_ERROR(StatusOf(ncclCommDestroy(std::exchange(node_, nullptr)), "leave its node"));
+    }
+    rank_in_node_ = static_cast<int>(std::ranges::count(nodes.first(rank_), nodes[rank_]));
+    return Check(ncclCommSplit(communicator_, nodes[rank_], rank_, &node_, nullptr),
+                 "group the ranks by node");
+  }
+
+  absl::Status StartNodeGather(const void* part, std::span<const Extent> parts,
+                               void* whole) override {
+    return GatherAmong(node_, rank_in_node_, part, parts, whole);
+  }
+
   absl::Status Leave() override {
     RETURN_IF_ERROR(StatusOf(cudaStreamSynchronize(stream_), "finish its queued work"));
     RETURN_IF_ERROR(Check(ncclSuccess, "leave"));
-    return StatusOf(ncclCommDestroy(std::exchange(communicator_, nullptr)), "leave");
+    return rendezvous_.Exchange("").status();
   }
 
  private:
+  absl::Status GatherAmong(ncclComm_t group, int place, const void* part,
+                           std::span<const Extent> parts, void* whole) {
+    // Work that is already queued may still read what `whole` holds now.
+    RETURN_IF_ERROR(Order(stream_, gather_stream_));
+    if (std::ranges::all_of(parts, [&](const Extent& e) { return e.size == parts[0].size; })) {
+      return Check(ncclAllGather(part, whole, parts[0].size, ncclUint8, group, gather_stream_),
+                   "gather");
+    }
+    const auto broadcast = [&](int root) {
+      void* const to = static_cast<char*>(whole) + parts[root].offset;
+      return ncclBroadcast(root == place ? part : to, to, parts[root].size, ncclUint8, root, group,
+                           gather_stream_);
+    };
+    return Check(Grouped(parts, broadcast), "gather");
+  }
+
   // Also reports what has gone wrong in the background since an earlier call.
   absl::Status Check(ncclResult_t result, const char* action) const {
     RETURN_IF_ERROR(StatusOf(result, action));
-    RETURN_IF_ERROR(StatusOf(ncclCommGetAsyncError(communicator_, &result), action));
-    return StatusOf(result == ncclInProgress ? ncclSuccess : result, "finish an earlier transfer");
+    for (ncclComm_t group : {communicator_, node_}) {
+      if (group == nullptr) continue;
+      RETURN_IF_ERROR(StatusOf(ncclCommGetAsyncError(group, &result), action));
+      if (result != ncclInProgress) RETURN_IF_ERROR(StatusOf(result, "finish an earlier transfer"));
+    }
+    return absl::OkStatus();
   }
 
   // Makes what `later` queues from now on wait for what `earlier` has queued so far.
@@ -125,6 +150,9 @@ class NcclCollectives final : public Collectives {
   int rank_;
   int size_;
   ncclComm_t communicator_;
+  Rendezvous& rendezvous_;
+  ncclComm_t node_ = nullptr;
+  int rank_in_node_ = 0;
   cudaStream_t stream_ = CurrentTorchStream();
   cudaStream_t gather_stream_ = UrgentTorchStream();
   Event event_ = CreateEvent();
@@ -150,7 +178,7 @@ absl::StatusOr<std::unique_ptr<Collectives>> ConnectNccl(int rank, int size,
   ncclComm_t communicator = nullptr;
   RETURN_IF_ERROR(
       StatusOf(ncclCommInitRank(&communicator, size, id, rank), "join the other ranks"));
-  return std::make_unique<NcclCollectives>(rank, size, communicator);
+  return std::make_unique<NcclCollectives>(rank, size, communicator, rendezvous);
 } catch (const std::exception& error) {
   return absl::InternalError(error.what());
 }

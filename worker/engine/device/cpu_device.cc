@@ -4,6 +4,7 @@
 
 #include <cstring>
 #include <fstream>
+#include <optional>
 #include <stdexcept>
 #include <string>
 
@@ -16,14 +17,14 @@ namespace {
 
 class CpuDevice : public Device {
  public:
-  explicit CpuDevice(int threads) : pool_(threads) {}
+  explicit CpuDevice(int threads) : pool_(std::in_place, threads) {}
 
   DeviceKind kind() const override { return DeviceKind::kCpu; }
   std::string Describe() const override {
-    return absl::StrCat("CPU (", CpuVectorTarget(), ", ", pool_.threads(),
-                        pool_.threads() == 1 ? " thread)" : " threads)");
+    return absl::StrCat("CPU (", CpuVectorTarget(), ", ", pool_->threads(),
+                        pool_->threads() == 1 ? " thread)" : " threads)");
   }
-  Ops FusedOps() override { return CpuOps(pool_, CpuHasBf16Products()); }
+  Ops FusedOps() override { return CpuOps(*pool_, CpuHasBf16Products()); }
 
   Buffer Allocate(int64_t bytes) override {
     bytes = std::max<int64_t>(bytes, 1);
@@ -34,7 +35,7 @@ class CpuDevice : public Device {
     // A product walks down many rows at once, which small pages make a walk of the page table.
     ::madvise(data, bytes, MADV_HUGEPAGE);
     auto* pages = static_cast<volatile char*>(data);
-    pool_.ForRows(CeilDiv(bytes, 4 * kKiB), 8, [&](int64_t first, int64_t end, Scratch&) {
+    pool_->ForRows(CeilDiv(bytes, 4 * kKiB), 8, [&](int64_t first, int64_t end, Scratch&) {
       for (int64_t page = first; page < end; ++page) pages[page * 4 * kKiB] = 0;
     });
     return {data, [bytes](void* mapped) { ::munmap(mapped, bytes); }};
@@ -44,10 +45,11 @@ class CpuDevice : public Device {
     std::memcpy(to, from, bytes);
   }
   void Synchronize() override {}
+  void Reset(int threads) override { pool_.emplace(threads); }
   int64_t PeakBytes() override { return 0; }
 
  private:
-  ThreadPool pool_;
+  std::optional<ThreadPool> pool_;
 };
 
 }  // namespace

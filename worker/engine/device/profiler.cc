@@ -16,6 +16,16 @@ const char* LabelOf(const auto&, const char* name) { return name; }
 
 }  // namespace
 
+void Profiler::Restart(bool enabled) {
+  enabled_ = enabled;
+  in_step_ = false;
+  clock_ = {};
+  step_start_ = step_waiting_ = step_seconds_ = 0;
+  steps_ = 0;
+  totals_.clear();
+  trace_.clear();
+}
+
 Ops Profiler::Instrument(Ops ops) {
   if (!enabled_) return ops;
 #define TRAIND_TIME_OP(name, Args)                     \

@@ -29,6 +29,8 @@ class Profiler {
       : device_(device), rank_(rank), enabled_(enabled) {}
 
   bool enabled() const { return enabled_; }
+  // Forgets all that was recorded.
+  void Restart(bool enabled);
   // The profiler must outlive the result.
   Ops Instrument(Ops ops);
   absl::Status Wait(std::string_view name, const std::function<absl::Status()>& wait);

@@ -25,7 +25,7 @@ class Collectives {
 
   // Sends rank 0's bytes to every rank.
   virtual absl::Status Broadcast(void* data, int64_t bytes) = 0;
-  // Sends parts[i] of rank 0's `whole` to `part` on rank i. Parts may be empty.
+  // Sends parts[i] of rank 0's `whole` to `part` on rank i. Parts may be empty, or overlap.
   virtual absl::Status Scatter(const void* whole, std::span<const Extent> parts, void* part) = 0;
   // Every rank gets the same bits.
   virtual absl::Status Sum(float* values, int64_t count) = 0;
@@ -37,8 +37,19 @@ class Collectives {
                                    void* whole) = 0;
   virtual absl::Status FinishGather() = 0;
 
-  // The last call. Once it returns, no other rank needs this one's process.
+  // Groups the ranks by their entries in `nodes`, in place of any earlier grouping.
+  virtual absl::Status FormNodes(std::span<const int> /*nodes*/) { return NoNodes(); }
+  // StartGather among the ranks of this one's node alone, with a part for each of them in order.
+  virtual absl::Status StartNodeGather(const void* /*part*/, std::span<const Extent> /*parts*/,
+                                       void* /*whole*/) {
+    return NoNodes();
+  }
+
+  // The last call of a run. Once it returns, no other rank needs this one until the next run.
   virtual absl::Status Leave() { return absl::OkStatus(); }
+
+ private:
+  static absl::Status NoNodes() { return absl::UnimplementedError("these ranks have no nodes"); }
 };
 
 }  // namespace traind::engine

@@ -32,6 +32,13 @@ class WatchedCollectives : public Collectives {
   absl::Status FinishGather() override {
     return Watch([&] { return ranks_.FinishGather(); });
   }
+  absl::Status FormNodes(std::span<const int> nodes) override {
+    return Watch([&] { return ranks_.FormNodes(nodes); });
+  }
+  absl::Status StartNodeGather(const void* part, std::span<const Extent> parts,
+                               void* whole) override {
+    return Watch([&] { return ranks_.StartNodeGather(part, parts, whole); });
+  }
   absl::Status Leave() override {
     absl::Status status = Watch([&] { return ranks_.Leave(); });
     control_.parted = true;
