@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "common/bytes.h"
 #include "common/status_macros.h"
 #include "worker/model/model_files.h"
 
@@ -10,29 +11,10 @@ namespace traind {
 namespace {
 
 constexpr size_t kMaxDepth = 100;
-constexpr int kMaxKeys = 20'000;
+constexpr int64_t kMaxKeys = 20'000;
+constexpr int64_t kMaxParts = 1'000'000;
+constexpr int64_t kMaxFileBytes = 32 * kMiB;
 constexpr size_t kMaxQuotedBytes = 100;
-
-// Copying and printing recurse, and an ordered object takes quadratic time to build.
-absl::Status CheckNesting(std::string_view text) {
-  std::vector<int> keys;
-  bool in_string = false;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const char c = text[i];
-    if (c == '"') in_string = !in_string;
-    if (in_string) {
-      if (c == '\\') ++i;
-    } else if (c == '{' || c == '[') {
-      keys.push_back(0);
-      if (keys.size() > kMaxDepth) return BadInput("nested more than ", kMaxDepth, " deep");
-    } else if (!keys.empty() && (c == '}' || c == ']')) {
-      keys.pop_back();
-    } else if (!keys.empty() && c == ':' && ++keys.back() > kMaxKeys) {
-      return BadInput("an object has more than ", kMaxKeys, " keys");
-    }
-  }
-  return absl::OkStatus();
-}
 
 // The parser's reason, without its own prefix and without the raw bytes that it echoes.
 std::string_view ReasonOf(std::string_view message) {
@@ -57,17 +39,41 @@ std::string Shorten(std::string text) {
 
 }  // namespace
 
-absl::StatusOr<Json> ParseJsonObject(std::string_view text) {
+// Copying and printing recurse, an ordered object takes quadratic time to build, and a string, list
+// or object takes many times its text's size.
+absl::Status CheckJsonLimits(std::string_view text, int64_t max_keys) {
+  std::vector<int64_t> keys;
+  int64_t parts = 0, comparisons = 0;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (c == '"') {
+      for (++i; i < text.size() && text[i] != '"'; ++i) i += text[i] == '\\';
+    } else if (c == '{' || c == '[') {
+      keys.push_back(0);
+      if (keys.size() > kMaxDepth) return BadInput("nested more than ", kMaxDepth, " deep");
+    } else if (!keys.empty() && (c == '}' || c == ']')) {
+      keys.pop_back();
+    } else if (!keys.empty() && c == ':') {
+      comparisons += ++keys.back();
+      if (keys.back() > max_keys) return BadInput("an object has more than ", max_keys, " keys");
+      if (comparisons > max_keys * max_keys) return BadInput("its objects have too many keys");
+    }
+    if ((c == '"' || c == '{' || c == '[') && ++parts > kMaxParts) {
+      return BadInput("more than ", kMaxParts, " strings, lists and objects");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Json> ParseJson(std::string_view text) {
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff") ||
       text.find('\0') != std::string_view::npos) {
     return BadInput("not UTF-8 text; save the file as UTF-8");
   }
   if (text.empty()) return BadInput("it is empty");
-  RETURN_IF_ERROR(CheckNesting(text));
+  RETURN_IF_ERROR(CheckJsonLimits(text, kMaxKeys));
   try {
-    Json value = Json::parse(text);
-    if (!value.is_object()) return BadInput("expected a JSON object, not ", Describe(value));
-    return value;
+    return Json::parse(text);
   } catch (const Json::parse_error& error) {
     return BadInput("not valid JSON at ", PlaceOf(text, error.byte), ": ", ReasonOf(error.what()));
   } catch (const Json::out_of_range&) {
@@ -75,8 +81,14 @@ absl::StatusOr<Json> ParseJsonObject(std::string_view text) {
   }
 }
 
+absl::StatusOr<Json> ParseJsonObject(std::string_view text) {
+  absl::StatusOr<Json> value = ParseJson(text);
+  if (!value.ok() || value->is_object()) return value;
+  return BadInput("expected a JSON object, not ", Describe(*value));
+}
+
 absl::StatusOr<Json> ReadJsonObject(const Path& path) {
-  ASSIGN_OR_RETURN(const std::string text, ReadModelText(path));
+  ASSIGN_OR_RETURN(const std::string text, ReadModelText(path, kMaxFileBytes));
   absl::StatusOr<Json> value = ParseJsonObject(text);
   RETURN_IF_ERROR(At(path.native(), value.status()));
   return value;

@@ -15,7 +15,12 @@ namespace traind {
 // Keeps the order of keys, which chat templates print.
 using Json = nlohmann::ordered_json;
 
-// Anything but one object, of bounded depth and width, is bad input.
+// Refuses text that would take too much time or memory to parse, without parsing it. `max_keys` is
+// for one object, and large objects share it.
+absl::Status CheckJsonLimits(std::string_view text, int64_t max_keys);
+// Anything but one value within the limits is bad input.
+absl::StatusOr<Json> ParseJson(std::string_view text);
+// The same, for an object.
 absl::StatusOr<Json> ParseJsonObject(std::string_view text);
 // Errors name the file.
 absl::StatusOr<Json> ReadJsonObject(const Path& path);

@@ -15,8 +15,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int64_t kMaxTextBytes = 128 * kMiB;
-
 bool Has(const std::vector<std::string>& files, std::string_view name) {
   return std::ranges::find(files, name) != files.end();
 }
@@ -98,15 +96,15 @@ absl::StatusOr<File> OpenModelFile(const Path& path) {
   return file;
 }
 
-absl::StatusOr<std::string> ReadModelText(const Path& path) {
+absl::StatusOr<std::string> ReadModelText(const Path& path, int64_t max_bytes) {
   ASSIGN_OR_RETURN(File file, OpenModelFile(path));
   // These bytes may be copied into a job's results as they are.
   if (const std::optional<Boundary> boundary = Boundary::For(path)) {
     ASSIGN_OR_RETURN(file, OpenWithin(*boundary, path));
   }
   ASSIGN_OR_RETURN(const int64_t size, file.Size());
-  if (size > kMaxTextBytes) {
-    return BadInput(path.native(), " is larger than the limit of ", FormatBytes(kMaxTextBytes));
+  if (size > max_bytes) {
+    return BadInput(path.native(), " is larger than the limit of ", FormatBytes(max_bytes));
   }
   std::string text(size, '\0');
   RETURN_IF_ERROR(At(path.native(), file.ReadAt(0, text.data(), size)));

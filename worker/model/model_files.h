@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/bytes.h"
 #include "common/file.h"
 
 namespace traind {
@@ -13,6 +14,8 @@ namespace traind {
 // The files of a model folder, by transformers' names.
 
 inline constexpr char kConfigFile[] = "config.json";
+// Meta's own form has this in place of a config.json.
+inline constexpr char kParamsFile[] = "params.json";
 inline constexpr char kGenerationConfigFile[] = "generation_config.json";
 inline constexpr char kWeightsFile[] = "model.safetensors";
 inline constexpr char kWeightsIndexFile[] = "model.safetensors.index.json";
@@ -35,8 +38,8 @@ absl::Status CheckModelLinks(const Path& folder);
 // A missing file, a dangling link, a link out of the Boundary and a Git LFS pointer are bad input,
 // each with its cure.
 absl::StatusOr<File> OpenModelFile(const Path& path);
-// The same, for a file that is read whole. Its size is bounded.
-absl::StatusOr<std::string> ReadModelText(const Path& path);
+// The same, for a file that is read whole.
+absl::StatusOr<std::string> ReadModelText(const Path& path, int64_t max_bytes = 128 * kMiB);
 
 // Say what `files`, the names in a folder or a hub repository, hold instead of what we need.
 absl::Status RequireConfig(const std::vector<std::string>& files);

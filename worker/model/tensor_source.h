@@ -3,9 +3,11 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "worker/model/dtype.h"
+#include "worker/model/tensors.h"
 
 namespace traind {
 
@@ -19,6 +21,8 @@ class TensorSource {
                             void* out) = 0;
   // Bytes of weights read from storage so far.
   virtual int64_t bytes_read() const = 0;
+  // The tensors of a multimodal checkpoint that only images use. Read takes their names too.
+  virtual std::vector<TensorSpec> ImageTensors() const { return {}; }
 };
 
 }  // namespace traind
