@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -19,6 +20,14 @@ struct ModuleDelta {
   float b_delta = 0;
   float adapter_norm = 0;
   float adapter_ratio = 0;
+  // Before clipping.
+  float grad_norm = 0;
+};
+
+// Means over trained tokens.
+struct Evaluation {
+  double loss = 0;
+  double token_accuracy = 0;
 };
 
 // The fields of metrics.jsonl and deltas.jsonl, the same on every rank but for the times.
@@ -33,6 +42,8 @@ struct StepReport {
   // Without evaluation.
   double step_seconds = 0;
   std::optional<double> eval_loss;
+  double token_accuracy = 0;
+  std::optional<double> eval_token_accuracy;
   // In the order of LoraConfig::targets.
   std::vector<ModuleDelta> deltas;
 
@@ -43,6 +54,41 @@ struct StepReport {
   double wait_seconds = 0;
   int64_t peak_host_bytes = 0;
   int64_t peak_device_bytes = 0;
+};
+
+struct GuardAlarm {
+  // A key of the job's `guards`.
+  std::string name;
+  // The adapter that shows it most, as the user knows it.
+  int layer = 0;
+  std::string module;
+  std::string message;
+  bool stops_job = false;
+};
+
+struct SampleAnswer {
+  int prompt = 0;
+  // Without the token that ended it.
+  std::vector<int32_t> tokens;
+  bool finished = false;
+};
+
+struct RunOutcome {
+  bool stopped_early = false;
+  int64_t exported_step = 0;
+  std::optional<double> eval_loss;
+};
+
+struct MergeOutcome {
+  DType dtype = DType::kF32;
+  double update_lost = 0;
+  bool into_quantized = false;
+};
+
+// What a run learned about itself after a step, or before the first at step 0.
+struct Finding {
+  int64_t step = 0;
+  std::variant<GuardAlarm, Evaluation, SampleAnswer, RunOutcome, MergeOutcome> kind;
 };
 
 // One of the checks that run in every job. A check that fails is reported, and then stops the job.
@@ -94,6 +140,8 @@ class Observer {
   virtual void OnCheck(const Check& check) = 0;
   virtual void OnWarning(const std::string& message) = 0;
   virtual void OnStep(const StepReport& report) = 0;
+  // On rank 0.
+  virtual void OnFinding(const Finding& /*finding*/) {}
 
   // On rank 0, after OnStep but from another thread: the step's file is whole, or `written` says
   // why there is none.

@@ -5,18 +5,28 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "common/file.h"
 #include "worker/data/batch_order.h"
 #include "worker/engine/run_control.h"
 #include "worker/model/peft_adapter.h"
-
 #include "worker/plan/plan.h"
 
 namespace traind::engine {
 
 enum class Schedule { kConstant, kLinear, kCosine };
 
+enum class GuardAction { kIgnore, kWarn, kStop };
+
+struct GuardOptions {
+  GuardAction explosion = GuardAction::kWarn;
+  GuardAction dead_adapter = GuardAction::kWarn;
+  GuardAction loss_spike = GuardAction::kWarn;
+  GuardAction eval_rising = GuardAction::kWarn;
+};
+
+// The plan's request says which optimizer runs, and whether the best adapter is kept.
 struct TrainOptions {
   BatchOptions batches;
   int64_t total_steps = 0;
@@ -30,6 +40,25 @@ struct TrainOptions {
   std::optional<int64_t> eval_every;
   // Whether a first loss like an untrained model's stops the job, rather than warns.
   bool stop_on_untrained_loss = true;
+  // Of each B's learning rate to its A's.
+  double loraplus_ratio = 1;
+  bool eval_on_start = false;
+  // The run ends after this many evaluations in a row that are not `min_delta` better; 0 is never.
+  int64_t patience = 0;
+  double min_delta = 0;
+  GuardOptions guards;
+};
+
+// Prompts that are answered before and after training.
+struct SampleOptions {
+  std::vector<std::vector<int32_t>> prompts;
+  std::vector<int32_t> stop_tokens;
+  int64_t max_tokens = 64;
+};
+
+struct NamedToken {
+  int32_t id = 0;
+  std::string text;
 };
 
 struct CheckpointOptions {
@@ -45,7 +74,6 @@ struct CheckpointOptions {
 };
 
 // One rank's part in one attempt at a job.
-
 struct RankTask {
   int rank = 0;
   // Has a budget for each rank. `reference_ops` is the job's `kernels: reference`.
@@ -58,7 +86,13 @@ struct RankTask {
   Path eval_tokens;
   bool profile = false;
 
+  SampleOptions samples;
+  // Tokens of the rows that the base may never have learned.
+  std::vector<NamedToken> special_tokens;
+
   int64_t first_step = 1;
+  // After this step the run is evaluated, and suspends itself; 0 for none.
+  int64_t pause_step = 0;
   std::shared_ptr<RunControl> control = std::make_shared<RunControl>();
 
   // The rest is read by rank 0 alone.
@@ -69,6 +103,10 @@ struct RankTask {
   // Gets adapter/ and, where asked for, merged/, both without their tokenizers.
   Path output_folder;
   bool write_merged = false;
+  // Unset is the base's, unless that would lose most of the update.
+  std::optional<DType> merged_dtype;
+  // merged/ starts from the checkpoint even where training quantized it.
+  bool merge_into_original = false;
 
   CheckpointOptions checkpoints;
 };

@@ -68,14 +68,28 @@ AdapterLayout LayOutAdapters(const ModelConfig& model, const LoraConfig& lora) {
   for (const ModuleId id : lora.targets) {
     const LinearShape shape = ShapeOf(model, id.module);
     layout.slots.push_back(
-        {.id = id, .in = shape.in, .out = shape.out, .a_offset = layout.elements});
+        {.id = id, .in = shape.in, .out = shape.out, .a_offset = layout.elements, .r = lora.r});
     layout.elements += lora.r * shape.in;
   }
   for (AdapterSlot& slot : layout.slots) {
     slot.b_offset = layout.elements;
-    layout.elements += slot.out * lora.r;
+    layout.elements += slot.out * slot.r;
+  }
+  for (const bool of_head : {false, true}) {
+    if (lora.tokens.empty() || (of_head && !lora.head_rows)) continue;
+    layout.token_slots.push_back(
+        {of_head, layout.elements, std::ssize(lora.tokens), model.hidden_size});
+    layout.elements += std::ssize(lora.tokens) * model.hidden_size;
   }
   return layout;
+}
+
+int64_t OptimizerFloats(const AdapterLayout& layout, bool adafactor) {
+  if (!adafactor) return 2 * layout.elements;
+  int64_t floats = 0;
+  for (const AdapterSlot& slot : layout.slots) floats += slot.in + slot.out + 2 * slot.r;
+  for (const TokenSlot& slot : layout.token_slots) floats += slot.rows + slot.cols;
+  return floats;
 }
 
 }  // namespace traind

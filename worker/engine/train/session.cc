@@ -146,26 +146,30 @@ class Run {
 
 }  // namespace
 
+absl::StatusOr<RankSummary> RunOn(const RankTask& task, Gang& gang, Observer& observer) {
+  auto checkpointer = std::make_unique<Checkpointer>(task, gang, observer);
+  ASSIGN_OR_RETURN(const TrainedAdapter trained,
+                   Run(task, gang, *checkpointer, observer).Execute());
+  if (gang.summary.suspended) return gang.summary;
+  // The other ranks are done, so that no export can be slow enough to time them out.
+  RETURN_IF_ERROR(gang.ranks.Leave());
+  checkpointer.reset();
+  observer.OnProgress(Phase::kExport, 0, 0);
+  if (task.rank == 0 && !task.output_folder.empty()) {
+    RETURN_IF_ERROR(Export(task, gang.plan.base_dtype, trained, observer));
+  }
+  RankSummary summary = gang.summary;
+  summary.peak_host_bytes = PeakHostBytes();
+  summary.peak_device_bytes = gang.device.PeakBytes();
+  gang.profiler.Report(summary);
+  return summary;
+}
+
 absl::StatusOr<RankSummary> RunRankOn(const RankTask& task, Device& device, Collectives& ranks,
                                       TensorSource* weights, Observer& observer) {
   return CatchErrors([&]() -> absl::StatusOr<RankSummary> {
     ASSIGN_OR_RETURN(const auto gang, Gang::Start(task, device, ranks, weights, observer));
-    auto checkpointer = std::make_unique<Checkpointer>(task, *gang, observer);
-    ASSIGN_OR_RETURN(const TrainedAdapter trained,
-                     Run(task, *gang, *checkpointer, observer).Execute());
-    if (gang->summary.suspended) return gang->summary;
-    // The other ranks are done, so that no export can be slow enough to time them out.
-    RETURN_IF_ERROR(ranks.Leave());
-    checkpointer.reset();
-    observer.OnProgress(Phase::kExport, 0, 0);
-    if (task.rank == 0 && !task.output_folder.empty()) {
-      RETURN_IF_ERROR(Export(task, gang->plan.base_dtype, trained, observer));
-    }
-    RankSummary summary = gang->summary;
-    summary.peak_host_bytes = PeakHostBytes();
-    summary.peak_device_bytes = device.PeakBytes();
-    gang->profiler.Report(summary);
-    return summary;
+    return RunOn(task, *gang, observer);
   });
 }
 

@@ -6,9 +6,13 @@
 #include "worker/engine/parallel/collectives.h"
 #include "worker/engine/reports.h"
 #include "worker/engine/task.h"
+#include "worker/engine/train/gang.h"
 #include "worker/model/tensor_source.h"
 
 namespace traind::engine {
+
+// Checks, trains and exports on a gang that is ready for the task. It leaves nothing in the gang.
+absl::StatusOr<RankSummary> RunOn(const RankTask& task, Gang& gang, Observer& observer);
 
 // RunRank, on a device, a communicator and weights of the caller's. Rank 0 alone has `weights`.
 // Nothing is exported where the task has no output folder.
