@@ -1,6 +1,8 @@
 #ifndef TRAIND_WORKER_MODEL_PEFT_ADAPTER_H_
 #define TRAIND_WORKER_MODEL_PEFT_ADAPTER_H_
 
+#include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 #include <vector>
@@ -28,6 +30,10 @@ absl::StatusOr<LoraConfig> ReadAdapterConfig(const Path& folder, const ModelConf
 // The file must hold exactly the tensors of `lora`, with their shapes, all finite.
 absl::Status ReadAdapterValues(const Path& folder, const ModelConfig& model, const LoraConfig& lora,
                                std::span<float> values);
+// The same in parts: it fills `values` with the whole tensors that begin at a flat `offset`.
+using AdapterReader = std::function<absl::Status(int64_t offset, std::span<float> values)>;
+absl::StatusOr<AdapterReader> OpenAdapter(const Path& folder, const ModelConfig& model,
+                                          const LoraConfig& lora);
 // Creates `folder`. The same values always give the same bytes.
 absl::Status WriteAdapter(const Path& folder, const ModelConfig& model, const LoraConfig& lora,
                           const BaseName& base, std::span<const float> values);

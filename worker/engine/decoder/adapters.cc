@@ -34,6 +34,33 @@ Adapters::Adapters(const ModelConfig& model, const LoraConfig& lora, DType worki
     }
   }
   joined_.push_back(Join(model, model.layers, std::array{Module::kHead}));
+  if (!lora.tokens.empty()) AddTokenRuns(model);
+}
+
+void Adapters::AddTokenRuns(const ModelConfig& model) {
+  const std::vector<int32_t>& ids = config_.tokens;
+  // A run's one-hot matrix borrows a buffer of the hidden size.
+  const int64_t longest = std::min(TokenRun::kLongest, model.hidden_size);
+  for (const TokenSlot& slot : layout_.token_slots) {
+    for (int64_t first = 0, count = 0; first < slot.rows; first += count) {
+      count = 1;
+      while (count < std::min(longest, slot.rows - first) &&
+             ids[first + count] == ids[first] + count) {
+        ++count;
+      }
+      const int64_t offset = slot.offset + first * slot.cols;
+      (slot.of_head ? head_runs_ : embedding_runs_)
+          .push_back({ids[first], Reshape(working_, offset, count, slot.cols),
+                      Reshape(grads_, offset, count, slot.cols)});
+    }
+  }
+  if (model.tied) head_runs_ = embedding_runs_;
+
+  std::vector<float> host((longest + 1) * longest);
+  for (int64_t i = 0; i < longest; ++i) host[(i + 1) * longest + i] = 1;
+  buffers_.push_back(device_.Allocate(4 * std::ssize(host)));
+  one_hots_ = Matrix::Dense(buffers_.back().get(), DType::kF32, longest + 1, longest);
+  device_.Upload(host.data(), one_hots_.data, one_hots_.bytes());
 }
 
 JoinedAdapters Adapters::Join(const ModelConfig& model, int layer,
@@ -73,12 +100,12 @@ void Adapters::Publish(const Ops& ops) const {
   if (working_.data != values_.data) ops.Copy({.from = values_, .to = working_});
 }
 
-std::vector<float> FreshAdapterValues(const AdapterLayout& layout, int64_t r, uint64_t seed) {
+std::vector<float> FreshAdapterValues(const AdapterLayout& layout, uint64_t seed) {
   std::vector<float> values(layout.elements);
   for (const AdapterSlot& slot : layout.slots) {
     const uint64_t key = KeyOf(Mix(seed, kAdapterStream), slot.id);
     const float bound = 1 / std::sqrt(static_cast<float>(slot.in));
-    for (int64_t i = 0; i < r * slot.in; ++i) {
+    for (int64_t i = 0; i < slot.r * slot.in; ++i) {
       values[slot.a_offset + i] = bound * SignedUniform(Mix(key, i));
     }
   }

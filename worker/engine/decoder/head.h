@@ -18,6 +18,7 @@ struct VocabularySlice {
 // The gradient of the head's input is the mean of its rows under the softmax, less the target's
 // row. That mean can be summed along with the softmax, so one visit to each slice gives both loss
 // and gradient. An adapter's gradient needs the finished softmax, and so a second visit.
+// Trained rows of the head take part as small slices of their own.
 class Head {
  public:
   // The input is in the workspace's `normed`. With a `grad_scale`, the gradient of that times the
@@ -25,7 +26,8 @@ class Head {
   Head(const Pass& pass, std::optional<float> grad_scale);
 
   void Visit(const VocabularySlice& slice) const;
-  // Leaves each token's loss in the workspace's `losses`.
+  // Leaves each token's loss in the first row of the workspace's `losses`, and in the second
+  // whether it was the first choice.
   void FinishLoss() const;
 
   // Only where the head has an adapter and there is a gradient.
@@ -38,6 +40,12 @@ class Head {
  private:
   template <typename Body>
   void ForEachChunk(const Body& body) const;
+  // Calls `body` with the slice's parts in order, trained rows in place of the base's.
+  template <typename Body>
+  void ForEachPart(const VocabularySlice& slice, const Body& body) const;
+  void VisitPart(const VocabularySlice& part) const;
+  Matrix Project(const VocabularySlice& part, int64_t first, int64_t count, int64_t col = 0) const;
+  void AddTrainedRowsGradient() const;
   void AddWeightedRows(const VocabularySlice& slice, const Matrix& weights, int64_t first) const;
 
   const Pass& pass_;
@@ -45,6 +53,7 @@ class Head {
   std::optional<float> grad_scale_;
   int64_t tokens_;
   LowRank low_rank_;
+  std::span<const TokenRun> runs_;
   bool gradient_in_one_visit_;
   Matrix input_, state_, weighted_rows_, grad_;
 };

@@ -77,7 +77,7 @@ UpdateMeasures Optimizer::Update(int64_t step) {
   device_.Download(all.data, host.data(), all.bytes());
   const auto first = host.begin();
   return {host[riders],
-          host[riders + 1],
+          host[riders + 2],
           {first, first + count},
           {first + count, first + 2 * count},
           {first + 2 * count, first + riders}};

@@ -42,8 +42,7 @@ class Run {
   absl::Status StartAdapters() {
     const LoraConfig& lora = adapters_.config();
     if (task_.rank == 0) {
-      std::vector<float> values =
-          FreshAdapterValues(adapters_.layout(), lora.r, task_.train.batches.seed);
+      std::vector<float> values = FreshAdapterValues(adapters_.layout(), task_.train.batches.seed);
       if (!task_.initial_adapter.empty()) {
         RETURN_IF_ERROR(
             ReadAdapterValues(task_.initial_adapter, task_.request.model, lora, values));
