@@ -3,6 +3,7 @@
 #include "client/paths.h"
 #include "common/printable.h"
 #include "common/sha256.h"
+#include "common/spec/s3_uri.h"
 #include "common/status_macros.h"
 
 namespace traind::client {
@@ -10,9 +11,18 @@ namespace traind::client {
 absl::Status RefuseChangedInputs(const v1::Job& job) {
   const v1::DataSpec& data = job.spec().data();
   const v1::JobInputs& inputs = job.inputs();
-  for (const auto& [path, submitted] : {std::pair{Path(data.train()), inputs.train().sha256()},
-                                        {data.eval(), inputs.eval().sha256()},
-                                        {data.template_(), inputs.chat_template().sha256()}}) {
+  std::vector<std::pair<Path, std::string>> files = {
+      {data.train(), inputs.train().sha256()},
+      {data.eval(), inputs.eval().sha256()},
+      {data.template_(), inputs.chat_template().sha256()}};
+  const auto add_list = [&](const auto& names, const auto& uploaded) {
+    for (int index = 0; const std::string& name : names) {
+      if (!IsS3Uri(name)) files.emplace_back(name, uploaded.at(index++).sha256());
+    }
+  };
+  add_list(data.train_files(), inputs.train_files());
+  add_list(data.eval_files(), inputs.eval_files());
+  for (const auto& [path, submitted] : files) {
     std::error_code ignored;
     if (submitted.empty() || !std::filesystem::is_regular_file(path, ignored)) continue;
     ASSIGN_OR_RETURN(const std::string present, Sha256OfFile(path));

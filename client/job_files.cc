@@ -21,9 +21,15 @@ absl::StatusOr<v1::JobInputs> UploadInputs(const Client& client, const v1::JobSp
   v1::JobInputs inputs;
   std::vector<std::pair<Path, v1::FileRef*>> files;
   const v1::DataSpec& data = spec.data();
-  if (!IsS3Uri(data.train())) files.emplace_back(data.train(), inputs.mutable_train());
-  if (data.has_eval() && !IsS3Uri(data.eval())) {
-    files.emplace_back(data.eval(), inputs.mutable_eval());
+  for (const std::string& file : TrainFiles(spec)) {
+    if (IsS3Uri(file)) continue;
+    files.emplace_back(
+        file, data.train_files().empty() ? inputs.mutable_train() : inputs.add_train_files());
+  }
+  for (const std::string& file : EvalFiles(spec)) {
+    if (IsS3Uri(file)) continue;
+    files.emplace_back(file,
+                       data.eval_files().empty() ? inputs.mutable_eval() : inputs.add_eval_files());
   }
   if (HasTemplateFile(spec)) {
     files.emplace_back(data.template_(), inputs.mutable_chat_template());

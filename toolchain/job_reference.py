@@ -27,12 +27,20 @@ SCALARS = {
 }
 # The numbers of FileDescriptorProto.message_type and DescriptorProto.field.
 MESSAGES, FIELDS = 4, 2
+NUMBERED_LISTS = ("layers", "trainable_tokens")
+SWEPT_SECTION = "^(model|data|lora|train|guards)"
+SWEPT_KEYS = {
+    "patternProperties": {
+        rf"{SWEPT_SECTION}\.[a-z_]+$": {"type": "array", "minItems": 1},
+        rf"{SWEPT_SECTION}$": {"type": "object", "additionalProperties": {"type": "array"}},
+    }
+}
 
 
 @dataclass
 class Key:
     name: str
-    # A JSON type, or "list", "map" or "section".
+    # A JSON type, or "list", "files", "map" or "section".
     kind: str
     meaning: str
     tags: dict[str, str]
@@ -64,7 +72,7 @@ def split_comment(comment: str) -> tuple[str, dict[str, str]]:
     """The prose, and the lines such as "Default: `16`"."""
     prose, tags = [], {}
     for line in map(str.strip, comment.splitlines()):
-        if tag := re.fullmatch(r"(Required)\.|(Default|Choices|Range): (.+)", line):
+        if tag := re.fullmatch(r"(Required|Internal)\.|(Default|Choices|Range): (.+)", line):
             tags[tag[1] or tag[2]] = tag[3]
         else:
             prose.append(line)
@@ -88,9 +96,14 @@ class SpecFile:
 
     def keys(self, message: str = ".traind.v1.JobSpec") -> list[Key]:
         number = self.numbers[message]
-        return [
-            self._key(each, (MESSAGES, number, FIELDS, index))
+        paths = {
+            (MESSAGES, number, FIELDS, index): each
             for index, each in enumerate(self.messages[number]["field"])
+        }
+        return [
+            self._key(each, path)
+            for path, each in paths.items()
+            if "Internal" not in split_comment(self.comments.get(path, ""))[1]
         ]
 
     def _key(self, entry: Json, path: tuple[int, ...]) -> Key:
@@ -100,6 +113,8 @@ class SpecFile:
             path = (MESSAGES, self.numbers[entry["typeName"]])
         elif entry["label"] == "LABEL_REPEATED":
             kind = "map" if "typeName" in entry else "list"
+        elif path[1] == self.numbers[".traind.v1.DataSpec"] and entry["name"] in ("train", "eval"):
+            kind = "files"
         else:
             kind = SCALARS[entry["type"]]
         meaning, tags = split_comment(self.comments.get(path, ""))
@@ -118,12 +133,14 @@ def section_schema(keys: list[Key]) -> Json:
 def value_schema(key: Key) -> Json:
     match key.kind:
         case "section":
-            return {"type": ["object"]} | section_schema(key.keys)
+            schema = {"type": ["object"]} | section_schema(key.keys)
+            return schema | SWEPT_KEYS if key.name == "sweep" else schema
         case "map":
             scalar = {"type": ["string", "number", "boolean"]}
             return {"type": ["object"], "additionalProperties": scalar}
-        case "list":
-            return {"type": ["string", "array"], "items": {"type": "string"}, "minItems": 1}
+        case "list" | "files":
+            items = ["string", "integer"] if key.name in NUMBERED_LISTS else ["string"]
+            return {"type": [*items, "array"], "items": {"type": items}, "minItems": 1}
         case "number":
             # To a reader of YAML 1.1, such as PyYAML, 2e-4 is a string.
             return {"type": ["number", "string"], "pattern": r"^[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?$"}
@@ -166,14 +183,20 @@ def allowed_values(key: Key) -> str:
         "maximum": "at most",
         "exclusiveMaximum": "below",
     }
-    kinds = {"boolean": "`true`, `false`", "string": "text", "map": "a mapping", "list": "names"}
+    kinds = {
+        "boolean": "`true`, `false`",
+        "string": "text",
+        "map": "a mapping",
+        "list": "a list",
+        "files": "text, or a list",
+    }
     return ", ".join(f"{words[name]} {end:,}" for name, end in bounds.items()) or kinds.get(
         key.kind, "a number"
     )
 
 
 def with_links(prose: str) -> str:
-    return re.sub(r"docs/(([a-z]+\.md)(#[a-z-]+)?)", r"[\2](\1)", prose)
+    return re.sub(r"docs/(([a-z-]+\.md)(#[a-z-]+)?)", r"[\2](\1)", prose)
 
 
 def table(keys: list[Key], prefix: str = "") -> str:

@@ -13,6 +13,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "client/job_file/key_advice.h"
+#include "common/spec/job_spec.h"
 
 namespace traind::client {
 namespace {
@@ -71,13 +72,15 @@ void FieldReader::ReadSection(const YAML::Node& node, const std::string& section
     const std::string name = entry.first.Scalar().substr(0, kMaxValueBytes);
     const std::string key = section.empty() ? name : absl::StrCat(section, ".", name);
     const std::string place = place_of_(entry.first);
-    const Field* field = message.GetDescriptor()->FindFieldByName(name);
-    if (field == nullptr) {
+    const Field* field = FindKey(*message.GetDescriptor(), name);
+    auto* sweep = google::protobuf::DynamicCastMessage<v1::SweepSpec>(&message);
+    if (field == nullptr && sweep != nullptr) {
+      ReadAxis(entry.second, name, place, *sweep);
+    } else if (field == nullptr) {
       findings_.AddAt(place,
                       absl::StrCat("unknown key ", Quote(key), "; ", AdviseOnKey(section, name)));
     } else if (const auto [first, fresh] = seen.emplace(name, place); !fresh) {
-      findings_.AddAt(place, absl::StrCat(key, " is a duplicate of the key at ", first->second,
-                                          "; keep one of them"));
+      RefuseDuplicate(key, place, first->second);
     } else {
       findings_.Locate(key, place);
       ReadField(entry.second, key, *field, message);
@@ -88,20 +91,27 @@ void FieldReader::ReadSection(const YAML::Node& node, const std::string& section
 
 void FieldReader::ReadField(const YAML::Node& node, const std::string& key, const Field& field,
                             Message& to) {
+  if (key == "data.train" || key == "data.eval") return ReadDataFiles(node, key, field, to);
   if (node.IsNull()) return to.GetReflection()->ClearField(&to, &field);
   if (field.is_map()) return ReadMap(node, key, field, to);
+  if (field.full_name() == "traind.v1.LoraSpec.layers") {
+    return ReadLayers(node, key, google::protobuf::DynamicCastMessage<v1::LoraSpec>(to));
+  }
   if (field.is_repeated()) return ReadList(node, key, field, to);
   if (field.message_type() == nullptr) return ReadScalar(node, key, field, to);
   if (node.IsMap()) return ReadSection(node, key, *to.GetReflection()->MutableMessage(&to, &field));
-  Refuse(node, key,
-         absl::StrCat("a section, with keys such as `", field.message_type()->field(0)->name(),
-                      ": VALUE` indented under it"));
+  const std::string example = key == "sweep"
+                                  ? "lora.r: [8, 32]"
+                                  : absl::StrCat(field.message_type()->field(0)->name(), ": VALUE");
+  Refuse(node, key, absl::StrCat("a section, with keys such as `", example, "` indented under it"));
 }
 
 void FieldReader::ReadList(const YAML::Node& node, const std::string& key, const Field& field,
                            Message& to) {
   std::vector<std::string> names;
-  if (IsText(node)) {
+  if (IsText(node) && field.name() == "sample_prompts") {
+    names = {node.Scalar()};
+  } else if (IsText(node)) {
     names = absl::StrSplit(node.Scalar(), absl::ByAnyChar(", "), absl::SkipEmpty());
   } else if (node.IsSequence() && node.size() <= kMaxEntries) {
     for (const YAML::Node& item : node) {
@@ -114,6 +124,38 @@ void FieldReader::ReadList(const YAML::Node& node, const std::string& key, const
   }
   to.GetReflection()->ClearField(&to, &field);
   for (const std::string& name : names) to.GetReflection()->AddString(&to, &field, name);
+}
+
+void FieldReader::ReadLayers(const YAML::Node& node, const std::string& key, v1::LoraSpec& lora) {
+  v1::LoraSpec written;
+  ReadList(node, key, *v1::LoraSpec::descriptor()->FindFieldByName("target_modules"), written);
+  std::set<int> layers;
+  for (const std::string& text : written.target_modules()) {
+    const std::vector<std::string_view> ends = absl::StrSplit(text, absl::MaxSplits('-', 1));
+    int first = 0;
+    int last = 0;
+    if (!absl::SimpleAtoi(ends.front(), &first) || !absl::SimpleAtoi(ends.back(), &last) ||
+        first > last || last >= kMaxAdaptedLayers) {
+      return Refuse(YAML::Node(text), key,
+                    absl::StrCat("a list of layers from 0 to ", kMaxAdaptedLayers - 1,
+                                 " or of ranges, such as [0, 1, 28-31]"));
+    }
+    for (int layer = first; layer <= last; ++layer) layers.insert(layer);
+  }
+  lora.mutable_layers()->Assign(layers.begin(), layers.end());
+}
+
+void FieldReader::ReadDataFiles(const YAML::Node& node, const std::string& key, const Field& field,
+                                Message& to) {
+  const google::protobuf::Reflection& reflection = *to.GetReflection();
+  const Field& all = *to.GetDescriptor()->FindFieldByName(absl::StrCat(field.name(), "_files"));
+  reflection.ClearField(&to, &field);
+  reflection.ClearField(&to, &all);
+  if (node.IsNull()) return;
+  if (!node.IsSequence()) return ReadScalar(node, key, field, to);
+  ReadList(node, key, all, to);
+  if (reflection.FieldSize(to, &all) == 0) return;
+  reflection.SetString(&to, &field, reflection.GetRepeatedString(to, &all, 0));
 }
 
 void FieldReader::ReadMap(const YAML::Node& node, const std::string& key, const Field& field,
@@ -175,6 +217,12 @@ void FieldReader::ReadScalar(const YAML::Node& node, const std::string& key, con
 void FieldReader::Refuse(const YAML::Node& node, const std::string& key,
                          std::string_view expected) {
   findings_.Add(key, absl::StrCat("must be ", expected, ", not ", Describe(node)));
+}
+
+void FieldReader::RefuseDuplicate(const std::string& key, const std::string& place,
+                                  const std::string& first) {
+  findings_.AddAt(place,
+                  absl::StrCat(key, " is a duplicate of the key at ", first, "; keep one of them"));
 }
 
 }  // namespace traind::client

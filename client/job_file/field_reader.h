@@ -2,10 +2,11 @@
 #define TRAIND_CLIENT_JOB_FILE_FIELD_READER_H_
 
 #include <functional>
+#include <map>
 #include <string>
 
 #include "client/job_file/findings.h"
-#include "google/protobuf/message.h"
+#include "traind/v1/job_spec.pb.h"
 
 namespace YAML {
 class Node;
@@ -29,12 +30,19 @@ class FieldReader {
  private:
   void ReadField(const YAML::Node& node, const std::string& key, const Field& field, Message& to);
   void ReadList(const YAML::Node& node, const std::string& key, const Field& field, Message& to);
+  void ReadLayers(const YAML::Node& node, const std::string& key, v1::LoraSpec& lora);
+  void ReadDataFiles(const YAML::Node& node, const std::string& key, const Field& field,
+                     Message& to);
+  void ReadAxis(const YAML::Node& node, const std::string& name, const std::string& place,
+                v1::SweepSpec& sweep);
   void ReadMap(const YAML::Node& node, const std::string& key, const Field& field, Message& to);
   void ReadScalar(const YAML::Node& node, const std::string& key, const Field& field, Message& to);
   void Refuse(const YAML::Node& node, const std::string& key, std::string_view expected);
+  void RefuseDuplicate(const std::string& key, const std::string& place, const std::string& first);
 
   const PlaceOf place_of_;
   Findings& findings_;
+  std::map<std::string, std::string> axis_places_;
 };
 
 }  // namespace traind::client

@@ -38,9 +38,22 @@ constexpr PeerKeys kPeerKeys[] = {
     {"eval_steps eval_strategy evaluation_strategy", "write train.eval_every, in steps"},
     {"base_model model_name model_name_or_path model_id", "write model.source"},
     {"bf16 fp16 torch_dtype mixed_precision", "write model.dtype: auto, bf16 or fp32"},
-    {"load_in_4bit load_in_8bit quantization_bit", "quantized bases are not supported yet"},
-    {"dataset datasets dataset_name train_file train_dataset", "write data.train: a JSONL file"},
-    {"eval_dataset validation_file test_datasets val_set_size", "write data.eval: a JSONL file"},
+    {"load_in_4bit quantization_bit quantization_config bnb_4bit_quant_type quantize_base",
+     "write model.quantization: nf4"},
+    {"load_in_8bit", "8-bit bases are not supported; write model.quantization: nf4 for 4 bits"},
+    {"dataset datasets dataset_name train_file train_dataset data_files",
+     "write data.train: a file, a pattern or a list"},
+    {"eval_dataset validation_file test_datasets", "write data.eval: a file, a pattern or a list"},
+    {"val_set_size val_size test_size validation_split", "write data.eval_fraction"},
+    {"layers_to_transform peft_layers_to_transform", "write lora.layers"},
+    {"peft_use_rslora rslora", "write lora.use_rslora"},
+    {"trainable_token_indices modules_to_save lora_modules_to_save",
+     "write lora.trainable_tokens, with the tokens whose embeddings should be trained"},
+    {"loraplus_lr_ratio", "write train.loraplus_ratio"},
+    {"load_best_model_at_end", "write train.keep_best"},
+    {"early_stopping_threshold", "write train.early_stopping_min_delta"},
+    {"fsdp_cpu_offload cpu_offload enable_cpu_offload enable_activation_offloading",
+     "write resources.offload, or remove it: a job that would not fit otherwise is offloaded"},
     {"max_seq_length max_seq_len sequence_len seq_len cutoff_len", "write data.max_length"},
     {"chat_template", "write data.template"},
     {"dataset_text_field", "write data.fields: {text: NAME}"},
@@ -52,12 +65,13 @@ constexpr PeerKeys kPeerKeys[] = {
     {"gradient_checkpointing enable_activation_checkpointing per_device_eval_batch_size",
      "remove it: memory is planned for you, within resources.memory_limit"},
     {"packing sample_packing", "remove it: rows are always packed, and never see each other"},
-    {"optim optimizer", "remove it: the optimizer is AdamW"},
+    {"optim", "write train.optimizer: adamw or adafactor"},
     {"flash_attention attn_implementation", "remove it: fused kernels are the default"},
     {"logging_steps", "remove it: every step is recorded"},
     {"task_type", "remove it: every job trains a causal language model"},
-    {"train_on_inputs assistant_only_loss completion_only_loss",
-     "remove it: only answers are trained; write rows of `text` to train on everything"},
+    {"train_on_inputs train_on_input train_on_prompt mask_history assistant_only_loss "
+     "completion_only_loss",
+     "write data.train_on: answers, last or all"},
     {"save_steps save_strategy", "write train.checkpoint_every, in steps"},
     {"save_total_limit", "write train.keep_checkpoints"},
     {"resume_from_checkpoint", "remove it: `trainctl resume JOB` continues a paused job"},
@@ -84,6 +98,22 @@ std::string_view SectionOf(std::string_view key) {
 
 }  // namespace
 
+const google::protobuf::FieldDescriptor* FindKey(const google::protobuf::Descriptor& section,
+                                                 std::string_view name) {
+  const bool is_internal = name == "train_files" || name == "eval_files" || name == "axes";
+  return is_internal ? nullptr : section.FindFieldByName(name);
+}
+
+std::string AdviseOnSweepKey(std::string_view name) {
+  const std::string wanted = absl::AsciiStrToLower(NameOf(name).substr(0, 64));
+  if (wanted == "lr") return "write train.learning_rate";
+  const std::string nearest = std::ranges::min(AllKeys(), {}, [&](const std::string& key) {
+    return 2 * EditDistance(wanted, NameOf(key)) + (SectionOf(key) == SectionOf(name) ? 0 : 1);
+  });
+  return absl::StrCat("the nearest valid key is ",
+                      SectionOf(nearest) == "sweep" ? NameOf(nearest) : nearest);
+}
+
 std::vector<std::string> AllKeys() {
   std::vector<std::string> keys;
   const auto* spec = v1::JobSpec::descriptor();
@@ -92,7 +122,9 @@ std::vector<std::string> AllKeys() {
     keys.emplace_back(field->name());
     const auto* section = field->is_map() ? nullptr : field->message_type();
     for (int j = 0; section != nullptr && j < section->field_count(); ++j) {
-      keys.push_back(absl::StrCat(field->name(), ".", section->field(j)->name()));
+      const std::string_view name = section->field(j)->name();
+      if (FindKey(*section, name) != nullptr)
+        keys.push_back(absl::StrCat(field->name(), ".", name));
     }
   }
   return keys;

@@ -5,6 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "google/protobuf/descriptor.h"
+
 namespace traind::client {
 
 // Every key of job.yaml, sections included, such as "train" and "train.seed".
@@ -12,6 +14,13 @@ std::vector<std::string> AllKeys();
 
 // What to write in place of an unknown `name`, found in `section` (empty for the top).
 std::string AdviseOnKey(std::string_view section, std::string_view name);
+
+// The same for a key in the section `sweep`.
+std::string AdviseOnSweepKey(std::string_view name);
+
+// The field behind a key of a section, or null. Those that only a client fills are no keys.
+const google::protobuf::FieldDescriptor* FindKey(const google::protobuf::Descriptor& section,
+                                                 std::string_view name);
 
 }  // namespace traind::client
 

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/ascii.h"
 #include "google/protobuf/message.h"
+#include "google/protobuf/struct.pb.h"
 #include "google/protobuf/util/time_util.h"
 
 namespace traind {
@@ -69,9 +71,26 @@ Json FieldJson(const Message& message, const Field& field) {
   return values;
 }
 
+Json PlainJson(const google::protobuf::Value& value) {
+  if (value.has_bool_value()) return value.bool_value();
+  if (value.has_string_value()) return value.string_value();
+  if (value.has_number_value()) {
+    const double number = value.number_value();
+    const bool is_whole = std::abs(number) <= 0x1p53 && std::trunc(number) == number;
+    return is_whole ? Json(static_cast<int64_t>(number)) : Json(number);
+  }
+  if (!value.has_list_value()) return nullptr;
+  Json items = Json::array();
+  for (const auto& item : value.list_value().values()) items.push_back(PlainJson(item));
+  return items;
+}
+
 }  // namespace
 
 Json MessageJson(const Message& message) {
+  if (const auto* value = google::protobuf::DynamicCastMessage<google::protobuf::Value>(&message)) {
+    return PlainJson(*value);
+  }
   if (const auto* time = google::protobuf::DynamicCastMessage<Timestamp>(&message)) {
     return google::protobuf::util::TimeUtil::TimestampToMicroseconds(*time) / 1e6;
   }

@@ -1,169 +1,11 @@
 #include "common/spec/job_spec.h"
 
-#include <algorithm>
-#include <cmath>
 #include <utility>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
-#include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_join.h"
 #include "common/spec/s3_uri.h"
-#include "common/status_macros.h"
 
 namespace traind {
 namespace {
-
-constexpr size_t kMaxTextBytes = 4096;
-constexpr size_t kMaxNameBytes = 128;
-constexpr int64_t kMaxSteps = 100'000'000;
-
-std::string Quote(std::string_view text) {
-  return absl::StrCat("\"", absl::Utf8SafeCHexEscape(text.substr(0, kMaxNameBytes)), "\"");
-}
-
-class Checker {
- public:
-  void Require(bool holds, std::string field, std::string message) {
-    if (!holds) problems_.push_back({std::move(field), std::move(message)});
-  }
-
-  void Text(const std::string& field, std::string_view text, size_t limit = kMaxTextBytes) {
-    Require(!text.empty(), field, "must not be empty");
-    Require(text.size() <= limit, field, absl::StrCat("must be at most ", limit, " bytes long"));
-    Require(std::ranges::none_of(text, absl::ascii_iscntrl), field,
-            "must not hold control characters");
-  }
-
-  void Between(std::string field, int64_t value, int64_t low, int64_t high) {
-    Require(value >= low && value <= high, std::move(field),
-            value < low ? absl::StrCat("must be at least ", low, ", not ", value)
-                        : absl::StrCat("must be at most ", high, ", not ", value));
-  }
-
-  void NotNegative(std::string field, double value) {
-    Require(std::isfinite(value) && value >= 0, std::move(field),
-            absl::StrCat("must be a finite number of at least 0, not ", value));
-  }
-
-  void Positive(std::string field, double value) {
-    Require(std::isfinite(value) && value > 0, std::move(field),
-            absl::StrCat("must be a finite number above 0, not ", value));
-  }
-
-  void Choice(std::string field, std::string_view value,
-              std::initializer_list<std::string_view> choices, std::string_view planned = {}) {
-    const std::string listed = absl::StrJoin(choices, ", ");
-    Require(std::ranges::count(choices, value) > 0, std::move(field),
-            !planned.empty() && value == planned
-                ? absl::StrCat(Quote(value), " is not supported yet; use one of: ", listed)
-                : absl::StrCat("must be one of: ", listed, "; not ", Quote(value)));
-  }
-
-  void Parsed(std::string field, const absl::Status& status) {
-    Require(status.ok(), std::move(field), std::string(status.message()));
-  }
-
-  void Labels(const std::string& field,
-              const google::protobuf::Map<std::string, std::string>& labels) {
-    Require(std::ssize(labels) <= kMaxLabels, field,
-            absl::StrCat("must have at most ", kMaxLabels, " entries"));
-    for (const auto& [name, value] : labels) Parsed(field, CheckLabel(name, value));
-  }
-
-  std::vector<SpecProblem> Finish() { return std::move(problems_); }
-
- private:
-  std::vector<SpecProblem> problems_;
-};
-
-void CheckModel(const v1::ModelSpec& model, Checker& check) {
-  check.Require(model.has_source(), "model.source", "is required: a hub id or a model's folder");
-  if (model.has_source()) check.Text("model.source", model.source());
-  check.Text("model.revision", model.revision());
-  check.Choice("model.dtype", model.dtype(), {"auto", "bf16", "fp32"});
-  check.Choice("model.quantization", model.quantization(), {"none"}, "nf4");
-}
-
-void CheckData(const v1::DataSpec& data, Checker& check) {
-  check.Require(data.has_train(), "data.train", "is required: a JSONL file of rows");
-  if (data.has_train()) check.Text("data.train", data.train());
-  if (data.has_eval()) check.Text("data.eval", data.eval());
-  for (const auto& [ours, theirs] : data.fields()) check.Text("data.fields", theirs);
-  check.Text("data.template", data.template_());
-  check.Between("data.max_length", data.max_length(), 2, 1 << 24);
-  check.Choice("data.overlong", data.overlong(), {"drop", "truncate", "fail"});
-}
-
-void CheckLora(const v1::LoraSpec& lora, Checker& check) {
-  if (lora.has_r()) check.Between("lora.r", lora.r(), 1, 4096);
-  if (lora.has_alpha()) check.Positive("lora.alpha", lora.alpha());
-  check.Require(lora.dropout() >= 0 && lora.dropout() < 1, "lora.dropout",
-                absl::StrCat("must be at least 0 and below 1, not ", lora.dropout()));
-  for (const std::string& name : lora.target_modules()) check.Text("lora.target_modules", name);
-  if (lora.has_init_from()) check.Text("lora.init_from", lora.init_from());
-}
-
-void CheckTrain(const v1::TrainSpec& train, Checker& check) {
-  check.Positive("train.epochs", train.epochs());
-  check.Require(!(train.epochs() > 1e6), "train.epochs", "must be at most 1000000");
-  if (train.has_max_steps()) check.Between("train.max_steps", train.max_steps(), 1, kMaxSteps);
-  check.Between("train.global_batch_size", train.global_batch_size(), 1, 1 << 20);
-  check.NotNegative("train.learning_rate", train.learning_rate());
-  check.Choice("train.schedule", train.schedule(), {"constant", "linear", "cosine"});
-  check.Between("train.warmup_steps", train.warmup_steps(), 0, kMaxSteps);
-  check.NotNegative("train.weight_decay", train.weight_decay());
-  check.NotNegative("train.max_grad_norm", train.max_grad_norm());
-  check.Between("train.seed", train.seed(), 0, INT64_MAX);
-  check.Choice("train.kernels", train.kernels(), {"auto", "reference"});
-  if (train.has_eval_every()) check.Between("train.eval_every", train.eval_every(), 1, kMaxSteps);
-
-  if (train.has_checkpoint_every()) {
-    check.Between("train.checkpoint_every", train.checkpoint_every(), 1, kMaxSteps);
-  }
-  check.Between("train.keep_checkpoints", train.keep_checkpoints(), 1, 100);
-}
-
-void CheckResources(const v1::ResourceSpec& resources, Checker& check) {
-  if (resources.has_ranks()) check.Between("resources.ranks", resources.ranks(), 1, kMaxRanks);
-  if (resources.has_min_ranks()) {
-    check.Between("resources.min_ranks", resources.min_ranks(), 1,
-                  resources.ranks() > 0 ? resources.ranks() : kMaxRanks);
-  }
-  check.Between("resources.max_retries", resources.max_retries(), 0, 1000);
-  check.Between("resources.stall_seconds", resources.stall_seconds(), 1, 1'000'000);
-  check.Choice("resources.device", resources.device(), {"auto", "cpu", "cuda"});
-
-  check.Choice("resources.sharding", resources.sharding(), {"auto", "full_shard", "replicate"},
-               "hybrid");
-  if (resources.has_memory_limit()) {
-    check.Parsed("resources.memory_limit", ParseByteSize(resources.memory_limit()).status());
-  }
-  check.Between("resources.priority", resources.priority(), -kMaxPriority, kMaxPriority);
-  check.Labels("resources.selector", resources.selector());
-  if (resources.has_max_run_time()) {
-    check.Parsed("resources.max_run_time", ParseDuration(resources.max_run_time()).status());
-  }
-}
-
-void CheckUris(const v1::JobSpec& spec, Checker& check) {
-  for (const auto& [field, text] : S3UrisOf(spec)) {
-    const absl::StatusOr<S3Uri> uri = S3Uri::Parse(text);
-    check.Parsed(field, uri.status());
-    if (!uri.ok() || !field.starts_with("data.")) continue;
-    check.Require(!uri->key.empty() && !text.ends_with('/'), field,
-                  "must name one object, and not a folder");
-  }
-  check.Require(!spec.output().has_uri() || IsS3Uri(spec.output().uri()), "output.uri",
-                "must have the form s3://BUCKET/FOLDER; a local folder is output.dir");
-  check.Require(!IsS3Uri(spec.output().dir()), "output.dir",
-                "must be a local folder; an s3:// URI is output.uri");
-  check.Require(!IsS3Uri(spec.data().template_()), "data.template",
-                "cannot be read from object storage; name a local file");
-  check.Require(!IsS3Uri(spec.lora().init_from()), "lora.init_from",
-                "cannot be read from object storage; name a local folder");
-}
 
 std::string NameAfter(std::string_view source) {
   while (source.ends_with('/')) source.remove_suffix(1);
@@ -180,6 +22,9 @@ v1::JobSpec FixedDefaults() {
   spec.mutable_data()->set_max_length(2048);
   spec.mutable_data()->set_overlong("drop");
   spec.mutable_data()->set_shuffle(true);
+  spec.mutable_data()->set_train_on("answers");
+  spec.mutable_data()->set_on_error("fail");
+  spec.mutable_data()->set_text_rows("lines");
   spec.mutable_lora()->set_dropout(0);
   v1::TrainSpec& train = *spec.mutable_train();
   train.set_epochs(1);
@@ -191,44 +36,68 @@ v1::JobSpec FixedDefaults() {
   train.set_seed(0);
   train.set_kernels("auto");
   train.set_allow_untrained_loss(false);
-
   train.set_keep_checkpoints(2);
+  train.set_optimizer("adamw");
+  train.set_loraplus_ratio(1);
+  train.set_eval_on_start(true);
+  train.set_early_stopping_min_delta(0);
+  train.set_sample_max_tokens(64);
+  v1::GuardSpec& guards = *spec.mutable_guards();
+  guards.set_explosion("warn");
+  guards.set_dead_adapter("warn");
+  guards.set_loss_spike("warn");
+  guards.set_eval_rising("warn");
+  spec.mutable_resources()->set_offload("auto");
+  spec.mutable_resources()->set_warm(true);
   spec.mutable_resources()->set_max_retries(3);
   spec.mutable_resources()->set_stall_seconds(600);
   spec.mutable_resources()->set_priority(0);
   spec.mutable_resources()->set_device("auto");
   spec.mutable_resources()->set_sharding("auto");
   spec.mutable_output()->set_merged(false);
+  spec.mutable_output()->set_merged_dtype("auto");
+  spec.mutable_output()->set_merge_into("quantized");
   return spec;
 }
 
 }  // namespace
 
-std::vector<SpecProblem> CheckSpec(const v1::JobSpec& spec) {
-  const v1::JobSpec full = WithDefaults(spec);
-  Checker check;
-  if (spec.has_name()) check.Text("name", spec.name(), kMaxNameBytes);
-  check.Labels("labels", spec.labels());
-  CheckModel(full.model(), check);
-  CheckData(full.data(), check);
-  CheckLora(spec.lora(), check);
-  CheckTrain(full.train(), check);
-  CheckResources(full.resources(), check);
-  if (spec.output().has_dir()) check.Text("output.dir", spec.output().dir());
-  CheckUris(spec, check);
-  return check.Finish();
-}
-
 v1::JobSpec WithDefaults(v1::JobSpec spec) {
   v1::JobSpec given = std::exchange(spec, FixedDefaults());
   spec.MergeFrom(given);
   if (!spec.has_name()) spec.set_name(NameAfter(spec.model().source()));
+  if (!spec.train().has_keep_best()) {
+    spec.mutable_train()->set_keep_best(spec.train().has_early_stopping_patience());
+  }
+  if (spec.has_sweep()) {
+    v1::SweepSpec& sweep = *spec.mutable_sweep();
+    sweep.set_seed(sweep.seed());
+    sweep.set_halving(sweep.halving());
+    if (!sweep.has_halving_factor()) sweep.set_halving_factor(3);
+  }
   v1::LoraSpec& lora = *spec.mutable_lora();
   if (lora.has_init_from()) return spec;
+  lora.set_use_rslora(lora.use_rslora());
   if (!lora.has_r()) lora.set_r(16);
   if (!lora.has_alpha()) lora.set_alpha(2 * static_cast<double>(lora.r()));
   if (lora.target_modules().empty()) lora.add_target_modules("all-linear");
   return spec;
+}
+
+std::vector<std::string> TrainFiles(const v1::JobSpec& spec) {
+  const v1::DataSpec& data = spec.data();
+  if (data.train_files().empty()) return {data.train()};
+  return {data.train_files().begin(), data.train_files().end()};
+}
+
+std::vector<std::string> EvalFiles(const v1::JobSpec& spec) {
+  const v1::DataSpec& data = spec.data();
+  if (data.has_eval() && data.eval_files().empty()) return {data.eval()};
+  return {data.eval_files().begin(), data.eval_files().end()};
+}
+
+bool HasEvaluation(const v1::JobSpec& spec) {
+  return spec.data().has_eval() || spec.data().has_eval_fraction();
 }
 
 bool HasTemplateFile(const v1::JobSpec& spec) {
@@ -240,51 +109,6 @@ bool HasLocalModel(const v1::JobSpec& spec) { return spec.model().source().start
 
 std::string HubRevision(const v1::JobSpec& spec) {
   return HasLocalModel(spec) || IsS3Uri(spec.model().source()) ? "" : spec.model().revision();
-}
-
-absl::StatusOr<int64_t> ParseByteSize(std::string_view text) {
-  constexpr std::pair<std::string_view, double> kUnits[] = {
-      {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}, {"TiB", 0x1p40}, {"KB", 1e3},
-      {"MB", 1e6},     {"GB", 1e9},     {"TB", 1e12},    {"B", 1}};
-  for (const auto& [unit, scale] : kUnits) {
-    double count = 0;
-    if (absl::EndsWithIgnoreCase(text, unit) &&
-        absl::SimpleAtod(text.substr(0, text.size() - unit.size()), &count) && count * scale >= 1 &&
-        count * scale <= 0x1p50) {
-      return static_cast<int64_t>(count * scale);
-    }
-  }
-  return BadInput("must be a size with a unit, such as 20GiB or 512MiB, not ", Quote(text));
-}
-
-absl::StatusOr<absl::Duration> ParseDuration(std::string_view text) {
-  std::string packed = absl::AsciiStrToLower(text);
-  std::erase(packed, ' ');
-  // Abseil knows every unit but the day.
-  const size_t day = packed.find('d');
-  const std::string rest = packed.substr(day + 1);
-  double days = 0;
-  absl::Duration time;
-  const bool read = !absl::StrContains(packed, '-') &&
-                    (day == packed.npos || absl::SimpleAtod(packed.substr(0, day), &days)) &&
-                    (rest.empty() || absl::ParseDuration(rest, &time));
-  time += absl::Hours(24) * days;
-  if (read && time >= absl::Seconds(1) && time < absl::InfiniteDuration()) return time;
-  return BadInput("must be a second or more, with a unit, such as 90m, 12h or 2d; not ",
-                  Quote(text));
-}
-
-absl::Status CheckLabel(std::string_view name, std::string_view value) {
-  const auto plain = [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("._-/", c); };
-  if (name.empty() || name.size() > kMaxNameBytes || !std::ranges::all_of(name, plain)) {
-    return BadInput("must have names of 1 to ", kMaxNameBytes, " letters, digits and . _ - /, not ",
-                    Quote(name));
-  }
-  if (value.size() > kMaxNameBytes || std::ranges::any_of(value, absl::ascii_iscntrl)) {
-    return BadInput("must have values of at most ", kMaxNameBytes,
-                    " bytes with no control characters, unlike that of ", name);
-  }
-  return absl::OkStatus();
 }
 
 }  // namespace traind

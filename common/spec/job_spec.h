@@ -15,6 +15,9 @@ namespace traind {
 inline constexpr int64_t kMaxRanks = 4096;
 inline constexpr int kMaxPriority = 100;
 inline constexpr int kMaxLabels = 32;
+inline constexpr size_t kMaxNameBytes = 128;
+inline constexpr int kMaxDataFiles = 1000;
+inline constexpr int kMaxAdaptedLayers = 1024;
 
 struct SpecProblem {
   // Such as "train.learning_rate".
@@ -29,6 +32,12 @@ std::vector<SpecProblem> CheckSpec(const v1::JobSpec& spec);
 
 // Fills every default that does not depend on the model, the data or an initial adapter.
 v1::JobSpec WithDefaults(v1::JobSpec spec);
+
+// Every file or URI of `data.train`, and of `data.eval`.
+std::vector<std::string> TrainFiles(const v1::JobSpec& spec);
+std::vector<std::string> EvalFiles(const v1::JobSpec& spec);
+// By `data.eval` or by `data.eval_fraction`.
+bool HasEvaluation(const v1::JobSpec& spec);
 
 // Whether `data.template` names a file.
 bool HasTemplateFile(const v1::JobSpec& spec);

@@ -7,6 +7,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/printable.h"
+#include "common/spec/job_spec.h"
 #include "common/status_macros.h"
 
 namespace traind {
@@ -67,8 +68,8 @@ std::vector<NamedUri> S3UrisOf(const v1::JobSpec& spec) {
     if (IsS3Uri(text)) uris.push_back({field, text});
   };
   add("model.source", spec.model().source());
-  add("data.train", spec.data().train());
-  add("data.eval", spec.data().eval());
+  for (const std::string& file : TrainFiles(spec)) add("data.train", file);
+  for (const std::string& file : EvalFiles(spec)) add("data.eval", file);
   add("output.uri", spec.output().uri());
   return uris;
 }

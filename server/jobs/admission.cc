@@ -3,6 +3,8 @@
 #include <google/protobuf/text_format.h>
 
 #include <algorithm>
+#include <functional>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
@@ -16,6 +18,7 @@ namespace {
 
 // A spec is copied into every task and listing.
 constexpr int64_t kMaxSpecBytes = 64 * kKiB;
+constexpr int64_t kBytesForEachListedFile = 512;
 constexpr size_t kMaxRequestIdBytes = 128;
 
 struct Input {
@@ -40,28 +43,47 @@ absl::Status CheckInput(const Input& input, const BlobStore& blobs) {
   return At(input.field, blobs.Require(input.file));
 }
 
+absl::Status CheckList(const char* field, const char* key,
+                       const google::protobuf::RepeatedPtrField<std::string>& names,
+                       const google::protobuf::RepeatedPtrField<v1::FileRef>& files,
+                       const BlobStore& blobs) {
+  if (std::ranges::count_if(names, std::not_fn(IsS3Uri)) != files.size()) {
+    return BadInput(field, " must have an entry for each of ", key, " that is no s3:// URI");
+  }
+  for (const v1::FileRef& file : files)
+    RETURN_IF_ERROR(CheckInput({field, key, true, file}, blobs));
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status Admit(const v1::JobSpec& spec, const v1::JobInputs& inputs, const BlobStore& blobs) {
-  if (spec.ByteSizeLong() + inputs.ByteSizeLong() > kMaxSpecBytes) {
-    return BadInput("the job's settings are larger than the limit of ", FormatBytes(kMaxSpecBytes));
+  const v1::DataSpec& data = spec.data();
+  const int listed = std::min(data.train_files_size() + data.eval_files_size(), 2 * kMaxDataFiles);
+  const int64_t limit = kMaxSpecBytes + listed * kBytesForEachListedFile;
+  if (std::cmp_greater(spec.ByteSizeLong() + inputs.ByteSizeLong(), limit)) {
+    return BadInput("the job's settings are larger than the limit of ", FormatBytes(limit));
   }
   if (const std::vector<SpecProblem> problems = CheckSpec(spec); !problems.empty()) {
     return BadInput(absl::StrJoin(problems, "\n", [](std::string* out, const SpecProblem& problem) {
       absl::StrAppend(out, problem.field, " ", problem.message);
     }));
   }
-  const v1::DataSpec& data = spec.data();
   const bool continues = spec.lora().has_init_from();
   const Input expected[] = {
-      {"inputs.train", "data.train", !IsS3Uri(data.train()), inputs.train()},
-      {"inputs.eval", "data.eval", data.has_eval() && !IsS3Uri(data.eval()), inputs.eval()},
+      {"inputs.train", "data.train", data.train_files().empty() && !IsS3Uri(data.train()),
+       inputs.train()},
+      {"inputs.eval", "data.eval",
+       data.has_eval() && data.eval_files().empty() && !IsS3Uri(data.eval()), inputs.eval()},
       {"inputs.chat_template", "data.template", HasTemplateFile(spec), inputs.chat_template(),
        kMiB},
       {"inputs.adapter_config", "lora.init_from", continues, inputs.adapter_config(), kMiB},
       {"inputs.adapter_weights", "lora.init_from", continues, inputs.adapter_weights()}};
   for (const Input& input : expected) RETURN_IF_ERROR(CheckInput(input, blobs));
-  return absl::OkStatus();
+  RETURN_IF_ERROR(CheckList("inputs.train_files", "data.train_files", data.train_files(),
+                            inputs.train_files(), blobs));
+  return CheckList("inputs.eval_files", "data.eval_files", data.eval_files(), inputs.eval_files(),
+                   blobs);
 }
 
 absl::Status CheckOutputsApart(const v1::JobSpec& spec, const v1::Job& unended) {
@@ -85,6 +107,9 @@ absl::StatusOr<Request> IdentifyRequest(v1::SubmitJobRequest request) {
        {inputs.mutable_train(), inputs.mutable_eval(), inputs.mutable_chat_template(),
         inputs.mutable_adapter_config(), inputs.mutable_adapter_weights()}) {
     file->clear_name();
+  }
+  for (auto* files : {inputs.mutable_train_files(), inputs.mutable_eval_files()}) {
+    for (v1::FileRef& file : *files) file.clear_name();
   }
   // Unlike the wire format, the text format has a map's entries in order.
   std::string text;

@@ -6,12 +6,14 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "common/printable.h"
+#include "common/rpc/findings.h"
 #include "server/jobs/job_state.h"
 
 namespace traind::server {
 namespace {
 
 constexpr int kMaxWarnings = 100;
+constexpr int kMaxAlarms = 100;
 // A job's log has about this many lines for its steps.
 constexpr int64_t kLoggedSteps = 100;
 
@@ -79,6 +81,7 @@ std::optional<v1::Event> EventOf(const v1::TaskUpdate& update) {
   if (update.has_step()) *event.mutable_step() = update.step();
   if (update.has_usage()) *event.mutable_usage() = update.usage();
   if (update.has_check()) *event.mutable_check() = update.check();
+  if (update.has_finding()) *event.mutable_finding() = update.finding();
   if (update.has_warning()) event.set_warning(update.warning());
   if (update.has_rank_finished()) *event.mutable_rank_finished() = update.rank_finished();
   if (event.kind_case() == v1::Event::KIND_NOT_SET) return std::nullopt;
@@ -89,6 +92,9 @@ bool IsNews(const v1::Event& event, const v1::Job& job) {
   if (event.has_warning()) {
     return job.warnings_size() < kMaxWarnings &&
            std::ranges::count(job.warnings(), event.warning()) == 0;
+  }
+  if (event.finding().has_guard() && !event.finding().guard().stops_job()) {
+    return std::ranges::count_if(job.findings(), &v1::Finding::has_guard) < kMaxAlarms;
   }
   if (event.has_checkpoint()) {
     const int64_t step = event.checkpoint().step().step();
@@ -106,6 +112,7 @@ std::string Narrate(const v1::Event& event, const v1::Job& job) {
   if (event.has_started()) return NarrateStart(event.started());
   if (event.has_step()) return NarrateStep(event.step(), job.preparation().total_steps());
   if (event.has_check()) return NarrateCheck(event.check());
+  if (event.has_finding()) return Describe(event.finding());
   if (event.has_warning()) return absl::StrCat("warning: ", event.warning());
   if (event.has_checkpoint()) {
     return absl::StrCat("kept the checkpoint of step ", event.checkpoint().step().step());

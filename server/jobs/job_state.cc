@@ -78,6 +78,13 @@ void ApplyStart(const v1::Attempt& attempt, v1::Job& job) {
   job.clear_usage();
   job.clear_ranks();
   job.clear_last_step();
+  // What ends a run is reported anew even where it has the checkpoint's step.
+  auto& findings = *job.mutable_findings();
+  const auto is_void = [&](const v1::Finding& finding) {
+    return finding.step() >= attempt.first_step() || attempt.first_step() <= 1 ||
+           finding.has_outcome() || finding.has_merge();
+  };
+  findings.erase(std::remove_if(findings.begin(), findings.end(), is_void), findings.end());
   if (!job.checkpoints().empty()) *job.mutable_last_step() = job.checkpoints().rbegin()->step();
 }
 
@@ -161,6 +168,7 @@ absl::Status ApplyEvent(const v1::Event& event, v1::Job& job) {
   if (event.has_step()) ApplyStep(event.step(), job);
   if (event.has_usage()) PutByRank(event.usage(), *job.mutable_usage());
   if (event.has_check()) PutCheck(event.check(), job);
+  if (event.has_finding()) *job.add_findings() = event.finding();
   if (event.has_warning()) job.add_warnings(event.warning());
   if (event.has_rank_finished()) PutByRank(event.rank_finished(), *job.mutable_ranks());
   return absl::OkStatus();

@@ -1,0 +1,150 @@
+#include "client/job_file/path_resolver.h"
+
+#include <glob.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "client/paths.h"
+#include "common/spec/job_spec.h"
+#include "common/spec/s3_uri.h"
+
+namespace traind::client {
+namespace {
+
+namespace fs = std::filesystem;
+using Names = google::protobuf::RepeatedPtrField<std::string>;
+
+// The files that `pattern` matches within `folder`, whose own name is taken as it stands.
+std::vector<std::string> Matches(const Path& folder, const std::string& pattern) {
+  const Path plain = absl::StrReplaceAll(
+      folder.native(), {{"\\", "\\\\"}, {"*", "\\*"}, {"?", "\\?"}, {"[", "\\["}});
+  glob_t found{};
+  ::glob((plain / pattern).c_str(), GLOB_NOSORT, nullptr, &found);
+  std::vector<std::string> files(found.gl_pathv, found.gl_pathv + found.gl_pathc);
+  ::globfree(&found);
+  std::error_code ignored;
+  std::erase_if(files, [&](const std::string& file) { return fs::is_directory(file, ignored); });
+  std::ranges::sort(files);
+  return files;
+}
+
+class PathResolver {
+ public:
+  PathResolver(const Path& folder, Findings& findings) : folder_(folder), findings_(findings) {}
+
+  void Resolve(v1::JobSpec& spec) {
+    ResolveModel(*spec.mutable_model()->mutable_source());
+    v1::DataSpec& data = *spec.mutable_data();
+    ResolveRows("data.train", *data.mutable_train(), *data.mutable_train_files());
+    if (data.has_eval()) ResolveRows("data.eval", *data.mutable_eval(), *data.mutable_eval_files());
+    if (HasTemplateFile(spec)) {
+      RequireFile("data.template", MakeAbsolute(data.mutable_template_()),
+                  "write auto, none, or the path of a .jinja file");
+    }
+    if (spec.lora().has_init_from()) {
+      const Path adapter = MakeAbsolute(spec.mutable_lora()->mutable_init_from());
+      for (const char* name : {"adapter_config.json", "adapter_model.safetensors"}) {
+        RequireFile("lora.init_from", adapter / name, "name the folder of a PEFT adapter");
+      }
+    }
+    if (spec.output().has_dir()) MakeAbsolute(spec.mutable_output()->mutable_dir());
+  }
+
+ private:
+  Path Absolute(const std::string& text) const {
+    const char* home = getenv("HOME");
+    const Path path = home && text.starts_with("~/") ? Path(home) / text.substr(2) : folder_ / text;
+    // Past a link, ".." cannot be resolved from the text alone.
+    if (std::ranges::count(path, Path("..")) == 0) return path.lexically_normal();
+    std::error_code error;
+    const Path real = fs::weakly_canonical(path, error);
+    return error ? path : real;
+  }
+
+  Path MakeAbsolute(std::string* text) const { return *text = Absolute(*text); }
+
+  void ResolveRows(const std::string& key, std::string& first, Names& all) {
+    if (all.empty()) *all.Add() = first;
+    Names files;
+    for (const std::string& name : all) {
+      for (std::string& file : FilesNamedBy(key, name)) files.Add(std::move(file));
+      if (files.size() > kMaxDataFiles) {
+        return findings_.Add(
+            key, absl::StrCat("names more than ", kMaxDataFiles, " files; join them into fewer"));
+      }
+    }
+    if (!files.empty()) first = files[0];
+    all = files.size() > 1 ? files : Names();
+  }
+
+  // A file whose name only looks like a pattern is that file.
+  std::vector<std::string> FilesNamedBy(const std::string& key, const std::string& name) {
+    if (IsS3Uri(name)) return {name};
+    std::error_code ignored;
+    const Path path = Absolute(name);
+    if (name.find_first_of("*?[") == name.npos || fs::exists(path, ignored)) {
+      RequireFile(key, path);
+      return {path};
+    }
+    if (absl::StrContains(name, "**")) {
+      findings_.Add(key, "cannot hold **; write */ for each level of folders");
+      return {};
+    }
+    std::vector<std::string> files =
+        name.starts_with("~/") ? Matches(Absolute("~/"), name.substr(2)) : Matches(folder_, name);
+    if (files.empty()) {
+      findings_.Add(key, absl::StrCat("has the pattern ", Quote(name),
+                                      ", which matches no file; "
+                                      "relative paths start at the job file"));
+    }
+    for (std::string& file : files) RequireFile(key, MakeAbsolute(&file));
+    return files;
+  }
+
+  // An absolute folder need only exist on a worker.
+  void ResolveModel(std::string& source) {
+    if (source.starts_with('/') || IsS3Uri(source)) return;
+    std::error_code ignored;
+    const Path path = Absolute(source);
+    const bool hub_id = std::ranges::count(source, '/') == 1 && source.find_first_of(".~") != 0 &&
+                        !source.ends_with('/');
+    if (fs::exists(path, ignored)) {
+      source = path;
+    } else if (!hub_id) {
+      findings_.Add("model.source",
+                    absl::StrCat("is neither a hub id (owner/name) nor a folder: ", ShownPath(path),
+                                 " does not exist; relative paths start at the job file"));
+    }
+  }
+
+  void RequireFile(const std::string& key, const Path& path,
+                   std::string_view cure = "relative paths start at the job file") {
+    std::error_code ignored;
+    if (access(path.c_str(), R_OK) != 0) {
+      const std::string cause = std::strerror(errno);
+      findings_.Add(key, absl::StrCat("needs ", ShownPath(path), ": ", cause, "; ", cure));
+    } else if (!fs::is_regular_file(path, ignored)) {
+      findings_.Add(
+          key, absl::StrCat("needs a file, and ", ShownPath(path), " is not one",
+                            key == "data.train" || key == "data.eval"
+                                ? "; for a folder's files, write a pattern such as FOLDER/*.jsonl"
+                                : ""));
+    }
+  }
+
+  const Path& folder_;
+  Findings& findings_;
+};
+
+}  // namespace
+
+void ResolvePaths(const Path& folder, v1::JobSpec& spec, Findings& findings) {
+  PathResolver(folder, findings).Resolve(spec);
+}
+
+}  // namespace traind::client

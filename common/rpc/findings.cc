@@ -1,0 +1,58 @@
+#include "common/rpc/findings.h"
+
+#include <ranges>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+
+namespace traind {
+namespace {
+
+std::string DescribeOutcome(const v1::RunOutcome& outcome, int64_t last_step) {
+  if (!outcome.stopped_early() && outcome.exported_step() == last_step) return "";
+  return absl::StrCat(
+      outcome.stopped_early() ? absl::StrCat("stopped early, after step ", last_step, "; ") : "",
+      "the adapter is that of step ", outcome.exported_step(),
+      outcome.has_eval_loss() ? absl::StrFormat(", with evaluation loss %.4f", outcome.eval_loss())
+                              : "");
+}
+
+}  // namespace
+
+std::string Describe(const v1::Finding& finding) {
+  switch (finding.kind_case()) {
+    case v1::Finding::kGuard:
+      return absl::StrCat("guard ", finding.guard().name(), ": ", finding.guard().message());
+    case v1::Finding::kBaseline:
+      return absl::StrFormat("before step 1: evaluation loss %.4f, token accuracy %.1f%%",
+                             finding.baseline().loss(), 100 * finding.baseline().token_accuracy());
+    case v1::Finding::kOutcome:
+      return DescribeOutcome(finding.outcome(), finding.step());
+    case v1::Finding::kMerge:
+      return absl::StrFormat("merged into the %s base as %s; rounding lost %.2f%% of the update",
+                             finding.merge().base(), finding.merge().dtype(),
+                             100 * finding.merge().update_lost());
+    default:
+      return "";
+  }
+}
+
+const v1::Finding& LastFinding(const v1::Job& job, v1::Finding::KindCase kind) {
+  for (const v1::Finding& finding : job.findings() | std::views::reverse) {
+    if (finding.kind_case() == kind) return finding;
+  }
+  return v1::Finding::default_instance();
+}
+
+std::vector<Sample> SamplesOf(const v1::Job& job) {
+  std::vector<Sample> samples;
+  for (const std::string& prompt : job.spec().train().sample_prompts()) samples.push_back({prompt});
+  for (const v1::Finding& finding : job.findings()) {
+    const int index = finding.sample().prompt();
+    if (!finding.has_sample() || index < 0 || index >= std::ssize(samples)) continue;
+    (finding.step() == 0 ? samples[index].before : samples[index].after) = finding.sample();
+  }
+  return samples;
+}
+
+}  // namespace traind
