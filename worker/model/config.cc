@@ -144,7 +144,7 @@ absl::StatusOr<ModelConfig> Parse(std::string_view config_json) {
   config.tied = fields.Flag("tie_word_embeddings", family->tied);
   config.stored_dtype = ReadStoredDType(fields);
   RETURN_IF_ERROR(fields.status());
-  ASSIGN_OR_RETURN(config.rope_frequencies, ReadRopeFrequencies(json, config, family->rope_theta));
+  ASSIGN_OR_RETURN(config.rope.frequencies, ReadRopeFrequencies(json, config, family->rope_theta));
   return config;
 }
 

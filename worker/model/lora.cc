@@ -9,16 +9,18 @@
 namespace traind {
 namespace {
 
-bool Matches(ModuleId id, const std::string& name) {
+bool Matches(const ModelConfig& model, ModuleId id, const std::string& name) {
   if (name == "all-linear") return id.module != Module::kHead;
-  return ("." + PathOf(id)).ends_with("." + name);
+  return ("." + PathOf(model, id)).ends_with("." + name);
 }
 
-absl::Status RefuseTarget(const std::string& problem) {
+absl::Status RefuseTarget(const ModelConfig& model, const std::string& problem) {
   std::string names;
-  for (const Module module : kBlockModules) absl::StrAppend(&names, NameOf(module), ", ");
-  return BadInput(problem, "; the valid names are ", names, NameOf(Module::kHead),
-                  ", all-linear, and paths such as ", PathOf({0, Module::kQuery}));
+  for (const ModuleId id : ModulesOfLayer(model, 0)) {
+    absl::StrAppend(&names, NameOf(model, id.module), ", ");
+  }
+  return BadInput(problem, "; the valid names are ", names, NameOf(model, Module::kHead),
+                  ", all-linear, and paths such as ", PathOf(model, {0, Module::kQuery}));
 }
 
 }  // namespace
@@ -26,7 +28,7 @@ absl::Status RefuseTarget(const std::string& problem) {
 std::vector<ModuleId> ListModules(const ModelConfig& model) {
   std::vector<ModuleId> modules;
   for (int layer = 0; layer < model.layers; ++layer) {
-    for (const Module module : kBlockModules) modules.push_back({layer, module});
+    for (const ModuleId id : ModulesOfLayer(model, layer)) modules.push_back(id);
   }
   modules.push_back({model.layers, Module::kHead});
   return modules;
@@ -34,30 +36,33 @@ std::vector<ModuleId> ListModules(const ModelConfig& model) {
 
 absl::StatusOr<std::vector<ModuleId>> ResolveTargets(const ModelConfig& model,
                                                      const std::vector<std::string>& names) {
-  if (names.empty()) return RefuseTarget("target_modules is empty");
+  if (names.empty()) return RefuseTarget(model, "target_modules is empty");
   const std::vector<ModuleId> modules = ListModules(model);
   std::set<ModuleId> targets;
   for (const std::string& name : std::set(names.begin(), names.end())) {
     bool matched = false;
     for (const ModuleId id : modules) {
-      if (!Matches(id, name)) continue;
+      if (!Matches(model, id, name)) continue;
       targets.insert(id);
       matched = true;
     }
-    if (!matched) return RefuseTarget("target module " + Quote(name) + " matches no linear layer");
+    if (!matched)
+      return RefuseTarget(model, "target module " + Quote(name) + " matches no linear layer");
   }
   return std::vector(targets.begin(), targets.end());
 }
 
 std::vector<std::string> TargetNames(const ModelConfig& model,
                                      const std::vector<ModuleId>& targets) {
+  // A short name would match modules of the vision model too.
+  const bool multimodal = !model.names.text_model.empty();
   std::vector<std::string> names;
   for (const ModuleId id : targets) {
-    if (std::ranges::count(targets, id.module, &ModuleId::module) < model.layers ||
+    if (multimodal || std::ranges::count(targets, id.module, &ModuleId::module) < model.layers ||
         id.module == Module::kHead) {
-      names.push_back(PathOf(id));
+      names.push_back(PathOf(model, id));
     } else if (id.layer == 0) {
-      names.emplace_back(NameOf(id.module));
+      names.emplace_back(NameOf(model, id.module));
     }
   }
   return names;

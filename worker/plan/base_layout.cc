@@ -11,10 +11,23 @@ constexpr int64_t kTensorAlignment = 64;
 // A slice's logits should stay in a CPU's cache, and should fill a GPU.
 int64_t LongestSlice(DeviceKind device) { return device == DeviceKind::kCpu ? 2048 : 16384; }
 
+std::vector<PlacedTensor> ExpertWeights(const ModelConfig& model, int layer,
+                                        std::initializer_list<Module> modules) {
+  std::vector<PlacedTensor> weights;
+  for (int expert = 0; expert < model.experts; ++expert) {
+    for (const Module module : modules) {
+      weights.push_back({.name = ExpertWeightName(model, layer, expert, module),
+                         .elements = model.intermediate_size * model.hidden_size,
+                         .quantizable = true});
+    }
+  }
+  return weights;
+}
+
 }  // namespace
 
 std::span<const Module> ModulesOf(Projection projection) {
-  constexpr int kFirst[] = {0, 3, 4, 6, 7};
+  constexpr int kFirst[] = {0, 3, 4, 7, 9};
   return {kBlockModules + kFirst[projection], kBlockModules + kFirst[projection + 1]};
 }
 
@@ -22,7 +35,7 @@ LinearShape JoinedShape(const ModelConfig& model, Projection projection) {
   LinearShape joined;
   for (const Module module : ModulesOf(projection)) {
     const LinearShape shape = ShapeOf(model, module);
-    joined = {joined.out + shape.out, shape.in, shape.bias};
+    if (shape.out > 0) joined = {joined.out + shape.out, shape.in, shape.bias};
   }
   return joined;
 }
@@ -33,16 +46,18 @@ BaseLayout::BaseLayout(const ModelConfig& model, DType dtype, DeviceKind device)
   slice_rows_ = std::min(model.vocab_size, RoundUp(CeilDiv(model.vocab_size, fewest), 64));
   slices_ = static_cast<int>(CeilDiv(model.vocab_size, slice_rows_));
 
-  AddVocabulary(model, kEmbeddingName);
+  AddVocabulary(model, EmbeddingName(model), model.vocab_size + model.image_tokens);
   for (int layer = 0; layer < model.layers; ++layer) AddBlock(model, layer);
   units_.emplace_back();
-  Place({{NormName(0, Norm::kFinal), 0, model.hidden_size}});
-  if (!model.tied) AddVocabulary(model, PathOf({model.layers, Module::kHead}) + ".weight");
+  final_norm_ = PlaceNorm(model, 0, Norm::kFinal);
+  if (!model.tied) {
+    AddVocabulary(model, WeightName(model, {model.layers, Module::kHead}), model.vocab_size);
+  }
 }
 
 // Appends tensors, with no gap between them, to the last unit, and gives where they start.
 int64_t BaseLayout::Place(std::vector<PlacedTensor> joined) {
-  if (joined.empty()) return BlockOffsets::kAbsent;
+  if (joined.empty()) return kAbsent;
   Unit& unit = units_.back();
   const int64_t start = unit.bytes = RoundUp(unit.bytes, kTensorAlignment);
   for (PlacedTensor& tensor : joined) {
@@ -53,12 +68,23 @@ int64_t BaseLayout::Place(std::vector<PlacedTensor> joined) {
   return start;
 }
 
-void BaseLayout::AddVocabulary(const ModelConfig& model, const std::string& name) {
-  for (int64_t row = 0; row < model.vocab_size; row += slice_rows_) {
-    const int64_t rows = std::min(slice_rows_, model.vocab_size - row);
+// Rows past the vocabulary go with the last slice.
+void BaseLayout::AddVocabulary(const ModelConfig& model, const std::string& name,
+                               int64_t all_rows) {
+  for (int slice = 0; slice < slices_; ++slice) {
+    const int64_t row = slice * slice_rows_;
+    const int64_t rows = slice + 1 < slices_ ? slice_rows_ : all_rows - row;
     units_.emplace_back();
     Place({{name, row * model.hidden_size, rows * model.hidden_size}});
   }
+}
+
+NormOffsets BaseLayout::PlaceNorm(const ModelConfig& model, int layer, Norm norm) {
+  const int64_t width = WidthOf(model, norm);
+  if (width == 0) return {};
+  return {
+      Place({{WeightName(model, layer, norm), 0, width}}),
+      model.norm == NormKind::kLayer ? Place({{BiasName(model, layer, norm), 0, width}}) : kAbsent};
 }
 
 void BaseLayout::AddBlock(const ModelConfig& model, int layer) {
@@ -66,21 +92,25 @@ void BaseLayout::AddBlock(const ModelConfig& model, int layer) {
   for (const Projection projection : {kQkv, kAttentionOut, kGateUp, kMlpOut}) {
     std::vector<PlacedTensor> weights, biases;
     for (const Module module : ModulesOf(projection)) {
+      const ModuleId id{layer, module};
       const LinearShape shape = ShapeOf(model, module);
-      weights.push_back({PathOf({layer, module}) + ".weight", 0, shape.out * shape.in});
-      if (shape.bias) biases.push_back({PathOf({layer, module}) + ".bias", 0, shape.out});
+      if (shape.out == 0 || IsStack(module)) continue;
+      weights.push_back(
+          {.name = WeightName(model, id), .elements = shape.out * shape.in, .quantizable = true});
+      if (shape.bias) biases.push_back({BiasName(model, id), 0, shape.out});
     }
     block_offsets_.weights[projection] = Place(std::move(weights));
     block_offsets_.biases[projection] = Place(std::move(biases));
   }
-  const auto place = [&](Norm norm, int64_t size) {
-    return Place({{NormName(layer, norm), 0, size}});
-  };
-  block_offsets_.attention_norm = place(Norm::kAttention, model.hidden_size);
-  block_offsets_.mlp_norm = place(Norm::kMlp, model.hidden_size);
-  if (model.qk_norm) {
-    block_offsets_.query_norm = place(Norm::kQuery, model.head_dim);
-    block_offsets_.key_norm = place(Norm::kKey, model.head_dim);
+  if (model.experts > 0) {
+    block_offsets_.weights[kGateUp] =
+        Place(ExpertWeights(model, layer, {Module::kGate, Module::kUp}));
+    block_offsets_.weights[kMlpOut] = Place(ExpertWeights(model, layer, {Module::kDown}));
+    block_offsets_.router =
+        Place({{RouterName(model, layer), 0, model.experts * model.hidden_size}});
+  }
+  for (const Norm norm : kBlockNorms) {
+    block_offsets_.norms[static_cast<int>(norm)] = PlaceNorm(model, layer, norm);
   }
 }
 

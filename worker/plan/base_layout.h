@@ -17,7 +17,7 @@ namespace traind {
 enum Projection { kQkv, kAttentionOut, kGateUp, kMlpOut, kProjections };
 
 std::span<const Module> ModulesOf(Projection projection);
-// The modules' weights, one above the other.
+// The modules' weights, one above the other; one expert's, where there are experts.
 LinearShape JoinedShape(const ModelConfig& model, Projection projection);
 
 // Elements of a checkpoint's tensor, and the byte at which they lie in a unit.
@@ -26,6 +26,8 @@ struct PlacedTensor {
   int64_t first_element = 0;
   int64_t elements = 0;
   int64_t offset = 0;
+  // The weight of a block's linear layer or of an expert's, but not of a router.
+  bool quantizable = false;
 };
 
 // The unit of sharding and gathering: a block, a slice of the vocabulary or the final norm, as
@@ -35,12 +37,22 @@ struct Unit {
   int64_t bytes = 0;
 };
 
+inline constexpr int64_t kAbsent = -1;
+
+struct NormOffsets {
+  int64_t weight = kAbsent, bias = kAbsent;
+};
+
 // Where things lie in every block's unit. What the family lacks is kAbsent.
 struct BlockOffsets {
-  static constexpr int64_t kAbsent = -1;
-
+  // The experts' weights lie end to end, so kGateUp is [experts · 2 · width, hidden] and kMlpOut is
+  // [experts · hidden, width].
   std::array<int64_t, kProjections> weights{}, biases{};
-  int64_t attention_norm = 0, mlp_norm = 0, query_norm = kAbsent, key_norm = kAbsent;
+  // [experts, hidden].
+  int64_t router = kAbsent;
+  std::array<NormOffsets, std::size(kBlockNorms)> norms;
+
+  NormOffsets Of(Norm norm) const { return norms[static_cast<int>(norm)]; }
 };
 
 // The frozen base as a list of units, from shapes alone.
@@ -51,6 +63,7 @@ class BaseLayout {
   DType dtype() const { return dtype_; }
   const std::vector<Unit>& units() const { return units_; }
   const BlockOffsets& block_offsets() const { return block_offsets_; }
+  NormOffsets final_norm() const { return final_norm_; }
   int slices() const { return slices_; }
   // Of every slice but the last, which may be shorter.
   int64_t slice_rows() const { return slice_rows_; }
@@ -61,8 +74,9 @@ class BaseLayout {
   int HeadUnit(int slice) const { return tied_ ? slice : FinalNormUnit() + 1 + slice; }
 
  private:
-  void AddVocabulary(const ModelConfig& model, const std::string& name);
+  void AddVocabulary(const ModelConfig& model, const std::string& name, int64_t all_rows);
   void AddBlock(const ModelConfig& model, int layer);
+  NormOffsets PlaceNorm(const ModelConfig& model, int layer, Norm norm);
   int64_t Place(std::vector<PlacedTensor> joined);
 
   DType dtype_;
@@ -71,6 +85,7 @@ class BaseLayout {
   int slices_ = 0;
   int64_t slice_rows_ = 0;
   BlockOffsets block_offsets_;
+  NormOffsets final_norm_;
   std::vector<Unit> units_;
 };
 

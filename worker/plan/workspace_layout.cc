@@ -44,6 +44,26 @@ int64_t ThinWidth(const LoraConfig& lora, std::span<const Module> modules) {
          });
 }
 
+// Each token goes through the MLP, or through several experts.
+int64_t MlpRows(const ModelConfig& model, int64_t tokens) {
+  return tokens * std::max(1, model.experts_per_token);
+}
+
+Region LayOutRope(const RopeConfig& rope, int64_t longest_row, Arena& arena) {
+  const bool has_long_rows = !rope.long_frequencies.empty() && longest_row > rope.short_length;
+  return arena.Dense(DType::kF32, longest_row + (has_long_rows ? rope.short_length : 0),
+                     2 * std::ssize(rope.frequencies));
+}
+
+void LayOutExperts(const ModelConfig& model, int64_t tokens, Arena& arena,
+                   WorkspaceLayout& layout) {
+  const int64_t choices = MlpRows(model, tokens);
+  layout.expert_rows = arena.Activations(choices, model.hidden_size);
+  layout.grad_router_logits = arena.Activations(model.experts);
+  layout.expert_indices = arena.Dense(DType::kI32, 4, choices);
+  layout.expert_weights = arena.Dense(DType::kF32, 3, choices);
+}
+
 SavedRegions LayOutSaved(const PlanRequest& request, int64_t tokens, Arena& arena) {
   const ModelConfig& model = request.model;
   SavedRegions saved{
@@ -52,9 +72,14 @@ SavedRegions LayOutSaved(const PlanRequest& request, int64_t tokens, Arena& aren
       .attended = arena.Activations(model.query_size()),
       .log_sums = arena.Dense(DType::kF32, model.heads, tokens),
       .middle = arena.Activations(model.hidden_size),
-      .gate_up = arena.Activations(2 * model.intermediate_size)};
+      .gate_up = arena.Activations(MlpRows(model, tokens), JoinedShape(model, kGateUp).out),
+      .router_logits = arena.Dense(DType::kF32, tokens, model.experts),
+      .attention_out = arena.Activations(WidthOf(model, Norm::kAttentionOut)),
+      .mlp_out = arena.Activations(WidthOf(model, Norm::kMlpOut))};
   for (const Projection projection : {kQkv, kAttentionOut, kGateUp, kMlpOut}) {
-    saved.thin[projection] = arena.Activations(ThinWidth(request.lora, ModulesOf(projection)));
+    saved.thin[projection] =
+        arena.Activations(projection < kGateUp ? tokens : MlpRows(model, tokens),
+                          ThinWidth(request.lora, ModulesOf(projection)));
   }
   return saved;
 }
@@ -75,23 +100,28 @@ WorkspaceLayout LayOutWorkspace(const PlanRequest& request, const BaseLayout& ba
   }
   const int64_t widest = std::max({model.hidden_size, model.query_size(), model.intermediate_size});
   layout.normed = arena.Activations(model.hidden_size);
-  layout.gated = arena.Activations(model.intermediate_size);
+  layout.gated = arena.Activations(MlpRows(model, tokens), model.intermediate_size);
   layout.dropped = arena.Activations(request.lora.dropout > 0 ? widest : 0);
   layout.trained_attended = arena.Activations(model.query_size());
   layout.grad_stream = arena.Activations(model.hidden_size);
   layout.grad_normed = arena.Activations(model.hidden_size);
   layout.grad_attended = arena.Activations(model.query_size());
   layout.grad_qkv = arena.Activations(JoinedShape(model, kQkv).out);
-  layout.grad_thin = arena.Activations(3 * request.lora.r);
+  layout.grad_thin = arena.Activations(MlpRows(model, tokens), 3 * request.lora.r);
+  const bool has_branch =
+      model.parallel || WidthOf(model, Norm::kAttentionOut) + WidthOf(model, Norm::kMlpOut) > 0;
+  layout.branch = arena.Activations(has_branch ? model.hidden_size : 0);
+  if (model.experts > 0) LayOutExperts(model, tokens, arena, layout);
 
   layout.logits =
       arena.Activations(std::min(tokens, MostLogitRows(request.device)), base.slice_rows());
   layout.softmax_state = arena.Dense(DType::kF32, tokens, 3);
   layout.weighted_rows = arena.Dense(DType::kF32, tokens, model.hidden_size);
   layout.head_thin = arena.Activations(ThinWidth(request.lora, std::array{Module::kHead}));
-  layout.losses = arena.Dense(DType::kF32, 1, tokens);
+  layout.losses = arena.Dense(DType::kF32, 2, tokens);
   layout.ones = arena.Dense(DType::kF32, tokens, 1);
-  layout.rope_table = arena.Dense(DType::kF32, request.data.longest_row, model.head_dim);
+  layout.rope_table = LayOutRope(model.rope, request.data.longest_row, arena);
+  layout.window_rope_table = LayOutRope(model.window_rope, request.data.longest_row, arena);
   layout.indices = arena.Dense(DType::kI32, kIndexRows, tokens + 1);
   layout.bytes = arena.bytes();
   return layout;

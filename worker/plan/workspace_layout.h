@@ -28,9 +28,13 @@ struct SavedRegions {
   Region normed_qk;
   Region attended;
   Region log_sums;
-  // The residual stream between attention and the MLP.
+  // What the MLP's norm reads: as a rule, the residual stream after attention.
   Region middle;
+  // With experts it has a row for each of a token's choices, as have `gated` and the MLP's `thin`.
   Region gate_up;
+  Region router_logits;
+  // The branches' outputs, where the family has norms on those.
+  Region attention_out, mlp_out;
   // scale·A·x, for each projection's adapters.
   std::array<Region, kProjections> thin;
 };
@@ -43,9 +47,13 @@ struct WorkspaceLayout {
 
   Region normed, gated, dropped, trained_attended;
   Region grad_stream, grad_normed, grad_attended, grad_qkv, grad_thin;
+  // The gradient of a branch whose output has a norm, or the stream within a parallel block.
+  Region branch;
+  Region expert_rows, grad_router_logits, expert_indices, expert_weights;
   // The loss. Logits exist for one slice of the vocabulary and a bounded number of tokens.
   Region logits, softmax_state, weighted_rows, head_thin, losses, ones;
-  Region rope_table;
+  // Where long rows have frequencies of their own, their positions follow the short rows'.
+  Region rope_table, window_rope_table;
   // kIndexRows rows of int32, which describe a micro-batch.
   Region indices;
 

@@ -105,7 +105,7 @@ TinyJob::TinyJob() {
                    .head_dim = 6,
                    .max_positions = 512,
                    .norm_epsilon = 1e-5,
-                   .rope_frequencies = {1, 0.1, 0.01},
+                   .rope = {.frequencies = {1, 0.1, 0.01}},
                    .qkv_bias = true,
                    .output_bias = true,
                    .mlp_bias = true,

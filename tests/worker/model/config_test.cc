@@ -24,7 +24,7 @@ TEST(Config, BothGenerationsOfKeysMeanTheSame) {
   const auto recent = Must(ParseModelConfig(Config(R"("dtype": "bfloat16",
       "rope_parameters": {"rope_type": "linear", "factor": 2, "rope_theta": 100})")));
   for (const ModelConfig& config : {old, recent}) {
-    EXPECT_THAT(config.rope_frequencies, ElementsAre(0.5, testing::DoubleEq(0.05)));
+    EXPECT_THAT(config.rope.frequencies, ElementsAre(0.5, testing::DoubleEq(0.05)));
     EXPECT_EQ(config.stored_dtype, DType::kBf16);
   }
 }
@@ -77,8 +77,8 @@ TEST(Config, AnyDamageGivesASoundModelOrBadInput) {
     ASSERT_GT(CountParameters(*config), 0);
     ASSERT_EQ(config->heads % config->kv_heads, 0);
     ASSERT_EQ(std::ssize(config->windows), config->layers);
-    ASSERT_EQ(std::ssize(config->rope_frequencies) * 2, config->head_dim);
-    for (const double frequency : config->rope_frequencies) ASSERT_TRUE(std::isfinite(frequency));
+    ASSERT_EQ(std::ssize(config->rope.frequencies) * 2, config->head_dim);
+    for (const double frequency : config->rope.frequencies) ASSERT_TRUE(std::isfinite(frequency));
   }
   EXPECT_GT(accepted, 100);
 }

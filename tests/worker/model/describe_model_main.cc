@@ -14,7 +14,7 @@ namespace {
 absl::Status Print(const Path& path) {
   ASSIGN_OR_RETURN(const std::string text, ReadModelText(path));
   ASSIGN_OR_RETURN(const ModelConfig config, ParseModelConfig(text));
-  Json model = {{"rope_frequencies", config.rope_frequencies},
+  Json model = {{"rope_frequencies", config.rope.frequencies},
                 {"windows", config.windows},
                 {"norm_epsilon", config.norm_epsilon},
                 {"max_positions", config.max_positions}};

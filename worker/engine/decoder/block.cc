@@ -30,8 +30,7 @@ Block::Block(const Pass& pass, const BaseLayout& layout, int layer, char* unit)
       kept_(layer + 1 == pass.model.layers ? pass.batch.host.trained() : tokens_) {}
 
 Matrix Block::Weight(int64_t offset, int64_t rows, int64_t cols) const {
-  return offset == BlockOffsets::kAbsent ? Matrix{}
-                                         : Matrix::Dense(unit_ + offset, dtype_, rows, cols);
+  return offset == kAbsent ? Matrix{} : Matrix::Dense(unit_ + offset, dtype_, rows, cols);
 }
 
 Linear Block::Project(Projection projection) const {
@@ -71,10 +70,10 @@ void Block::Attend() const {
   AttentionArgs args = AttentionOfBatch();
   if (model_.qk_norm) {
     const QkvColumns raw(model_, space_(saved_.qkv, tokens_));
-    ops_.RmsNorm(
-        {raw.q, Weight(offsets_.query_norm, 1, model_.head_dim), model_.norm_epsilon, args.q});
-    ops_.RmsNorm(
-        {raw.k, Weight(offsets_.key_norm, 1, model_.head_dim), model_.norm_epsilon, args.k});
+    ops_.RmsNorm({raw.q, Weight(offsets_.Of(Norm::kQuery).weight, 1, model_.head_dim),
+                  model_.norm_epsilon, args.q});
+    ops_.RmsNorm({raw.k, Weight(offsets_.Of(Norm::kKey).weight, 1, model_.head_dim),
+                  model_.norm_epsilon, args.k});
   }
   ops_.Rope({args.q.Cols(0, args.q.cols + args.k.cols), pass_.batch.positions,
              space_(space_.rope_table, space_.rope_table.rows)});
@@ -93,7 +92,8 @@ void Block::Attend() const {
 
 Matrix Block::ForwardToLastProjection() const {
   Matrix residual = space_(space_.streams[layer_], tokens_);
-  Project(kQkv).Forward(Normed(residual, offsets_.attention_norm), {}, space_(saved_.qkv, tokens_));
+  Project(kQkv).Forward(Normed(residual, offsets_.Of(Norm::kAttention).weight), {},
+                        space_(saved_.qkv, tokens_));
   Attend();
 
   Matrix attended = space_(saved_.attended, tokens_);
@@ -109,7 +109,7 @@ Matrix Block::ForwardToLastProjection() const {
   Project(kAttentionOut).Forward(attended, residual, middle);
 
   const Matrix gate_up = space_(saved_.gate_up, kept_), gated = space_(space_.gated, kept_);
-  Project(kGateUp).Forward(Normed(middle, offsets_.mlp_norm), {}, gate_up);
+  Project(kGateUp).Forward(Normed(middle, offsets_.Of(Norm::kMlp).weight), {}, gate_up);
   ops_.Gate({gate_up, gated});
   return gated;
 }
@@ -131,9 +131,10 @@ void Block::BackwardThroughMlp() const {
 
   const Linear up = Project(kGateUp);
   up.Backward(gate_up, grad_normed);
-  if (!up.low_rank.empty()) up.low_rank.BackwardThroughA(Normed(middle, offsets_.mlp_norm));
-  ops_.RmsNormBackward({middle, Weight(offsets_.mlp_norm, 1, middle.cols), model_.norm_epsilon,
-                        grad_normed, grad, grad});
+  if (!up.low_rank.empty())
+    up.low_rank.BackwardThroughA(Normed(middle, offsets_.Of(Norm::kMlp).weight));
+  ops_.RmsNormBackward({middle, Weight(offsets_.Of(Norm::kMlp).weight, 1, middle.cols),
+                        model_.norm_epsilon, grad_normed, grad, grad});
 }
 
 void Block::BackwardThroughOutput() const {
@@ -170,8 +171,8 @@ void Block::BackwardThroughAttention(bool is_lowest) const {
       ops_.RmsNormBackward(
           {x, Weight(offset, 1, model_.head_dim), model_.norm_epsilon, grad, {}, grad});
     };
-    through_norm(raw.q, offsets_.query_norm, grads.q);
-    through_norm(raw.k, offsets_.key_norm, grads.k);
+    through_norm(raw.q, offsets_.Of(Norm::kQuery).weight, grads.q);
+    through_norm(raw.k, offsets_.Of(Norm::kKey).weight, grads.k);
   }
 
   const Linear qkv = Project(kQkv);
@@ -179,10 +180,11 @@ void Block::BackwardThroughAttention(bool is_lowest) const {
   const Matrix grad = space_(space_.grad_stream, tokens_);
   const Matrix grad_normed = is_lowest ? Matrix{} : space_(space_.grad_normed, tokens_);
   qkv.Backward(grad_qkv, grad_normed);
-  if (!qkv.low_rank.empty()) qkv.low_rank.BackwardThroughA(Normed(input, offsets_.attention_norm));
+  if (!qkv.low_rank.empty())
+    qkv.low_rank.BackwardThroughA(Normed(input, offsets_.Of(Norm::kAttention).weight));
   if (is_lowest) return;
-  ops_.RmsNormBackward({input, Weight(offsets_.attention_norm, 1, input.cols), model_.norm_epsilon,
-                        grad_normed, grad, grad});
+  ops_.RmsNormBackward({input, Weight(offsets_.Of(Norm::kAttention).weight, 1, input.cols),
+                        model_.norm_epsilon, grad_normed, grad, grad});
 }
 
 void Block::Backward(bool is_lowest) const {

@@ -24,6 +24,8 @@ struct MicroBatch {
   std::vector<int32_t> offsets = {0};
   // For each token that predicts a label.
   std::vector<int32_t> trained_tokens, targets, trained_dropout_keys;
+  // For each row, its whole length, which may choose its RoPE.
+  std::vector<int32_t> row_lengths;
 };
 
 // A micro-batch in the workspace. The host's copy must outlive it.

@@ -25,6 +25,8 @@ struct Pass {
   // 0 outside training.
   float dropout = 0;
   const KeyValueCache* cache = nullptr;
+  // For experts, whose choices the host must read.
+  Device* device = nullptr;
 };
 
 }  // namespace traind::engine

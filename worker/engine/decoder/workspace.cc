@@ -15,7 +15,7 @@ Workspace::Workspace(const PlanRequest& request, const BaseLayout& base, const P
   const Matrix table = (*this)(rope_table, rope_table.rows);
   for (int64_t first = 0; first < table.rows; first += kPositionsAtOnce) {
     const Matrix part = table.Rows(first, std::min(kPositionsAtOnce, table.rows - first));
-    device.Upload(RopeTable(request.model.rope_frequencies, first, part.rows).data(), part.data,
+    device.Upload(RopeTable(request.model.rope.frequencies, first, part.rows).data(), part.data,
                   part.bytes());
   }
   const Matrix all_ones = (*this)(ones, ones.rows);
