@@ -85,7 +85,7 @@ class SpecFile:
     def __init__(self) -> None:
         command = ["buf", "build", "--path", "traind/v1/job_spec.proto", "-o", "-#format=json"]
         image = json.loads(subprocess.check_output(command, cwd=ROOT / "proto"))
-        (file,) = image["file"]
+        file = image["file"][-1]
         self.messages: list[Json] = file["messageType"]
         self.numbers = {f".traind.v1.{each['name']}": n for n, each in enumerate(self.messages)}
         self.comments: dict[tuple[int, ...], str] = {

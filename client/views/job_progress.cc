@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "client/terminal/charts.h"
+#include "common/rpc/findings.h"
 
 namespace traind::views {
 namespace {
@@ -77,6 +78,10 @@ std::string JobProgress::Apply(const v1::Event& event, const Screen& screen) {
       break;
     case v1::Event::kWarning:
       return WarningLine(event.warning(), screen);
+    case v1::Event::kFinding:
+      if (event.finding().has_guard()) return WarningLine(Describe(event.finding()), screen);
+      line = Printable(Describe(event.finding()));
+      break;
     default:
       break;
   }

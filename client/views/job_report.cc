@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "client/terminal/charts.h"
+#include "common/rpc/findings.h"
 
 namespace traind::views {
 namespace {
@@ -64,6 +65,32 @@ std::string Transport(const v1::Job& job) {
   const auto rate = static_cast<int64_t>(slowest.transport_bytes_per_second());
   return absl::StrCat(Printable(slowest.transport()),
                       rate > 0 ? absl::StrCat(", measured at ", FormatBytes(rate), "/s") : "");
+}
+
+void AddFindings(const v1::Job& job, const Screen& screen, Facts& facts) {
+  facts.Add("baseline", Describe(LastFinding(job, v1::Finding::kBaseline)));
+  facts.Add("outcome", Describe(LastFinding(job, v1::Finding::kOutcome)));
+  facts.Add("merge", Printable(Describe(LastFinding(job, v1::Finding::kMerge))));
+  for (const v1::Finding& finding : job.findings()) {
+    if (!finding.has_guard()) continue;
+    facts.Add("warning", screen.Paint(Style::kYellow, Printable(Describe(finding))));
+  }
+}
+
+std::string Samples(const v1::Job& job, const Screen& screen) {
+  const auto answer = [](const std::optional<v1::SampleAnswer>& sample) {
+    return sample ? PrintableLines(sample->text()) + (sample->finished() ? " " : "...") : "";
+  };
+  std::string text;
+  for (const Sample& sample : SamplesOf(job)) {
+    if (!sample.before && !sample.after) continue;
+    text += "\n" + Facts()
+                       .Add("prompt", PrintableLines(sample.prompt))
+                       .Add("before", answer(sample.before))
+                       .Add("after", answer(sample.after))
+                       .Draw(screen);
+  }
+  return text;
 }
 
 std::string RankTable(const v1::Job& job, const Screen& screen) {
@@ -152,7 +179,9 @@ std::string JobReport(const v1::Job& job, absl::Time now, const Screen& screen) 
   for (const std::string& warning : job.warnings()) {
     facts.Add("warning", screen.Paint(Style::kYellow, Printable(warning)));
   }
-  return facts.Draw(screen) + RankTable(job, screen) + ProfileTable(job, screen);
+  AddFindings(job, screen, facts);
+  return facts.Draw(screen) + Samples(job, screen) + RankTable(job, screen) +
+         ProfileTable(job, screen);
 }
 
 }  // namespace traind::views

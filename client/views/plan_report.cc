@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "client/views/data_report.h"
 
 namespace traind::views {
 namespace {
@@ -67,8 +68,8 @@ std::string PlanReport(const v1::ValidateJobResponse& validation, const Screen& 
   facts.Add("per step", absl::StrFormat("%s moved to each rank, %.2f TFLOP in all (calculated)",
                                         FormatBytes(plan.bytes_moved_per_step()),
                                         plan.flops_per_step() / 1e12));
-  std::string text =
-      facts.Draw(screen) + MemoryTable(plan, screen) + ScalingTable(validation, screen) + "\n";
+  std::string text = facts.Draw(screen) + DataReport(validation.preparation(), screen) +
+                     MemoryTable(plan, screen) + ScalingTable(validation, screen) + "\n";
   for (const std::string& warning : validation.warnings()) text += WarningLine(warning, screen);
   const char* verdict = IsForWorkers(plan)
                             ? "The job is valid, and it fits."

@@ -49,10 +49,12 @@ std::string PhaseName(v1::Phase phase) {
 }
 
 std::string Layout(const v1::Plan& plan) {
-  return absl::StrCat(Plural(plan.ranks_size(), "rank"),
-                      plan.device() == v1::DEVICE_KIND_CUDA ? " on GPU, " : " on CPU, ",
-                      Printable(plan.sharding()), ", ", Printable(plan.base_dtype()), " base, ",
-                      Printable(plan.activation_dtype()), " activations");
+  return absl::StrCat(
+      Plural(plan.ranks_size(), "rank"),
+      plan.device() == v1::DEVICE_KIND_CUDA ? " on GPU, " : " on CPU, ", Printable(plan.sharding()),
+      ", ", Printable(plan.quantization().empty() ? plan.base_dtype() : plan.quantization()),
+      " base, ", Printable(plan.activation_dtype()), " activations",
+      plan.offload_base() || plan.offload_activations() ? ", offloaded" : "");
 }
 
 std::string DataCounts(const v1::DataReport& data) {
@@ -63,16 +65,19 @@ std::string DataCounts(const v1::DataReport& data) {
                       FormatCount(data.longest_row()));
   if (data.dropped_rows() > 0) absl::StrAppend(&text, ", ", data.dropped_rows(), " dropped");
   if (data.truncated_rows() > 0) absl::StrAppend(&text, ", ", data.truncated_rows(), " truncated");
+  if (data.skipped_rows() > 0) absl::StrAppend(&text, ", ", data.skipped_rows(), " skipped");
   return text;
 }
 
 std::string StepLine(const v1::Step& step, int64_t total_steps) {
   const double rate = step.step_seconds() > 0 ? step.tokens() / step.step_seconds() : 0;
   return absl::StrFormat(
-      "step %d/%d  loss %.4f%s  grad norm %.3g  lr %.2e  %s tokens/s", step.step(), total_steps,
+      "step %d/%d  loss %.4f%s  grad norm %.3g  lr %.2e  %s tokens/s%s", step.step(), total_steps,
       step.loss(),
       step.has_eval_loss() ? absl::StrFormat("  eval loss %.4f", step.eval_loss()) : "",
-      step.grad_norm(), step.learning_rate(), FormatCount(static_cast<int64_t>(rate)));
+      step.grad_norm(), step.learning_rate(), FormatCount(static_cast<int64_t>(rate)),
+      step.has_token_accuracy() ? absl::StrFormat("  accuracy %.1f%%", 100 * step.token_accuracy())
+                                : "");
 }
 
 std::string Labels(const google::protobuf::Map<std::string, std::string>& labels) {

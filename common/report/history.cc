@@ -58,6 +58,7 @@ History::History(const v1::Job& job)
       steps_(job.last_step().step()),
       loss_(steps_, kCurvePoints),
       eval_loss_(loss_),
+      token_accuracy_(loss_),
       grad_norm_(loss_),
       learning_rate_(loss_),
       tokens_per_second_(loss_) {
@@ -73,6 +74,7 @@ void History::Add(const v1::Event& event) {
   if (event.attempt() > job_.attempts_size() || step.step() > steps_) return;
   loss_.Add(step.step(), step.loss());
   if (step.has_eval_loss()) eval_loss_.Add(step.step(), step.eval_loss());
+  if (step.has_token_accuracy()) token_accuracy_.Add(step.step(), step.token_accuracy());
   grad_norm_.Add(step.step(), step.grad_norm());
   learning_rate_.Add(step.step(), step.learning_rate());
   tokens_per_second_.Add(step.step(), static_cast<double>(step.tokens()) / step.step_seconds());
@@ -108,6 +110,7 @@ Json History::ToJson() const {
           {"first_loss", first_loss_},
           {"loss", Curve(loss_)},
           {"eval_loss", Points(eval_loss_)},
+          {"token_accuracy", Curve(token_accuracy_)},
           {"grad_norm", Curve(grad_norm_)},
           {"learning_rate", Curve(learning_rate_)},
           {"tokens_per_second", Curve(tokens_per_second_)},

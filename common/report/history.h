@@ -35,6 +35,7 @@ class History {
   const int64_t steps_;
   Series loss_;
   Series eval_loss_;
+  Series token_accuracy_;
   Series grad_norm_;
   Series learning_rate_;
   Series tokens_per_second_;

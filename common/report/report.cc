@@ -30,6 +30,7 @@ constexpr char kScript[] =
 #include "curves.js.inc"
 #include "heat_map.js.inc"
 #include "tables.js.inc"
+#include "findings.js.inc"
 #include "page.js.inc"
     ;
 // clang-format on

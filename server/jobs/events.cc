@@ -81,6 +81,7 @@ std::optional<v1::Event> EventOf(const v1::TaskUpdate& update) {
   if (update.has_step()) *event.mutable_step() = update.step();
   if (update.has_usage()) *event.mutable_usage() = update.usage();
   if (update.has_check()) *event.mutable_check() = update.check();
+  if (update.has_warm_start()) event.set_warm_start(true);
   if (update.has_finding()) *event.mutable_finding() = update.finding();
   if (update.has_warning()) event.set_warning(update.warning());
   if (update.has_rank_finished()) *event.mutable_rank_finished() = update.rank_finished();
@@ -112,6 +113,7 @@ std::string Narrate(const v1::Event& event, const v1::Job& job) {
   if (event.has_started()) return NarrateStart(event.started());
   if (event.has_step()) return NarrateStep(event.step(), job.preparation().total_steps());
   if (event.has_check()) return NarrateCheck(event.check());
+  if (event.has_warm_start()) return "the ranks hold the base already";
   if (event.has_finding()) return Describe(event.finding());
   if (event.has_warning()) return absl::StrCat("warning: ", event.warning());
   if (event.has_checkpoint()) {

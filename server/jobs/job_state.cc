@@ -168,6 +168,8 @@ absl::Status ApplyEvent(const v1::Event& event, v1::Job& job) {
   if (event.has_step()) ApplyStep(event.step(), job);
   if (event.has_usage()) PutByRank(event.usage(), *job.mutable_usage());
   if (event.has_check()) PutCheck(event.check(), job);
+  if (event.warm_start() && !job.attempts().empty())
+    job.mutable_attempts()->rbegin()->set_warm(true);
   if (event.has_finding()) *job.add_findings() = event.finding();
   if (event.has_warning()) job.add_warnings(event.warning());
   if (event.has_rank_finished()) PutByRank(event.rank_finished(), *job.mutable_ranks());

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "absl/strings/str_format.h"
+#include "common/rpc/findings.h"
 #include "common/rpc/message_json.h"
 #include "common/rpc/timestamp.h"
 
@@ -37,6 +38,8 @@ void AddPreparation(const v1::Preparation& prepared, Json& summary) {
 
 Json Training(const v1::Job& job, const StepTotals& totals) {
   const bool stepped = job.has_last_step();
+  const v1::Finding& start = LastFinding(job, v1::Finding::kBaseline);
+  const v1::Finding& end = LastFinding(job, v1::Finding::kOutcome);
   return {{"steps", job.last_step().step()},
           {"total_steps", job.preparation().total_steps()},
           {"tokens", totals.tokens},
@@ -45,7 +48,37 @@ Json Training(const v1::Job& job, const StepTotals& totals) {
            totals.seconds > 0 ? Json(static_cast<double>(totals.tokens) / totals.seconds) : Json()},
           {"first_loss", Optional(totals.first_loss)},
           {"last_loss", stepped ? Json(job.last_step().loss()) : Json()},
-          {"eval_loss", Optional(totals.eval_loss)}};
+          {"eval_loss", Optional(totals.eval_loss)},
+          {"initial_eval_loss", start.has_baseline() ? Json(start.baseline().loss()) : Json()},
+          {"initial_eval_token_accuracy",
+           start.has_baseline() ? Json(start.baseline().token_accuracy()) : Json()},
+          {"stopped_early", end.outcome().stopped_early()},
+          {"exported_step", end.has_outcome() ? Json(end.outcome().exported_step()) : Json()},
+          {"exported_eval_loss",
+           end.outcome().has_eval_loss() ? Json(end.outcome().eval_loss()) : Json()}};
+}
+
+Json Alarms(const v1::Job& job) {
+  Json alarms = Json::array();
+  for (const v1::Finding& finding : job.findings()) {
+    if (!finding.has_guard()) continue;
+    alarms.push_back({{"step", finding.step()}});
+    alarms.back().update(MessageJson(finding.guard()));
+  }
+  return alarms;
+}
+
+Json Samples(const v1::Job& job) {
+  const auto answer = [](const std::optional<v1::SampleAnswer>& sample) {
+    return sample ? Json{{"text", sample->text()}, {"finished", sample->finished()}} : Json();
+  };
+  Json samples = Json::array();
+  for (const Sample& sample : SamplesOf(job)) {
+    samples.push_back({{"prompt", sample.prompt},
+                       {"before", answer(sample.before)},
+                       {"after", answer(sample.after)}});
+  }
+  return samples;
 }
 
 Json Attempts(const v1::Job& job) {
@@ -59,6 +92,7 @@ Json Attempts(const v1::Job& job) {
          {"first_step", attempt.first_step()},
          {"start_time", Seconds(attempt.start_time())},
          {"workers", workers},
+         {"warm", attempt.warm()},
          {"interruption",
           attempt.has_interruption() ? MessageJson(attempt.interruption()) : Json()}});
   }
@@ -109,6 +143,8 @@ std::string MetricsLine(const v1::Step& step) {
                {"grad_norm", step.grad_norm()}, {"learning_rate", step.learning_rate()},
                {"tokens", step.tokens()},       {"step_seconds", step.step_seconds()}};
   if (step.has_eval_loss()) line["eval_loss"] = step.eval_loss();
+  if (step.has_token_accuracy()) line["token_accuracy"] = step.token_accuracy();
+  if (step.has_eval_token_accuracy()) line["eval_token_accuracy"] = step.eval_token_accuracy();
   return line.dump() + "\n";
 }
 
@@ -147,6 +183,10 @@ std::string Summary(const v1::Job& job, const StepTotals& totals) {
   summary["training"] = Training(job, totals);
   summary["checks"] = whole["checks"];
   summary["warnings"] = whole["warnings"];
+  summary["guards"] = Alarms(job);
+  summary["samples"] = Samples(job);
+  const v1::Finding& merge = LastFinding(job, v1::Finding::kMerge);
+  summary["merge"] = merge.has_merge() ? MessageJson(merge.merge()) : Json();
   summary["fallbacks"] = Fallbacks(job);
   summary["attempts"] = Attempts(job);
   summary["plan"] = job.attempts().empty() ? Json() : MessageJson(job.attempts().rbegin()->plan());

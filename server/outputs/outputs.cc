@@ -1,10 +1,13 @@
 #include "server/outputs/outputs.h"
 
+#include <algorithm>
+
 #include "common/bytes.h"
 #include "common/report/report.h"
 #include "common/rpc/attempts.h"
 #include "common/status_macros.h"
 #include "server/outputs/documents.h"
+#include "server/outputs/model_card.h"
 #include "server/outputs/tensorboard.h"
 
 namespace traind::server {
@@ -79,6 +82,13 @@ absl::StatusOr<std::vector<v1::FileRef>> WriteOutputs(const v1::Job& job, const 
     if (file.ok()) files.push_back(*file);
     return file.status();
   };
+  for (const auto& [folder, kind] :
+       {std::pair{"adapter/", Export::kAdapter}, {"merged/", Export::kMerged}}) {
+    const auto is_inside = [&](const v1::FileRef& file) { return file.name().starts_with(folder); };
+    if (std::ranges::none_of(result.outputs(), is_inside)) continue;
+    RETURN_IF_ERROR(put(folder + std::string("README.md"),
+                        [&](File& out) { return out.Append(ModelCard(job, kind)); }));
+  }
   StepTotals totals;
   report::History history(job);
   RETURN_IF_ERROR(put("metrics.jsonl",

@@ -65,6 +65,10 @@ void AddMetrics(const v1::Step& step, Fields& summary) {
   AddScalar("train/tokens", static_cast<double>(step.tokens()), summary);
   AddScalar("train/step_seconds", step.step_seconds(), summary);
   if (step.has_eval_loss()) AddScalar("eval/loss", step.eval_loss(), summary);
+  if (step.has_token_accuracy()) AddScalar("train/token_accuracy", step.token_accuracy(), summary);
+  if (step.has_eval_token_accuracy()) {
+    AddScalar("eval/token_accuracy", step.eval_token_accuracy(), summary);
+  }
 }
 
 void AddLayers(const v1::Step& step, const v1::Preparation& preparation, Fields& summary) {

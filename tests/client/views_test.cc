@@ -1,5 +1,6 @@
 #include "absl/strings/str_join.h"
 #include "client/trainctl/devices.h"
+#include "client/views/data_report.h"
 #include "client/views/deltas.h"
 #include "client/views/job_progress.h"
 #include "client/views/job_report.h"
@@ -46,6 +47,17 @@ TEST(JsonTest, KeysAreFieldNamesAndLargeIntegersAreNumbers) {
                     HasSubstr(R"("train":{"warmup_steps":0,"seed":9007199254740993})"),
                     HasSubstr(R"("name":"\u001b\u00e9")"), HasSubstr(R"("fields":{"text":"body"})"),
                     HasSubstr(R"("warnings":[])"), Not(HasSubstr("end_time"))));
+}
+
+TEST(DataReportTest, ShowsLengthsCountsAndSkippedRowsAsText) {
+  const auto preparation = Parse<v1::Preparation>(R"(
+      train { rows: 4 duplicate_rows: 2 skipped_rows: 21 bad_rows { place: "a\033.csv:7" problem: "no answer" }
+              lengths { min_tokens: 1 max_tokens: 8 rows: 3 } lengths { min_tokens: 9 max_tokens: 16 rows: 1 } }
+      eval { rows: 2 overlapping_rows: 1 })");
+  EXPECT_THAT(DataReport(preparation, {}),
+              AllOf(ContainsRegex("1-8 +3 +75.0%"), ContainsRegex("duplicates.* 2 +0"),
+                    ContainsRegex("overlap with training +1"), HasSubstr(".csv:7: no answer"),
+                    HasSubstr("and 20 more"), Not(HasSubstr("\033"))));
 }
 
 TEST(JobProgressTest, ADownloadsTimeLeftFollowsItsRateSinceItWasTakenUp) {

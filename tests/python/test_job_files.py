@@ -32,6 +32,20 @@ resources: {priority: -5, memory_limit: 2GiB, ranks: &two 2, min_ranks: *two}
 output: {dir: out, merged: yes}
 """
 
+SWEEP = """
+model: {source: lab/model}
+data: {train: [rows.jsonl, "adapter/*", "s3://rows/more.csv"], eval: "~/r?ws.jsonl"}
+lora: {layers: [5, 0-2], trainable_tokens: ["<|a|>", 7]}
+train:
+  sample_prompts: Hello, you
+sweep:
+  halving: true
+  train.learning_rate: [1e-4, 3e-4]
+  lora: {r: [8, 32], layers: [[0-1], 3], use_rslora: [on, off]}
+  train.seed: [9007199254740993]
+  lora.target_modules: [all-linear, [q_proj, v_proj]]
+"""
+
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
@@ -50,7 +64,8 @@ def write(folder, text):
 
 
 def test_a_file_gives_the_job_that_trainctl_makes_of_it(folder, idle):
-    files = [write(folder, EVERYTHING), *(ROOT / "configs").rglob("*.yaml")]
+    (folder / "sweep.yaml").write_text(SWEEP)
+    files = [write(folder, EVERYTHING), folder / "sweep.yaml", *(ROOT / "configs").rglob("*.yaml")]
     with traind.Client(idle.address) as client:
         for file in files:
             theirs = client.get(
@@ -64,7 +79,10 @@ def test_a_file_gives_the_job_that_trainctl_makes_of_it(folder, idle):
 
 
 def hashes(job):
-    return {field.name: file.sha256 for field, file in job.inputs.ListFields()}
+    return {
+        field.name: [file.sha256 for file in (files if field.is_repeated else [files])]
+        for field, files in job.inputs.ListFields()
+    }
 
 
 @pytest.mark.parametrize(
@@ -82,6 +100,11 @@ def hashes(job):
         (LEAST + "output: {dir: ''}", ":3: output.dir must not be empty"),
         (LEAST + "output: {dir: 's3://lab/out'}", ":3: output.dir must be a local folder"),
         (LEAST + "lora: {init_from: 's3://lab/a'}", ":3: lora.init_from cannot be read from"),
+        (LEAST + "lora: {layers: [3-1]}", ":3: lora.layers must be a list of layers"),
+        (LEAST + "sweep: {lora.r: 8}", ":3: sweep.lora.r must be a list"),
+        (LEAST + "sweep: {lora.alfa: [8]}", ":3: unknown key .* is lora.alpha"),
+        (LEAST + "sweep: {lora.r: [8], lora: {r: [4]}}", ":3: sweep.lora.r is a duplicate"),
+        (LEAST.replace("rows", "x*"), ":2: data.train has the pattern .* matches no file"),
         (LEAST + "---\nname: b", ":4: .*a second document"),
         (LEAST + "name: [", "invalid YAML"),
         (LEAST + "name: " + "[\n " * 2000, "nested too deeply"),
@@ -169,12 +192,16 @@ def test_the_schemas_defaults_choices_and_ranges_are_the_coordinators(folder, id
     with traind.Client(idle.address) as client:
         defaults = client.submit(file).spec
         for section, name, key in schema_keys():
-            if "default" in key:
+            needs = {"data.eval_fraction": 0.5} | (
+                {"sweep.lora.r": [1]} if section == "sweep" else {}
+            )
+            # A sweep is stored as it was written.
+            if "default" in key and section != "sweep":
                 value = getattr(getattr(defaults, section), name)
                 assert value == ([key["default"]] if "items" in key else key["default"]), name
             allowed, refused = edges(key)
             for value in allowed:
-                client.submit(file, {f"{section}.{name}": value})
+                client.submit(file, needs | {f"{section}.{name}": value})
             for value in refused:
                 with pytest.raises(traind.BadInput, match=f"{section}.{name} must be"):
-                    client.submit(file, {f"{section}.{name}": value})
+                    client.submit(file, needs | {f"{section}.{name}": value})

@@ -124,6 +124,7 @@ function lossCard({ loss, eval_loss: evaluations, steps }) {
 
 function smallCurves(history) {
   const looks = {
+    token_accuracy: { name: "Token accuracy", colour: "blue", noisy: true },
     grad_norm: { name: "Gradient norm", colour: "violet", noisy: true },
     learning_rate: { name: "Learning rate", colour: "teal" },
     tokens_per_second: { name: "Tokens a second", colour: "good", noisy: true },

@@ -28,6 +28,7 @@ function notices(job) {
     notice("bad", "Error", job.error?.message),
     notice("busy", "Waiting", job.state === "QUEUED" && job.wait_reason),
     job.warnings.map((warning) => notice("warn", "Warning", warning)),
+    findingsOf(job, "guard").map(({ guard }) => notice("warn", "Guard", guard.message)),
   ];
 }
 
@@ -43,13 +44,14 @@ function checksTile({ checks }) {
 
 function tiles(job, history) {
   const evaluation = history.eval_loss.at(-1);
+  const baseline = findingsOf(job, "baseline").at(-1)?.baseline;
   const ranks = ranksOf(job);
   const peak = most(ranks.map((rank) => rank.peak));
   return html("div", { class: "columns tiles" },
     tile("Training loss", number(job.last_step.loss),
       `from ${number(history.first_loss)} at step 1`),
-    evaluation &&
-      tile("Evaluation loss", number(evaluation.value), `at step ${count(evaluation.step)}`),
+    evaluation && tile("Evaluation loss", number(evaluation.value), joined([
+      `at step ${count(evaluation.step)}`, baseline && `from ${number(baseline.loss)}`])),
     tile("Steps", count(history.steps),
       `of ${count(job.preparation.total_steps)} · epoch ${number(job.last_step.epoch, 3)}`),
     tile("Tokens a second", count(history.tokens / history.step_seconds),
@@ -70,7 +72,7 @@ function training(job, history) {
 function showReport({ job, history }) {
   document.title = `${job.spec.name} · traind report`;
   fill(document.querySelector("main"), {}, [
-    heading(job), notices(job), training(job, history),
+    heading(job), notices(job), training(job, history), samplesCard(job),
     memoryCard(job), checksCard(job), profileCard(job), attemptsCard(job),
     html("div", { class: "columns" },
       card("model", "Model and data", modelFacts(job)), card("run", "Run", runFacts(job))),

@@ -87,6 +87,9 @@ const dataCounts = (data) => data && joined([
   `${plural(data.tokens, "token")} (${count(100 * data.trained_tokens / data.tokens)}% trained)`,
   data.dropped_rows && `${count(data.dropped_rows)} dropped`,
   data.truncated_rows && `${count(data.truncated_rows)} truncated`,
+  data.skipped_rows && `${count(data.skipped_rows)} skipped`,
+  data.duplicate_rows && plural(data.duplicate_rows, "duplicate"),
+  data.overlapping_rows && `${count(data.overlapping_rows)} also trained on`,
 ]);
 
 function modelFacts({ spec, preparation: prepared }) {
@@ -110,7 +113,8 @@ function runFacts(job) {
     ["Job", job.id],
     ["Owner", job.owner],
     ["Layout", plan && joined([plural(plan.ranks.length, "rank"), plan.sharding,
-      `${plan.base_dtype} base`, `${plan.activation_dtype} activations`])],
+      `${plan.quantization || plan.base_dtype} base`, `${plan.activation_dtype} activations`,
+      (plan.offload_base || plan.offload_activations) && "offloaded"])],
     ["Device", distinct("device") || plan?.device.toUpperCase()],
     ["Transport", job.ranks.length > 1 &&
       joined([distinct("transport"), rate > 0 && `measured at ${bytes(rate)}/s`])],
@@ -118,6 +122,8 @@ function runFacts(job) {
       plan && `in micro-batches of up to ${plural(plan.micro_batch_tokens, "token")}`])],
     ["Recomputed", plan && plural(plan.recomputed_blocks, "block")],
     ["Fallbacks", distinct("fallbacks")],
+    ["Adapter", outcomeText(job)],
+    ["Merge", mergeText(job)],
   ]);
 }
 

@@ -273,10 +273,12 @@ class Client:
         return files
 
     def _upload_inputs(self, spec: JobSpec, progress: Progress | None) -> JobInputs:
-        files = local_inputs(spec).items()
-        return JobInputs(
-            **{name: self.upload(path, progress=progress) for name, (_, path) in files}
-        )
+        inputs = JobInputs()
+        for name, _, path in local_inputs(spec):
+            field = getattr(inputs, name)
+            entry = field.add() if name.endswith("_files") else field
+            entry.CopyFrom(self.upload(path, progress=progress))
+        return inputs
 
     def _get(self, job_id: str, deadline: Deadline) -> Job:
         return self._ask(

@@ -1,5 +1,6 @@
 """Reads a job from a YAML file or a dict, and finds the files that it names."""
 
+import glob
 import numbers
 import os
 import re
@@ -18,6 +19,8 @@ JobSource = StrPath | Mapping[str, Any] | JobSpec
 
 _MAX_FILE_BYTES = 1 << 20
 _MAX_DEPTH = 32
+_MAX_DATA_FILES = 1000
+_PATH = re.compile(r"[^\x00-\x1f]+")
 _PATH_KEYS = (
     "model.source",
     "data.train",
@@ -68,20 +71,25 @@ def folder_of(job: JobSource) -> Path:
     return Path(job).absolute().parent
 
 
-def local_inputs(spec: JobSpec) -> dict[str, tuple[str, Path]]:
-    """The files to upload, by their field in JobInputs, each with the key that names it."""
-    inputs = {}
-    if not _is_uri(spec.data.train):
-        inputs["train"] = "data.train", Path(spec.data.train)
-    if spec.data.eval and not _is_uri(spec.data.eval):
-        inputs["eval"] = "data.eval", Path(spec.data.eval)
+def local_inputs(spec: JobSpec) -> list[tuple[str, str, Path]]:
+    """The files to upload, each after its field in JobInputs and the key that names it."""
+    inputs = []
+    for name in ("train", "eval"):
+        field = f"{name}_files" if getattr(spec.data, f"{name}_files") else name
+        files = _data_files(spec, name)
+        inputs += [(field, f"data.{name}", Path(file)) for file in files if not _is_uri(file)]
     if _has_template_file(spec):
-        inputs["chat_template"] = "data.template", Path(spec.data.template)
+        inputs.append(("chat_template", "data.template", Path(spec.data.template)))
     if spec.lora.init_from:
         adapter = Path(spec.lora.init_from)
-        inputs["adapter_config"] = "lora.init_from", adapter / "adapter_config.json"
-        inputs["adapter_weights"] = "lora.init_from", adapter / "adapter_model.safetensors"
+        inputs.append(("adapter_config", "lora.init_from", adapter / "adapter_config.json"))
+        inputs.append(("adapter_weights", "lora.init_from", adapter / "adapter_model.safetensors"))
     return inputs
+
+
+def _data_files(spec: JobSpec, name: str) -> list[str]:
+    first = getattr(spec.data, name)
+    return list(getattr(spec.data, f"{name}_files")) or ([first] if first else [])
 
 
 def _is_uri(text: str) -> bool:
@@ -148,8 +156,11 @@ def _check_paths(reader: SpecReader) -> None:
     for key in _PATH_KEYS:
         section, name = key.split(".")
         keys = getattr(reader.spec, section)
-        if keys.HasField(name) and not re.fullmatch(r"[^\x00-\x1f]+", getattr(keys, name)):
+        if keys.HasField(name) and not _PATH.fullmatch(getattr(keys, name)):
             reader.refuse(key, "must not be empty, or hold control characters")
+    for name in ("train", "eval"):
+        if not all(map(_PATH.fullmatch, getattr(reader.spec.data, f"{name}_files")[1:])):
+            reader.refuse(f"data.{name}", "must not be empty, or hold control characters")
     if _is_uri(reader.spec.output.dir):
         reader.refuse("output.dir", "must be a local folder; an s3:// URI is output.uri")
     if _is_uri(reader.spec.data.template):
@@ -159,7 +170,7 @@ def _check_paths(reader: SpecReader) -> None:
     if not reader.spec.model.HasField("source"):
         reader.refuse("model.source", "is required: a hub id or a model's folder")
     if not reader.spec.data.HasField("train"):
-        reader.refuse("data.train", "is required: a JSONL file of rows")
+        reader.refuse("data.train", "is required: a file of rows")
 
 
 def _absolute(text: str, folder: Path) -> str:
@@ -182,18 +193,48 @@ def _resolve_model(reader: SpecReader, folder: Path) -> None:
         )
 
 
+def _files_named_by(text: str, key: str, reader: SpecReader, folder: Path) -> list[str]:
+    """A file whose name only looks like a pattern is that file."""
+    if _is_uri(text):
+        return [text]
+    path = _absolute(text, folder)
+    if not re.search(r"[*?[]", text) or os.path.exists(path):  # noqa: PTH110
+        return [path]
+    if "**" in text:
+        reader.refuse(key, "cannot hold **; write */ for each level of folders")
+        return []
+    root = Path.home() if text.startswith("~/") else folder
+    # Unlike Path.glob, it takes absolute patterns and leaves hidden files out, as a shell does.
+    matches = sorted(glob.glob(text.removeprefix("~/"), root_dir=root))  # noqa: PTH207
+    files = [_absolute(match, root) for match in matches if not (root / match).is_dir()]
+    if not files:
+        reader.refuse(key, f"has the pattern {text[:80]!r}, which matches no file in {folder}")
+    return files
+
+
+def _resolve_data(name: str, reader: SpecReader, folder: Path) -> None:
+    key = f"data.{name}"
+    texts = _data_files(reader.spec, name)
+    files = [file for text in texts for file in _files_named_by(text, key, reader, folder)]
+    if len(files) > _MAX_DATA_FILES:
+        reader.refuse(key, f"names more than {_MAX_DATA_FILES} files; join them into fewer")
+    elif files:
+        setattr(reader.spec.data, name, files[0])
+        getattr(reader.spec.data, f"{name}_files")[:] = files if len(files) > 1 else []
+
+
 def _resolve_paths(reader: SpecReader, folder: Path) -> None:
     spec = reader.spec
     for name in ("train", "eval"):
-        if (text := getattr(spec.data, name)) and not _is_uri(text):
-            setattr(spec.data, name, _absolute(text, folder))
+        _resolve_data(name, reader, folder)
+    reader.raise_faults()
     if _has_template_file(spec):
         spec.data.template = _absolute(spec.data.template, folder)
     if spec.lora.init_from:
         spec.lora.init_from = _absolute(spec.lora.init_from, folder)
     if spec.output.dir:
         spec.output.dir = _absolute(spec.output.dir, folder)
-    for key, path in local_inputs(spec).values():
+    for _, key, path in local_inputs(spec):
         if not os.access(path, os.R_OK) or not path.is_file():
             cure = _CURES.get(key, f"relative paths start at {folder}")
             reader.refuse(key, f"needs {path}, which is not a file that you may read; {cure}")

@@ -14,12 +14,16 @@ from google.protobuf.message import Message
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from traind._errors import BadInput
-from traind.v1.job_spec_pb2 import JobSpec
+from traind.v1.job_spec_pb2 import JobSpec, SweepSpec
 
 # No job needs more; without a bound, YAML's aliases could blow a small file up.
 _MAX_ENTRIES = 1000
 _MAX_VALUE_BYTES = 4096
+_MAX_LAYERS = 1024
+_MAX_TRIALS = 256
 _FAULTS_SHOWN = 20
+# Only a client fills these.
+_INTERNAL = ("train_files", "eval_files", "axes")
 
 _BOOLEANS = {
     spelling(word): value
@@ -104,6 +108,52 @@ def _names(node: Node) -> list[str]:
     return names
 
 
+def _layers(node: Node) -> list[int]:
+    layers: set[int] = set()
+    for text in _names(node):
+        ends = re.fullmatch(r" *\+?([0-9]{1,9}) *(?:- *([0-9]{1,9}) *)?", text)
+        if not ends or not int(ends[1]) <= int(ends[2] or ends[1]) < _MAX_LAYERS:
+            raise _Mismatch(
+                f"a list of layers from 0 to {_MAX_LAYERS - 1} or of ranges, such as [0, 1, 28-31]",
+                ScalarNode("", text),
+            )
+        layers.update(range(int(ends[1]), int(ends[2] or ends[1]) + 1))
+    return sorted(layers)
+
+
+def _list(node: Node, name: str) -> list[Any]:
+    if name == "sample_prompts" and isinstance(node, ScalarNode):
+        return [_text(node, "a list of prompts")]
+    return _layers(node) if name == "layers" else _names(node)
+
+
+def _read_data_files(node: Node, name: str, data: Message) -> None:
+    data.ClearField(name)
+    data.ClearField(f"{name}_files")
+    if isinstance(node, SequenceNode):
+        files = getattr(data, f"{name}_files")
+        files[:] = _names(node)
+        setattr(data, name, files[0])
+    elif not is_null(node):
+        setattr(data, name, _text(node, "a single value"))
+
+
+def _read_axis_values(node: Node, field: Any, values: Any) -> None:
+    if not isinstance(node, SequenceNode) or not 0 < len(node.value) <= _MAX_TRIALS:
+        raise _Mismatch(f"a list of 1 to {_MAX_TRIALS} values", node)
+    for item in node.value:
+        value = _scalar(item, field.type) if field.has_presence else _list(item, field.name)
+        if isinstance(value, list):
+            values.add().list_value.extend(value)
+        elif isinstance(value, bool):
+            values.add(bool_value=value)
+        # A double would round a long seed.
+        elif isinstance(value, str) or (isinstance(value, int) and value > 2**53):
+            values.add(string_value=str(value))
+        else:
+            values.add(number_value=value)
+
+
 def _read_map(node: Node, entries: Any) -> None:
     if not isinstance(node, MappingNode) or len(node.value) > _MAX_ENTRIES:
         raise _Mismatch("a short mapping, such as {NAME: VALUE}", node)
@@ -124,11 +174,27 @@ def _is_map(field: Any) -> bool:
     return bool(field.message_type and field.message_type.GetOptions().map_entry)
 
 
-def _all_keys() -> Iterator[str]:
+def _all_keys() -> Iterator[tuple[str, Any]]:
     for field in JobSpec.DESCRIPTOR.fields:
-        yield field.name
+        yield field.name, field
         if field.message_type and not _is_map(field):
-            yield from (f"{field.name}.{inner.name}" for inner in field.message_type.fields)
+            for inner in field.message_type.fields:
+                if inner.name not in _INTERNAL:
+                    yield f"{field.name}.{inner.name}", inner
+
+
+_KEYS = dict(_all_keys())
+
+
+def _set_axis(node: Node, key: str, sweep: SweepSpec) -> None:
+    axis = next((axis for axis in sweep.axes if axis.key == key), None)
+    if axis is not None and is_null(node):
+        sweep.axes.remove(axis)
+        return
+    if axis is None:
+        axis = sweep.axes.add(key=key)
+    del axis.values[:]
+    _read_axis_values(node, _KEYS[key], axis.values)
 
 
 def _nearest_key(section: str, name: str) -> str:
@@ -140,7 +206,7 @@ def _nearest_key(section: str, name: str) -> str:
         bonus = 0.15 if its_section == section else 0
         return difflib.SequenceMatcher(None, wanted, its_name).ratio() + bonus
 
-    return max(_all_keys(), key=likeness)
+    return max(_KEYS, key=likeness)
 
 
 class SpecReader:
@@ -151,8 +217,10 @@ class SpecReader:
         self._file = file
         self._places: dict[str, str | None] = {}
         self._faults: list[str] = []
+        self._swept: set[str] = set()
 
     def read(self, node: Node) -> None:
+        self._swept.clear()
         if isinstance(node, MappingNode):
             self._read_section(node, "", self.spec)
         elif not is_null(node):
@@ -180,7 +248,10 @@ class SpecReader:
             name = name_node.value if isinstance(name_node, ScalarNode) else ""
             key = f"{section}.{name}" if section else name
             place = self._place(name_node)
-            if not name.isascii() or name not in message.DESCRIPTOR.fields_by_name:
+            known = key in _KEYS and "." not in name
+            if not known and isinstance(message, SweepSpec):
+                self._read_axis(value, name, place, message)
+            elif not known:
                 nearest = _nearest_key(section, name)
                 self._add(place, f"unknown key {key[:80]!r}; the nearest valid key is {nearest}")
             elif name in seen:
@@ -193,13 +264,35 @@ class SpecReader:
                 except _Mismatch as mismatch:
                     self.refuse(key, str(mismatch))
 
+    def _read_axis(self, node: Node, name: str, place: str | None, sweep: SweepSpec) -> None:
+        key = f"sweep.{name}"
+        # A key may also be written in its section, which is how an override gives it.
+        if name in _KEYS and "." not in name and isinstance(node, MappingNode):
+            for inner, value in node.value[:_MAX_TRIALS]:
+                inner_name = inner.value if isinstance(inner, ScalarNode) else ""
+                self._read_axis(value, f"{name}.{inner_name}", self._place(inner), sweep)
+        elif name not in _KEYS or "." not in name:
+            nearest = _nearest_key(name.rpartition(".")[0], name).removeprefix("sweep.")
+            self._add(place, f"unknown key {key[:80]!r}; the nearest valid key is {nearest}")
+        elif name in self._swept:
+            self._add(place, f"{key} is a duplicate; keep one of them")
+        else:
+            self._swept.add(name)
+            self._places[key] = place
+            try:
+                _set_axis(node, name, sweep)
+            except _Mismatch as mismatch:
+                self.refuse(key, str(mismatch))
+
     def _read_field(self, node: Node, key: str, field: Any, message: Message) -> None:
-        if is_null(node):
+        if key in ("data.train", "data.eval"):
+            _read_data_files(node, field.name, message)
+        elif is_null(node):
             message.ClearField(field.name)
         elif _is_map(field):
             _read_map(node, getattr(message, field.name))
         elif not field.has_presence:
-            getattr(message, field.name)[:] = _names(node)
+            getattr(message, field.name)[:] = _list(node, field.name)
         elif not field.message_type:
             setattr(message, field.name, _scalar(node, field.type))
         elif isinstance(node, MappingNode):

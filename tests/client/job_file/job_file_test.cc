@@ -3,13 +3,17 @@
 #include <cmath>
 #include <fstream>
 #include <random>
+#include <set>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "client/job_file/key_advice.h"
 #include "common/spec/job_spec.h"
+#include "common/spec/s3_uri.h"
+#include "common/spec/sweep.h"
 #include "common/status_macros.h"
+#include "tests/support/mutate.h"
 #include "tests/support/testing.h"
 
 namespace traind::client {
@@ -209,8 +213,10 @@ TEST_F(JobFileTest, RandomValuesSurviveTheFileAndOverridesAlike) {
 }
 
 TEST_F(JobFileTest, ADamagedFileGivesAValidSpecOrNamesTheFile) {
-  const std::string whole = absl::StrCat(kLeast, "  fields: {text: body}\nlora:\n  r: 8\n",
-                                         "  target_modules: [q_proj, v_proj]\ntrain: {seed: 1}\n");
+  const std::string whole =
+      absl::StrCat(kLeast, "  fields: {text: body}\nlora:\n  r: 8\n",
+                   "  target_modules: [q_proj, v_proj]\ntrain: {seed: 1}\n",
+                   "sweep: {lora.layers: [[0-2], 4], train.schedule: [linear]}\n");
   const std::string_view marks = ":-,[]{}&*!|>'\"%#? \n\t\r\\0a\xff";
   std::mt19937 random(2);
   int accepted = 0;
@@ -228,6 +234,121 @@ TEST_F(JobFileTest, ADamagedFileGivesAValidSpecOrNamesTheFile) {
     }
   }
   EXPECT_GT(accepted, 0);
+}
+
+TEST_F(JobFileTest, ListsAndPatternsNameTheirFilesInOrder) {
+  ASSERT_OK(CreateFolders(folder_ / "p/folder.csv"));
+  for (const char* name : {"p/b.csv", "p/a.csv", "p/.hidden.csv", "odd[1].csv"}) {
+    ASSERT_OK(WriteFile(folder_ / name, "text\n"));
+  }
+  const auto files = [&](const std::string& value) {
+    return TrainFiles(Must(Read(kLeast, {"data.train=" + value})));
+  };
+  EXPECT_THAT(files("[train.jsonl, 'p/*.csv', 's3://rows/c']"),
+              ElementsAre(folder_ / "train.jsonl", folder_ / "p/a.csv", folder_ / "p/b.csv",
+                          "s3://rows/c"));
+  EXPECT_THAT(files("odd[1].csv"), ElementsAre(folder_ / "odd[1].csv"));
+  EXPECT_THAT(Must(Read(kLeast, {"data.train=p/a.*"})).data().train_files(), testing::IsEmpty());
+  EXPECT_THAT(ReadMore("  eval: q/*.csv\n"), IsBadInput("job.yaml:5: data.eval has the pattern"));
+  EXPECT_THAT(ReadMore("  eval: '**/*.csv'\n"), IsBadInput("write */ for each level"));
+  EXPECT_THAT(ReadMore("  eval: p\n"), IsBadInput("FOLDER/*.jsonl"));
+  EXPECT_THAT(ReadMore("  eval_files: [train.jsonl]\n"), IsBadInput("unknown key"));
+}
+
+TEST_F(JobFileTest, LayersTakeRangesAndAPromptIsNotSplit) {
+  const v1::JobSpec spec =
+      Must(ReadMore("lora: {layers: [7, 0-2, 1]}\ntrain:\n  sample_prompts: Hi, you\n"));
+  EXPECT_THAT(spec.lora().layers(), ElementsAre(0, 1, 2, 7));
+  EXPECT_THAT(spec.train().sample_prompts(), ElementsAre("Hi, you"));
+  for (const char* layers : {"[-1]", "[3-1]", "[0-99999]", "last"}) {
+    EXPECT_THAT(ReadMore(absl::StrCat("lora: {layers: ", layers, "}")),
+                IsBadInput(":5: lora.layers"));
+  }
+}
+
+TEST_F(JobFileTest, WhatGoesByEvaluationLossNeedsEvaluationRows) {
+  for (const char* text : {"train: {keep_best: true}", "train: {early_stopping_patience: 2}",
+                           "sweep: {halving: true, lora.r: [1, 2]}"}) {
+    EXPECT_THAT(ReadMore(text), IsBadInput("set data.eval or data.eval_fraction"));
+    EXPECT_OK(ReadMore(absl::StrCat("  eval_fraction: 0.1\n", text)));
+  }
+}
+
+TEST_F(JobFileTest, ASweepIsAGridWhoseAlphaFollowsItsRank) {
+  const std::vector<Trial> trials = ExpandSweep(Must(ReadMore(
+      "lora: {target_modules: up_proj}\n"
+      "sweep:\n  train.learning_rate: [1e-4, 3e-4]\n  lora.r: [8, 32]\n"
+      "  lora.target_modules: [[q_proj, v_proj]]\n  train: {seed: [9007199254740993]}\n")));
+  ASSERT_EQ(trials.size(), 4);
+  EXPECT_THAT(trials[1].settings,
+              ElementsAre(Pair("train.learning_rate", "0.0001"), Pair("lora.r", "32"),
+                          Pair("lora.target_modules", "q_proj,v_proj"),
+                          Pair("train.seed", "9007199254740993")));
+  const v1::JobSpec last = WithDefaults(trials[3].spec);
+  EXPECT_FALSE(last.has_sweep());
+  EXPECT_EQ(last.train().learning_rate(), 3e-4);
+  EXPECT_EQ(last.train().seed(), 9007199254740993);
+  EXPECT_EQ(last.lora().alpha(), 64);
+  EXPECT_THAT(last.lora().target_modules(), ElementsAre("q_proj", "v_proj"));
+}
+
+TEST_F(JobFileTest, ASampleHasDistinctTrialsAndFollowsItsSeed) {
+  const auto draw = [&](int sample, int seed) {
+    std::set<std::vector<std::pair<std::string, std::string>>> drawn;
+    for (const Trial& trial : ExpandSweep(Must(ReadMore(
+             absl::StrCat("sweep: {lora.r: [1, 2, 3, 4], train.seed: [1, 2, 3], sample: ", sample,
+                          ", seed: ", seed, "}"))))) {
+      drawn.insert(trial.settings);
+    }
+    return drawn;
+  };
+  for (int sample = 1; sample < 15; ++sample)
+    EXPECT_EQ(draw(sample, 0).size(), std::min(sample, 12));
+  EXPECT_EQ(draw(5, 1), draw(5, 1));
+  EXPECT_NE(draw(5, 1), draw(5, 2));
+}
+
+TEST_F(JobFileTest, ASweepsFaultsGiveTheirLines) {
+  for (const auto& [line, complaint] :
+       {std::pair{"learning_rate: [1]", "the nearest valid key is train.learning_rate"},
+        {"lora.r: 8", ":6: sweep.lora.r must be a list"},
+        {"lora.r: [8, big]", ":6: sweep.lora.r must be a whole number"},
+        {"lora.r: [8, 0]", ":6: sweep.lora.r must be at least 1"},
+        {"lora.r: [8, 8]", ":6: sweep.lora.r has the value 8 twice"},
+        {"lora.r: [8]\n  lora: {r: [4]}", ":7: sweep.lora.r is a duplicate"},
+        {"resources.ranks: [1, 2]", ":6: sweep.resources.ranks cannot be swept"},
+        {"sample: 2", ":5: sweep must have 1 to 16 job keys"}}) {
+    EXPECT_THAT(ReadMore(absl::StrCat("sweep:\n  ", line)), IsBadInput(complaint));
+  }
+  const std::string values = "[1, 2, 3, 4, 5, 6, 7]";
+  EXPECT_THAT(ReadMore(absl::StrCat("sweep: {lora.r: ", values, ", lora.alpha: ", values,
+                                    ", train.seed: ", values, "}")),
+              IsBadInput("has 343 combinations"));
+}
+
+TEST_F(JobFileTest, OverridesReplaceAndRemoveSweptKeys) {
+  const std::string job = absl::StrCat(kLeast, "sweep: {lora.r: [1, 2], train.seed: [1, 2]}");
+  EXPECT_EQ(ExpandSweep(Must(Read(job, {"sweep.lora.r=[1, 2, 4]"}))).size(), 6);
+  EXPECT_EQ(ExpandSweep(Must(Read(job, {"sweep.lora.r=null"}))).size(), 2);
+  EXPECT_FALSE(Must(Read(job, {"sweep=null"})).has_sweep());
+}
+
+TEST(SpecTextTest, ADamagedValueIsReadWithinItsRangeOrRefused) {
+  std::mt19937 random(3);
+  for (int trial = 0; trial < 2000; ++trial) {
+    const auto size = ParseByteSize(Mutate("1.5 GiB", random));
+    if (size.ok()) {
+      ASSERT_GE(*size, 1);
+    }
+    const auto time = ParseDuration(Mutate("2d1h30m", random));
+    if (time.ok()) {
+      ASSERT_GE(*time, absl::Seconds(1));
+    }
+    const auto uri = S3Uri::Parse(Mutate("s3://bucket/a b/rows.jsonl", random));
+    if (uri.ok()) {
+      ASSERT_EQ(Must(S3Uri::Parse(uri->text())).key, uri->key);
+    }
+  }
 }
 
 TEST(JobKeysTest, TheManualHasEveryKey) {

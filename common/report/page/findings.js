@@ -1,0 +1,30 @@
+const findingsOf = (job, kind) => job.findings.filter((finding) => finding[kind]);
+
+function outcomeText(job) {
+  const last = findingsOf(job, "outcome").at(-1);
+  return last && joined([
+    `of step ${count(last.outcome.exported_step)}`,
+    "eval_loss" in last.outcome && `with evaluation loss ${number(last.outcome.eval_loss)}`,
+    last.outcome.stopped_early && `stopped early after step ${count(last.step)}`,
+  ]);
+}
+
+function mergeText(job) {
+  const merge = findingsOf(job, "merge").at(-1)?.merge;
+  return merge && `into the ${merge.base} base as ${merge.dtype}; ` +
+    `rounding lost ${number(100 * merge.update_lost, 2)}% of the update`;
+}
+
+function samplesCard(job) {
+  const samples = findingsOf(job, "sample");
+  if (samples.length === 0) return null;
+  const answer = (prompt, isBefore) => {
+    const sample = samples.findLast(
+      (finding) => finding.sample.prompt === prompt && (finding.step === 0) === isBefore)?.sample;
+    return sample ? sample.text + (sample.finished ? "" : "…") : MISSING;
+  };
+  const rows = job.spec.train.sample_prompts.map(
+    (prompt, index) => [prompt, answer(index, true), answer(index, false)]);
+  const columns = ["Prompt", "Before training", "After training"].map((name) => [name, "prose"]);
+  return card("samples", "Sample answers", table(columns, rows));
+}

@@ -1,0 +1,120 @@
+#include "server/outputs/model_card.h"
+
+#include <nlohmann/json.hpp>
+
+#include "absl/strings/str_cat.h"
+#include "common/file.h"
+#include "common/rpc/findings.h"
+#include "common/rpc/message_json.h"
+#include "common/spec/job_spec.h"
+#include "common/spec/s3_uri.h"
+
+namespace traind::server {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+// Escaped and on one line, a user's text can end neither the front matter nor a block.
+std::string Escaped(const Json& value, int indent = -1) {
+  return value.dump(indent, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
+}
+
+std::string Section(std::string_view title, const Json& value) {
+  return absl::StrCat("\n## ", title, "\n\n```json\n", Escaped(value, 2), "\n```\n");
+}
+
+std::string LastName(const std::string& path) {
+  return Path(path.substr(0, path.find_last_not_of('/') + 1)).filename();
+}
+
+bool HasHubModel(const v1::JobSpec& spec) {
+  return !HasLocalModel(spec) && !IsS3Uri(spec.model().source());
+}
+
+// The hub refuses a base_model that is not one of its ids.
+std::string FrontMatter(const v1::JobSpec& spec, Export kind) {
+  return absl::StrCat(
+      "---\n", HasHubModel(spec) ? "base_model: " + Escaped(spec.model().source()) + "\n" : "",
+      "library_name: ", kind == Export::kAdapter ? "peft" : "transformers",
+      "\npipeline_tag: text-generation\ntags: [lora, traind]\n---\n");
+}
+
+Json Base(const v1::Job& job, Export kind) {
+  const v1::JobSpec& spec = job.spec();
+  const std::string& source = spec.model().source();
+  Json base = {{"name", HasHubModel(spec) ? source : LastName(source)}};
+  if (!HasLocalModel(spec)) base["revision"] = spec.model().revision();
+  base["type"] = job.preparation().model_type();
+  base["parameters"] = job.preparation().model_parameters();
+  if (!job.attempts().empty()) {
+    const v1::Plan& plan = job.attempts().rbegin()->plan();
+    base["dtype"] = plan.base_dtype();
+    base["quantization"] = plan.quantization().empty() ? "none" : plan.quantization();
+  }
+  if (kind == Export::kMerged) {
+    base["merge"] = MessageJson(LastFinding(job, v1::Finding::kMerge).merge());
+  }
+  return base;
+}
+
+Json Rows(const v1::DataReport& data) {
+  Json files = Json::array();
+  for (const v1::DataFile& file : data.files()) {
+    files.push_back({{"name", LastName(file.name())}, {"sha256", file.sha256()}});
+  }
+  return {{"files", files},
+          {"rows", data.rows()},
+          {"tokens", data.tokens()},
+          {"trained_tokens", data.trained_tokens()},
+          {"reading", data.reading()}};
+}
+
+Json Data(const v1::Job& job) {
+  Json data = {{"train", Rows(job.preparation().train())}};
+  if (job.preparation().has_eval()) data["eval"] = Rows(job.preparation().eval());
+  if (HasTemplateFile(job.spec())) data["template_sha256"] = job.inputs().chat_template().sha256();
+  return data;
+}
+
+Json Settings(v1::JobSpec spec) {
+  if (HasTemplateFile(spec)) spec.mutable_data()->set_template_(LastName(spec.data().template_()));
+  v1::LoraSpec& lora = *spec.mutable_lora();
+  if (lora.has_init_from()) lora.set_init_from(LastName(lora.init_from()));
+  Json settings = {{"data", MessageJson(spec.data())},
+                   {"lora", MessageJson(lora)},
+                   {"train", MessageJson(spec.train())}};
+  for (const char* key : {"train", "eval", "train_files", "eval_files"})
+    settings["data"].erase(key);
+  for (const char* key :
+       {"sample_prompts", "sample_max_tokens", "checkpoint_every", "keep_checkpoints"}) {
+    settings["train"].erase(key);
+  }
+  return settings;
+}
+
+Json Results(const v1::Job& job) {
+  Json results = {{"steps", job.last_step().step()}, {"last_loss", job.last_step().loss()}};
+  if (const v1::Finding& start = LastFinding(job, v1::Finding::kBaseline); start.has_baseline()) {
+    results["initial_eval_loss"] = start.baseline().loss();
+  }
+  if (const v1::Finding& end = LastFinding(job, v1::Finding::kOutcome); end.has_outcome()) {
+    results.update(MessageJson(end.outcome()));
+  }
+  return results;
+}
+
+}  // namespace
+
+std::string ModelCard(const v1::Job& job, Export kind) {
+  return absl::StrCat(
+      FrontMatter(job.spec(), kind),
+      kind == Export::kAdapter
+          ? "\n# A LoRA adapter\n\nTrained by traind. Load it with PEFT's "
+            "`AutoPeftModelForCausalLM`.\n"
+          : "\n# A model with a LoRA adapter merged in\n\nTrained by traind. Load it with "
+            "transformers' `AutoModelForCausalLM`.\n",
+      Section("Base", Base(job, kind)), Section("Data", Data(job)),
+      Section("Settings", Settings(job.spec())), Section("Results", Results(job)));
+}
+
+}  // namespace traind::server
