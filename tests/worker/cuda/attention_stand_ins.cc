@@ -21,9 +21,10 @@ using Gradients = std::tuple<Tensor, Tensor, Tensor>;
 // Plain attention over [batch, heads, length, head_dim].
 struct Plain {
   // A query sees the `before` keys before its own, or all of them for -1.
-  Plain(const Tensor& queries, const Tensor& keys, const Tensor& values, int64_t before)
+  Plain(const Tensor& queries, const Tensor& keys, const Tensor& values, int64_t before,
+        std::optional<double> own_scale)
       : group(queries.size(1) / keys.size(1)),
-        scale(1 / std::sqrt(queries.size(3))),
+        scale(own_scale.value_or(1 / std::sqrt(queries.size(3)))),
         q(queries.to(at::kFloat)),
         k(keys.to(at::kFloat).repeat_interleave(group, 1)),
         v(values.to(at::kFloat).repeat_interleave(group, 1)) {
@@ -72,16 +73,17 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> Flash(
     double dropout, bool causal, bool /*debug*/, std::optional<double> scale,
     std::optional<int64_t> before, std::optional<int64_t> /*after*/, const OptionalTensor&,
     const OptionalTensor&) {
-  TORCH_CHECK(causal && dropout == 0 && !scale && q.dim() == (offsets ? 3 : 4));
+  TORCH_CHECK(causal && dropout == 0 && q.dim() == (offsets ? 3 : 4));
   if (!offsets) {
-    const Plain plain(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), before.value_or(-1));
+    const Plain plain(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), before.value_or(-1),
+                      scale);
     return {plain.Out().transpose(1, 2).contiguous(), plain.LogSums(), {}, {}, {}};
   }
   std::vector<Tensor> outs, log_sums;
   for (int64_t i = 0; i + 1 < offsets->numel(); ++i) {
     const auto of = [&](const Tensor& x) { return Sequence(x, *offsets, i); };
     TORCH_CHECK(of(q).size(2) <= longest);
-    const Plain plain(of(q), of(k), of(v), before.value_or(-1));
+    const Plain plain(of(q), of(k), of(v), before.value_or(-1), scale);
     outs.push_back(plain.Out());
     log_sums.push_back(plain.LogSums());
   }
@@ -94,12 +96,12 @@ Gradients FlashBackward(const Tensor& grad_out, const Tensor& q, const Tensor& k
                         int64_t /*longest_keys*/, double dropout, bool causal, const Tensor&,
                         const Tensor&, std::optional<double> scale, std::optional<int64_t> before,
                         std::optional<int64_t> /*after*/) {
-  TORCH_CHECK(causal && dropout == 0 && !scale && log_sums.is_contiguous());
+  TORCH_CHECK(causal && dropout == 0 && log_sums.is_contiguous());
   std::vector<Tensor> grads_q, grads_k, grads_v;
   for (int64_t i = 0; i + 1 < offsets.numel(); ++i) {
     const auto of = [&](const Tensor& x) { return Sequence(x, offsets, i); };
     std::tie(grads_q.emplace_back(), grads_k.emplace_back(), grads_v.emplace_back()) =
-        Plain(of(q), of(k), of(v), before.value_or(-1))
+        Plain(of(q), of(k), of(v), before.value_or(-1), scale)
             .Backward(of(grad_out), of(out), of(log_sums.t()));
   }
   return {Pack(grads_q), Pack(grads_k), Pack(grads_v)};
@@ -108,8 +110,8 @@ Gradients FlashBackward(const Tensor& grad_out, const Tensor& q, const Tensor& k
 std::tuple<Tensor, Tensor, Tensor, Tensor, c10::SymInt, c10::SymInt, Tensor, Tensor, Tensor> Cudnn(
     const Tensor& q, const Tensor& k, const Tensor& v, const OptionalTensor& bias,
     bool want_log_sums, double dropout, bool causal, bool /*debug*/, std::optional<double> scale) {
-  TORCH_CHECK(causal && dropout == 0 && !scale && !bias && want_log_sums && q.size(2) == k.size(2));
-  const Plain plain(q, k, v, cudnn_stand_in_window);
+  TORCH_CHECK(causal && dropout == 0 && !bias && want_log_sums && q.size(2) == k.size(2));
+  const Plain plain(q, k, v, cudnn_stand_in_window, scale);
   return {plain.Out(), plain.LogSums().unsqueeze(3), {}, {}, q.size(2), k.size(2), {}, {}, {}};
 }
 
@@ -118,10 +120,10 @@ Gradients CudnnBackward(const Tensor& grad_out, const Tensor& q, const Tensor& k
                         const Tensor& bias, const Tensor& offsets, const Tensor& /*key_offsets*/,
                         int64_t length, int64_t key_length, double dropout, bool causal,
                         std::optional<double> scale) {
-  TORCH_CHECK(causal && dropout == 0 && !scale && !bias.defined() && !offsets.defined());
+  TORCH_CHECK(causal && dropout == 0 && !bias.defined() && !offsets.defined());
   TORCH_CHECK(length == q.size(2) && key_length == k.size(2));
   TORCH_CHECK(log_sums.dim() == 4 && log_sums.is_contiguous());
-  return Plain(q, k, v, cudnn_stand_in_window).Backward(grad_out, out, log_sums.squeeze(3));
+  return Plain(q, k, v, cudnn_stand_in_window, scale).Backward(grad_out, out, log_sums.squeeze(3));
 }
 
 TORCH_LIBRARY_IMPL(aten, CPU, library) {

@@ -37,6 +37,23 @@ TEST(GpuAttention, RowsOfOneLengthMatchTheTwinThroughCudnn) {
   EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
 }
 
+TEST(GpuAttention, AModelsOwnScaleReachesFlashAndCudnn) {
+  const TwinForms forms{.scales_scores = true};
+  testing::internal::CaptureStderr();
+  EXPECT_EQ(MismatchesOn(kAmpere, DType::kBf16, {.head_dim = 256, .forms = forms}), "");
+  EXPECT_EQ(MismatchesOn(kHopper, DType::kBf16, {.lengths = {511}, .head_dim = 64, .forms = forms}),
+            "");
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
+}
+
+TEST(GpuAttention, ASoftCapStaysWithOurOwnKernels) {
+  HeapDevice device;
+  Ops ops = ReferenceOps(DeviceKind::kCpu, /*threads=*/1);
+  AddAttention({.kind = DeviceKind::kCpu, .major = kHopper}, ops);
+  const Ops attention{.Attention = ops.Attention, .AttentionBackward = ops.AttentionBackward};
+  EXPECT_EQ(MismatchesOf(device, attention, DType::kBf16, {.forms = {.caps_scores = true}}), "");
+}
+
 TEST(GpuAttention, AFaultInCudnnIsNamedAndFlashRunsInstead) {
   cudnn_stand_in_window = 300;
   testing::internal::CaptureStderr();

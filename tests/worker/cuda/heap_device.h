@@ -39,6 +39,9 @@ class HeapDevice final : public Device {
   Ops ops_;
 };
 
+// For MakeOps.
+inline Buffer HeapTemporary(int64_t bytes) { return {std::malloc(bytes), std::free}; }
+
 }  // namespace traind::engine
 
 #endif  // TRAIND_TESTS_WORKER_CUDA_HEAP_DEVICE_H_

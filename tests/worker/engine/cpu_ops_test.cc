@@ -4,6 +4,7 @@
 
 #include "common/random.h"
 #include "tests/support/testing.h"
+#include "tests/worker/engine/twin_forms.h"
 #include "worker/engine/checks/trial.h"
 #include "worker/engine/checks/twin_check.h"
 #include "worker/engine/device/cpu_device.h"
@@ -44,6 +45,27 @@ TEST_P(CpuOpsTest, MatchTheirTwinsAtAwkwardWidths) {
   }
 }
 
+TEST_P(CpuOpsTest, MatchTheirTwinsInTheFormsOfEveryFamily) {
+  for (const TwinForms& forms : kOtherForms) {
+    for (const int32_t width : {31, 32, 33}) {
+      const TwinShapes shapes{.weight_dtype = DType::kBf16,
+                              .lengths = {1, 5 * width, 2},
+                              .hidden = width,
+                              .intermediate = 2 * width + 1,
+                              .head_dim = 2 * width,
+                              .window = 70,
+                              .vocab_slice = width,
+                              .forms = forms};
+      EXPECT_EQ(Mismatches(shapes, 2, /*bf16_products=*/width == 33), "") << width;
+    }
+  }
+}
+
+TEST_P(CpuOpsTest, RoutingPrefersTheLowestOfEqualExpertsAndStaysValidWithoutNumbers) {
+  ThreadPool pool(1);
+  ExpectRoutingOfOddLogits(CpuOps(pool, false));
+}
+
 TEST_P(CpuOpsTest, MatchTheirTwinsAcrossEveryBlockBoundary) {
   for (const bool bf16_products : {false, true}) {
     const TwinShapes shapes{DType::kBf16, DType::kF32, {530, 49}, 1601, 417, 2, 1,
@@ -75,8 +97,10 @@ TEST_P(CpuOpsTest, MatchTheirTwinsAtRandomShapes) {
 // A false alarm in a job's own comparison would cost it the fused op.
 TEST_P(CpuOpsTest, RoundedAttentionMatchesItsTwinAtRealHeadSizes) {
   for (const int64_t head_dim : {64, 80, 128, 256}) {
-    const TwinShapes shapes{DType::kBf16, DType::kF32, {1, 12, 261}, 8, 8, 4, 2, head_dim, 100};
+    TwinShapes shapes{DType::kBf16, DType::kF32, {1, 12, 261}, 8, 8, 4, 2, head_dim, 100};
     EXPECT_EQ(Mismatches(shapes, 2, true), "") << head_dim;
+    shapes.forms = kOtherForms.front();
+    EXPECT_EQ(Mismatches(shapes, 2, true), "") << head_dim << ", capped";
   }
 }
 
@@ -111,7 +135,7 @@ TEST(TwinCheckTest, NoticesAnErrorInEachOpAndBlamesNoOther) {
   const auto device = OpenCpuDevice(1);
   const Ops twins = ReferenceOps(DeviceKind::kCpu, 1);
 #define TRAIND_SPOIL(name, Args)                                                 \
-  {                                                                              \
+  if (twins.name) {                                                              \
     Ops ops = device->FusedOps();                                                \
     ops.name = [](const Args&) {};                                               \
     EXPECT_THAT(CompareWithTwins(*device, ops, twins, {}),                       \
@@ -119,6 +143,41 @@ TEST(TwinCheckTest, NoticesAnErrorInEachOpAndBlamesNoOther) {
   }
   TRAIND_FOR_EACH_OP(TRAIND_SPOIL)
 #undef TRAIND_SPOIL
+}
+
+// `spoil` takes something from the op's arguments.
+template <typename Args>
+void ExpectNoticed(std::function<void(const Args&)> Ops::* op, const TwinForms& forms,
+                   const std::function<void(Args&)>& spoil) {
+  const auto device = OpenCpuDevice(1);
+  Ops ops;
+  ops.*op = [&, whole = device->FusedOps().*op](Args args) {
+    spoil(args);
+    whole(args);
+  };
+  EXPECT_THAT(CompareWithTwins(*device, ops, ReferenceOps(DeviceKind::kCpu, 1),
+                               {.head_dim = 32, .forms = forms}),
+              testing::SizeIs(1))
+      << typeid(Args).name();
+}
+
+TEST(TwinCheckTest, NoticesAnOpThatIgnoresWhatAFamilyAsksOfIt) {
+  const TwinForms& gemma = kOtherForms.front();
+  const auto uncap = [](auto& args) { args.soft_cap = 0; };
+  ExpectNoticed<NormArgs>(&Ops::RmsNorm, gemma, [](auto& args) { args.weight_offset = 0; });
+  ExpectNoticed<LayerNormArgs>(&Ops::LayerNorm, {}, [](auto& args) { args.bias = {}; });
+  ExpectNoticed<RopeArgs>(&Ops::Rope, gemma, [](auto& args) { args.head_dim = 0; });
+  ExpectNoticed<AttentionArgs>(&Ops::Attention, gemma, uncap);
+  ExpectNoticed<AttentionArgs>(&Ops::Attention, gemma, [](auto& args) { args.scale = 0; });
+  ExpectNoticed<GateArgs>(&Ops::Gate, gemma,
+                          [](auto& args) { args.activation = Activation::kSilu; });
+  ExpectNoticed<GateBackwardArgs>(&Ops::GateBackward, {},
+                                  [](auto& args) { args.row_weights = {}; });
+  ExpectNoticed<CopyArgs>(&Ops::Copy, {}, [](auto& args) { args.scale = 1; });
+  ExpectNoticed<SoftmaxSliceArgs>(&Ops::SoftmaxSlice, gemma, uncap);
+  ExpectNoticed<FinishLossArgs>(&Ops::FinishLoss, gemma, uncap);
+  ExpectNoticed<FinishLossArgs>(&Ops::FinishLoss, {}, [](auto& args) { args.hits = {}; });
+  ExpectNoticed<LogitGradientArgs>(&Ops::LogitGradient, gemma, uncap);
 }
 
 }  // namespace

@@ -4,11 +4,11 @@
 
 #include "absl/strings/str_join.h"
 #include "common/status_macros.h"
-#include "worker/engine/checks/twin_check.h"
 #include "worker/engine/checks/verdict.h"
 #include "worker/engine/ops/cpu/cpu_ops.h"
 #include "worker/engine/ops/reference/reference_ops.h"
 #include "worker/engine/parallel/host_messages.h"
+#include "worker/plan/base_layout.h"
 
 namespace traind::engine {
 namespace {
@@ -16,6 +16,20 @@ namespace {
 #define TRAIND_NAME_OP(name, Args) #name,
 constexpr std::string_view kOpNames[] = {TRAIND_FOR_EACH_OP(TRAIND_NAME_OP)};
 #undef TRAIND_NAME_OP
+
+TwinForms FormsOf(const ModelConfig& model) {
+  return {.rms_norm = model.norm != NormKind::kLayer,
+          .layer_norm = model.norm == NormKind::kLayer,
+          .norm_weight_offset = model.norm == NormKind::kRmsPlusOne ? 1.f : 0.f,
+          .activation = model.activation,
+          .gated = model.experts > 0 || JoinedShape(model, kGateUp).out > model.intermediate_size,
+          .rotated = 2 * std::ssize(model.rope.frequencies),
+          .scales_scores = model.attention_scale > 0,
+          .caps_scores = model.attention_cap > 0,
+          .caps_logits = model.logit_cap > 0,
+          .experts = model.experts,
+          .experts_per_token = model.experts_per_token};
+}
 
 // Large enough to cross every blocking boundary in the kernels. A GPU picks its kernel by a row's
 // width, so there the hidden size is the model's own.
@@ -34,13 +48,23 @@ TwinShapes ShapesFor(const PlanRequest& request, const Plan& plan) {
           .window = std::min<int64_t>(std::ranges::max(model.windows), 100),
           .vocab_slice = std::min<int64_t>(model.vocab_size, on_cpu ? 200 : 4096),
           .r = request.lora.r,
-          .bf16_products = on_cpu && CpuHasBf16Products()};
+          .bf16_products = on_cpu && CpuHasBf16Products(),
+          .forms = FormsOf(model)};
+}
+
+std::vector<TwinMismatch> Mismatches(Device& device, const Ops& fused, const Ops& twins,
+                                     const TwinShapes& shapes, TwinVerdicts* known) {
+  if (known == nullptr) return CompareWithTwins(device, fused, twins, shapes);
+  const auto found = std::ranges::find(*known, shapes, &TwinVerdicts::value_type::first);
+  if (found != known->end()) return found->second;
+  return known->emplace_back(shapes, CompareWithTwins(device, fused, twins, shapes)).second;
 }
 
 }  // namespace
 
 absl::StatusOr<ChosenOps> ChooseOps(const PlanRequest& request, const Plan& plan, int threads,
-                                    Device& device, Collectives& ranks, Observer& observer) {
+                                    Device& device, Collectives& ranks, Observer& observer,
+                                    TwinVerdicts* known) {
   const Verdict verdict{observer, kKernelsCheck};
   const Ops twins = ReferenceOps(device.kind(), threads);
   if (request.reference_ops) {
@@ -48,9 +72,9 @@ absl::StatusOr<ChosenOps> ChooseOps(const PlanRequest& request, const Plan& plan
     return ChosenOps{twins};
   }
   ChosenOps chosen{device.FusedOps()};
+  const TwinShapes shapes = ShapesFor(request, plan);
   uint64_t differing = 0;
-  for (const auto& [op, detail] :
-       CompareWithTwins(device, chosen.ops, twins, ShapesFor(request, plan))) {
+  for (const auto& [op, detail] : Mismatches(device, chosen.ops, twins, shapes, known)) {
     differing |= uint64_t{1} << (std::ranges::find(kOpNames, op) - kOpNames);
     observer.OnWarning(absl::StrCat("the fused ", op, " on ", device.Describe(), " ", detail));
   }
@@ -65,9 +89,11 @@ absl::StatusOr<ChosenOps> ChooseOps(const PlanRequest& request, const Plan& plan
   TRAIND_FOR_EACH_OP(TRAIND_REPLACE_OP)
 #undef TRAIND_REPLACE_OP
 
+  const auto used =
+      std::ranges::count_if(kOpNames, [&](std::string_view op) { return IsUsed(op, shapes); });
   RETURN_IF_ERROR(
       chosen.fallbacks.empty()
-          ? verdict.Pass(absl::StrCat("all ", std::size(kOpNames), " fused ops match their twins"))
+          ? verdict.Pass(absl::StrCat("all ", used, " fused ops match their twins"))
           : verdict.Warn(absl::StrCat("these fused ops differ from their twins, which will run "
                                       "instead, more slowly: ",
                                       absl::StrJoin(chosen.fallbacks, ", "))));

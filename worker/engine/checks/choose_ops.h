@@ -2,9 +2,11 @@
 #define TRAIND_WORKER_ENGINE_CHECKS_CHOOSE_OPS_H_
 
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "worker/engine/checks/twin_check.h"
 #include "worker/engine/device/device.h"
 #include "worker/engine/parallel/collectives.h"
 #include "worker/engine/reports.h"
@@ -16,10 +18,15 @@ struct ChosenOps {
   std::vector<std::string> fallbacks;
 };
 
+// What earlier comparisons on one device found.
+using TwinVerdicts = std::vector<std::pair<TwinShapes, std::vector<TwinMismatch>>>;
+
 // The fused ops, after comparing each with its twin on this device at the model's own shapes,
 // within bounds. One that differs on any rank is replaced by its twin on all, with a warning.
+// Shapes that are in `known` are not compared again, and others are added to it.
 absl::StatusOr<ChosenOps> ChooseOps(const PlanRequest& request, const Plan& plan, int threads,
-                                    Device& device, Collectives& ranks, Observer& observer);
+                                    Device& device, Collectives& ranks, Observer& observer,
+                                    TwinVerdicts* known = nullptr);
 
 }  // namespace traind::engine
 

@@ -50,11 +50,21 @@ Matrix Trial::Indices(const std::vector<int32_t>& values) {
                        std::ssize(values));
 }
 
+Matrix Trial::IndexTable(int64_t rows, int64_t cols) {
+  void* data = Indices(std::vector<int32_t>(rows * cols, -1)).data;
+  return matrices_.emplace_back(Matrix::Dense(data, DType::kI32, rows, cols));
+}
+
 Segments Trial::Place(std::span<const Segment> host) {
   return {host, static_cast<const Segment*>(Hold(host.data(), std::ssize(std::as_bytes(host))))};
 }
 
 std::vector<float> Trial::Read(const Matrix& matrix) const {
+  if (matrix.dtype == DType::kI32) {
+    std::vector<int32_t> indices(matrix.rows * matrix.row_stride);
+    device_.Download(matrix.data, indices.data(), 4 * std::ssize(indices));
+    return {indices.begin(), indices.end()};
+  }
   std::vector<float> values(matrix.rows * matrix.row_stride);
   std::vector<char> bytes(values.size() * SizeOf(matrix.dtype));
   device_.Download(matrix.data, bytes.data(), std::ssize(bytes));

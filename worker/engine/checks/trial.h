@@ -20,6 +20,10 @@ class Trial {
   Matrix Random(DType dtype, int64_t rows, int64_t cols, float spread = 1, float centre = 0);
   Matrix Dense(int64_t rows, int64_t cols, float spread = 1, float centre = 0);
   Matrix Indices(const std::vector<int32_t>& values);
+  // Room for indices that an op writes.
+  Matrix IndexTable(int64_t rows, int64_t cols);
+  // A copy in the device's memory, which is not compared.
+  void* Hold(const void* bytes, int64_t size);
   // `host` must outlive the result.
   Segments Place(std::span<const Segment> host);
 
@@ -29,7 +33,6 @@ class Trial {
 
  private:
   Matrix Fill(Matrix shape, float spread, float centre);
-  void* Hold(const void* bytes, int64_t size);
   std::vector<float> Read(const Matrix& matrix) const;
 
   Device& device_;

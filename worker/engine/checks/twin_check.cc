@@ -1,9 +1,11 @@
 #include "worker/engine/checks/twin_check.h"
 
 #include <array>
+#include <cmath>
 #include <exception>
 #include <numeric>
 
+#include "common/bytes.h"
 #include "worker/engine/checks/trial.h"
 
 namespace traind::engine {
@@ -13,6 +15,8 @@ namespace {
 constexpr float kBf16Tolerance = 0.04f;
 constexpr float kF32Tolerance = 1e-4f;
 constexpr float kEpsilon = 1e-2f;
+constexpr float kScoreCap = 1.5f;
+constexpr float kLogitCap = 5;
 
 // Calls each op in the forms that a step uses. What an op needs of others comes from the twins.
 class Exercise {
@@ -21,12 +25,10 @@ class Exercise {
       : trial_(device), s_(shapes), ops_(ops), twins_(twins), offsets_(shapes.lengths.size() + 1) {
     std::partial_sum(s_.lengths.begin(), s_.lengths.end(), offsets_.begin() + 1);
     tokens_ = offsets_.back();
-    int64_t offset = 0;
-    for (const int64_t width : {s_.hidden, s_.intermediate, s_.intermediate, s_.head_dim}) {
-      segments_.push_back({offset, width * s_.r});
-      offset += width * s_.r;
-    }
-    flat_size_ = offset;
+    for (const int64_t width : {s_.hidden, s_.intermediate}) AddSegment(width, 1, 1);
+    const int32_t stacked = s_.forms.experts > 0 ? 3 : 1;
+    AddSegment(s_.intermediate, 0.5f, stacked);
+    AddSegment(s_.head_dim, 4, stacked);
   }
 
   const Trial& trial() const { return trial_; }
@@ -55,20 +57,25 @@ class Exercise {
   }
 
   void RmsNorm() {
-    ops_.RmsNorm({Rows(s_.hidden), Weight(1, s_.hidden), kEpsilon, Rows(s_.hidden)});
-    ops_.RmsNorm({Queries(), Weight(1, s_.head_dim), kEpsilon, Queries()});
+    for (const NormArgs& args : Norms()) ops_.RmsNorm(args);
   }
 
   void RmsNormBackward() {
-    const Matrix sum = Rows(s_.hidden), grad = Queries();
-    ops_.RmsNormBackward(
-        {Rows(s_.hidden), Weight(1, s_.hidden), kEpsilon, Rows(s_.hidden), sum, sum});
-    ops_.RmsNormBackward({Queries(), Weight(1, s_.head_dim), kEpsilon, grad, {}, grad});
+    for (const NormBackwardArgs& args : NormsBackward()) ops_.RmsNormBackward(args);
+  }
+
+  void LayerNorm() {
+    for (const NormArgs& args : Norms()) ops_.LayerNorm({args, Weight(1, args.weight.cols)});
+  }
+
+  void LayerNormBackward() {
+    for (const NormBackwardArgs& args : NormsBackward()) ops_.LayerNormBackward({args});
   }
 
   void Rope() {
+    const int64_t rotated = s_.forms.rotated > 0 ? s_.forms.rotated : s_.head_dim;
     for (const bool inverse : {false, true}) {
-      ops_.Rope({Queries(), Spread(50), trial_.Dense(50, s_.head_dim), inverse});
+      ops_.Rope({Queries(), Spread(50), trial_.Dense(50, rotated), inverse, s_.head_dim});
     }
   }
 
@@ -98,8 +105,32 @@ class Exercise {
     }
   }
 
-  void Gate() { ops_.Gate({Rows(2 * s_.intermediate, 6), Rows(s_.intermediate)}); }
-  void GateBackward() { ops_.GateBackward({Rows(2 * s_.intermediate, 6), Rows(s_.intermediate)}); }
+  void Gate() { ops_.Gate({GateUp(), Rows(s_.intermediate), s_.forms.activation, RowWeights()}); }
+
+  void GateBackward() {
+    ops_.GateBackward({GateUp(), Rows(s_.intermediate), s_.forms.activation, RowWeights()});
+  }
+
+  void Route() {
+    for (const bool among_chosen : {false, true}) ops_.Route(RouteInputs(among_chosen));
+  }
+
+  void RouteBackward() {
+    for (const bool among_chosen : {false, true}) {
+      const RouteArgs forward = RouteInputs(among_chosen);
+      twins_.Route(forward);
+      ops_.RouteBackward(
+          {forward, trial_.Dense(tokens_, forward.weights.cols), Rows(s_.forms.experts)});
+    }
+  }
+
+  void SumRows() {
+    const RouteArgs routes = RouteInputs(false);
+    twins_.Route(routes);
+    const Matrix from = Adapter(s_.forms.experts, s_.hidden), sum = Rows(s_.hidden);
+    ops_.SumRows({from, routes.choices, {}, Rows(s_.hidden)});
+    ops_.SumRows({from, routes.choices, sum, sum});
+  }
 
   void Dropout() {
     const Matrix sum = Rows(s_.hidden), keys = Spread(1 << 30, -(1 << 29));
@@ -110,7 +141,7 @@ class Exercise {
   void Copy() {
     using enum CopyArgs::Mode;
     ops_.Copy({trial_.Dense(1, flat_size_), trial_.Random(s_.activation_dtype, 1, flat_size_)});
-    ops_.Copy({Weight(20, s_.hidden), Rows(s_.hidden), kGather, Spread(40), 10});
+    ops_.Copy({Weight(20, s_.hidden), Rows(s_.hidden), kGather, Spread(40), 10, /*scale=*/1.7f});
     std::vector<int32_t> odd_rows(tokens_);
     for (int32_t row = 0; row < tokens_; ++row) odd_rows[row] = 2 * row + 1;
     ops_.Copy({Rows(s_.hidden), trial_.Random(s_.activation_dtype, 2 * tokens_, s_.hidden),
@@ -124,14 +155,18 @@ class Exercise {
 
   void FinishLoss() {
     const Matrix state = Softmax(twins_, {}), rows = Rows(s_.hidden);
-    ops_.FinishLoss({state, trial_.Dense(1, tokens_)});
+    // By chance alone, hardly any target would have the largest logit.
+    const Matrix right = state.Top(CeilDiv(tokens_, 3));
+    twins_.Copy({right.Cols(kMaxLogit, 1), right.Cols(kTargetLogit, 1)});
     ops_.FinishLoss(
-        {state, trial_.Dense(1, tokens_), trial_.Dense(tokens_, s_.hidden, 9), rows, 0.7f, rows});
+        {.state = state, .losses = trial_.Dense(1, tokens_), .hits = trial_.Dense(1, tokens_)});
+    ops_.FinishLoss({state, trial_.Dense(1, tokens_), trial_.Dense(tokens_, s_.hidden, 9), rows,
+                     0.7f, rows, LogitCap()});
   }
 
   void LogitGradient() {
     ops_.LogitGradient({Rows(s_.vocab_slice, 6), s_.vocab_slice, Spread(2 * s_.vocab_slice),
-                        Softmax(twins_, {}), 50});
+                        Softmax(twins_, {}), 50, LogitCap()});
   }
 
   void SquaredNorms() { ops_.SquaredNorms({Flat(), trial_.Place(segments_), trial_.Dense(1, 4)}); }
@@ -153,11 +188,20 @@ class Exercise {
     }
   }
 
+  void Adafactor() {}
+
   void ProductNorms() {
     ops_.ProductNorms({Flat(), trial_.Place(segments_), s_.r, trial_.Dense(1, 2)});
   }
 
+  void ExpandNf4() {}
+
  private:
+  void AddSegment(int64_t width, float rate_scale, int32_t stacked) {
+    segments_.push_back({flat_size_, width * s_.r * stacked, rate_scale, stacked});
+    flat_size_ += segments_.back().size;
+  }
+
   Matrix Rows(int64_t cols, float spread = 1) {
     return trial_.Random(s_.activation_dtype, tokens_, cols, spread);
   }
@@ -166,6 +210,33 @@ class Exercise {
   Matrix Weight(int64_t rows, int64_t cols) { return trial_.Random(s_.weight_dtype, rows, cols); }
   Matrix Adapter(int64_t rows, int64_t cols) {
     return trial_.Random(s_.activation_dtype, rows, cols);
+  }
+
+  Matrix GateUp() { return Rows((s_.forms.gated ? 2 : 1) * s_.intermediate, 6); }
+  Matrix RowWeights() { return s_.forms.experts > 0 ? trial_.Dense(1, tokens_) : Matrix{}; }
+  float LogitCap() const { return s_.forms.caps_logits ? kLogitCap : 0; }
+
+  // With a mean that a layer norm must take off.
+  Matrix OffCentre() { return trial_.Random(s_.activation_dtype, tokens_, s_.hidden, 1, 0.5f); }
+
+  std::array<NormArgs, 2> Norms() {
+    const float offset = s_.forms.norm_weight_offset;
+    const Matrix sum = Rows(s_.hidden);
+    return {{{OffCentre(), Weight(1, s_.hidden), kEpsilon, sum, offset, sum},
+             {Queries(), Weight(1, s_.head_dim), kEpsilon, Queries(), offset}}};
+  }
+
+  std::array<NormBackwardArgs, 2> NormsBackward() {
+    const float offset = s_.forms.norm_weight_offset;
+    const Matrix sum = Rows(s_.hidden), grad = Queries();
+    return {{{OffCentre(), Weight(1, s_.hidden), kEpsilon, OffCentre(), sum, sum, offset},
+             {Queries(), Weight(1, s_.head_dim), kEpsilon, grad, {}, grad, offset}}};
+  }
+
+  RouteArgs RouteInputs(bool among_chosen) {
+    const int64_t k = s_.forms.experts_per_token;
+    return {trial_.Dense(tokens_, s_.forms.experts, 3), among_chosen, trial_.IndexTable(tokens_, k),
+            trial_.Dense(tokens_, k)};
   }
 
   // An index for each token, scattered over `range` values from `first` on.
@@ -194,15 +265,18 @@ class Exercise {
             trial_.Indices(offsets_),
             Queries(),
             trial_.Dense(s_.heads, tokens_),
-            s_.weight_dtype == DType::kBf16};
+            s_.weight_dtype == DType::kBf16,
+            s_.forms.scales_scores ? 0.7f / std::sqrt(static_cast<float>(s_.head_dim)) : 0,
+            s_.forms.caps_scores ? kScoreCap : 0};
   }
 
   // Takes two slices, and gives the state.
   Matrix Softmax(const Ops& ops, const Matrix& weighted_rows) {
     const Matrix state = trial_.Dense(tokens_, kSoftmaxColumns),
                  targets = Spread(2 * s_.vocab_slice);
-    ops.SoftmaxSlice({Rows(s_.vocab_slice, 6), 0, targets, state, weighted_rows});
-    ops.SoftmaxSlice({Rows(s_.vocab_slice, 6), s_.vocab_slice, targets, state, weighted_rows});
+    ops.SoftmaxSlice({Rows(s_.vocab_slice, 6), 0, targets, state, weighted_rows, LogitCap()});
+    ops.SoftmaxSlice(
+        {Rows(s_.vocab_slice, 6), s_.vocab_slice, targets, state, weighted_rows, LogitCap()});
     return state;
   }
 
@@ -217,13 +291,21 @@ class Exercise {
 };
 
 float ToleranceOf(std::string_view op, const TwinShapes& shapes) {
-  if (op == "SquaredNorms" || op == "AdamW" || op == "ProductNorms") return kF32Tolerance;
+  if (op == "SquaredNorms" || op == "AdamW" || op == "ProductNorms" || op == "Route")
+    return kF32Tolerance;
   const bool multiplies = op == "Multiply" || op.starts_with("Attention");
   const bool rounds = multiplies && shapes.bf16_products && shapes.weight_dtype == DType::kBf16;
   return rounds || shapes.activation_dtype == DType::kBf16 ? kBf16Tolerance : kF32Tolerance;
 }
 
 }  // namespace
+
+bool IsUsed(std::string_view op, const TwinShapes& shapes) {
+  if (op.starts_with("RmsNorm")) return shapes.forms.rms_norm;
+  if (op.starts_with("LayerNorm")) return shapes.forms.layer_norm;
+  if (op.starts_with("Route") || op == "SumRows") return shapes.forms.experts > 0;
+  return true;
+}
 
 std::vector<TwinMismatch> CompareWithTwins(Device& device, const Ops& fused, const Ops& twins,
                                            const TwinShapes& shapes) {
@@ -242,7 +324,7 @@ std::vector<TwinMismatch> CompareWithTwins(Device& device, const Ops& fused, con
     }
   };
 #define TRAIND_COMPARE(name, Args) \
-  if (fused.name) compare(#name, &Exercise::name);
+  if (fused.name && IsUsed(#name, shapes)) compare(#name, &Exercise::name);
   TRAIND_FOR_EACH_OP(TRAIND_COMPARE)
 #undef TRAIND_COMPARE
   return mismatches;

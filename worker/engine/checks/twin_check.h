@@ -2,11 +2,32 @@
 #define TRAIND_WORKER_ENGINE_CHECKS_TWIN_CHECK_H_
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "worker/engine/device/device.h"
 
 namespace traind::engine {
+
+// What a model asks of its ops beyond Llama's arithmetic. The defaults leave no op out.
+struct TwinForms {
+  bool rms_norm = true;
+  bool layer_norm = true;
+  float norm_weight_offset = 0;
+  Activation activation = Activation::kSilu;
+  bool gated = true;
+  // How many of a head's elements RoPE turns; 0 for all.
+  int64_t rotated = 0;
+  // The check picks scales and caps that its own inputs feel.
+  bool scales_scores = false;
+  bool caps_scores = false;
+  bool caps_logits = false;
+  // 0 for none.
+  int64_t experts = 5;
+  int64_t experts_per_token = 2;
+
+  bool operator==(const TwinForms&) const = default;
+};
 
 // The sizes at which ops are compared. A job takes them from its model, within bounds.
 struct TwinShapes {
@@ -24,6 +45,9 @@ struct TwinShapes {
   int64_t r = 8;
   // With bf16 weights, products and attention round fp32 activations to bf16 first.
   bool bf16_products = false;
+  TwinForms forms;
+
+  bool operator==(const TwinShapes&) const = default;
 };
 
 struct TwinMismatch {
@@ -31,8 +55,12 @@ struct TwinMismatch {
   std::string detail;
 };
 
-// Runs each op of both tables on the same seeded inputs in `device`'s memory, in each of the forms
-// that a step uses, and lists the ops whose results differ by more than rounding, or that throw.
+// Whether a model of these shapes runs the op.
+bool IsUsed(std::string_view op, const TwinShapes& shapes);
+
+// Runs each used op of both tables on the same seeded inputs in `device`'s memory, in each of the
+// forms that a step uses, and lists the ops whose results differ by more than rounding, or that
+// throw.
 std::vector<TwinMismatch> CompareWithTwins(Device& device, const Ops& fused, const Ops& twins,
                                            const TwinShapes& shapes);
 

@@ -20,29 +20,30 @@ constexpr float kCudnnTolerance = 0.03f;
 
 class Attention {
  public:
-  Attention(const AttentionDevice& device, std::function<void(const CopyArgs&)> copy)
+  Attention(const AttentionDevice& device, Ops own)
       : device_(device.kind == DeviceKind::kCuda
                     ? at::Device(at::kCUDA, static_cast<at::DeviceIndex>(device.index))
                     : at::kCPU),
         major_(device.major),
-        copy_(std::move(copy)),
+        own_(std::move(own)),
         twins_(ReferenceOps(device.kind, at::get_num_threads())) {}
 
   void Run(const AttentionArgs& args) {
     MakeRoom(args);
-    Run(args, args, twins_.Attention, cudnn_works_);
+    Run(args, args, &Ops::Attention, cudnn_works_);
   }
 
   void Run(const AttentionBackwardArgs& args) {
-    Run(args.forward, args, twins_.AttentionBackward, cudnn_works_backward_);
+    Run(args.forward, args, &Ops::AttentionBackward, cudnn_works_backward_);
   }
 
  private:
   template <typename Args>
   void Run(const AttentionArgs& forward, const Args& args,
-           const std::function<void(const Args&)>& twin, std::optional<bool>& cudnn_works) {
+           std::function<void(const Args&)> Ops::* op, std::optional<bool>& cudnn_works) {
     const AttentionKernel kernel = ChooseAttention(forward, major_);
-    if (kernel == AttentionKernel::kTwin) return twin(args);
+    if (kernel == AttentionKernel::kTwin) return (twins_.*op)(args);
+    if (kernel == AttentionKernel::kStrips) return (own_.*op)(args);
     const AttentionCall call(forward, device_);
     if (kernel == AttentionKernel::kFlash) return Keep(call.Flash(args));
     if (!cudnn_works.has_value()) cudnn_works = TryCudnn(call, args);
@@ -83,14 +84,13 @@ class Attention {
   void Keep(const AttentionResults& results) const {
     for (const auto& [value, place] : results) {
       const at::Tensor dense = value.contiguous();
-      copy_({Matrix::Dense(dense.data_ptr(), place.dtype, place.rows, place.cols), place});
+      own_.Copy({Matrix::Dense(dense.data_ptr(), place.dtype, place.rows, place.cols), place});
     }
   }
 
   at::Device device_;
   int major_;
-  std::function<void(const CopyArgs&)> copy_;
-  Ops twins_;
+  Ops own_, twins_;
   int64_t largest_bytes_ = 0;
   // Unset until tried.
   std::optional<bool> cudnn_works_, cudnn_works_backward_;
@@ -99,7 +99,7 @@ class Attention {
 }  // namespace
 
 void AddAttention(const AttentionDevice& device, Ops& ops) {
-  const auto run = [attention = std::make_shared<Attention>(device, ops.Copy)](const auto& args) {
+  const auto run = [attention = std::make_shared<Attention>(device, ops)](const auto& args) {
     attention->Run(args);
   };
   ops.Attention = run;

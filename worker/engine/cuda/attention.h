@@ -14,7 +14,8 @@ struct AttentionDevice {
   int major = 0;
 };
 
-// Fills in both attention ops, which queue on LibTorch's current stream and use `ops.Copy`.
+// Replaces both attention ops by ones that queue on LibTorch's current stream and use `ops.Copy`.
+// Calls with a soft cap still go to those that `ops` had.
 void AddAttention(const AttentionDevice& device, Ops& ops);
 
 }  // namespace traind::engine

@@ -41,7 +41,7 @@ class AttentionCall {
     if (args_.k.rows != args_.q.rows) return FlashOverCache();
     const auto result = at::_flash_attention_forward(
         q_, k_, v_, Offsets(), Offsets(), longest_, longest_, /*dropout_p=*/0.0, /*is_causal=*/true,
-        /*return_debug_mask=*/false, kDefaultScale, KeysBefore(), kKeysAfter);
+        /*return_debug_mask=*/false, Scale(), KeysBefore(), kKeysAfter);
     return {{std::get<0>(result), args_.out}, {std::get<1>(result), args_.log_sums}};
   }
 
@@ -50,15 +50,16 @@ class AttentionCall {
     const auto [q, k, v] = at::_flash_attention_backward(
         Dense(backward.grad_out), q_, k_, v_, Dense(args_.out), View(args_.log_sums), Offsets(),
         Offsets(), longest_, longest_,
-        /*dropout_p=*/0.0, /*is_causal=*/true, no_randomness, no_randomness, kDefaultScale,
-        KeysBefore(), kKeysAfter);
+        /*dropout_p=*/0.0, /*is_causal=*/true, no_randomness, no_randomness, Scale(), KeysBefore(),
+        kKeysAfter);
     return {{q, backward.grad_q}, {k, backward.grad_k}, {v, backward.grad_v}};
   }
 
   AttentionResults Cudnn(const AttentionArgs& /*forward*/) const {
     const auto result = at::_scaled_dot_product_cudnn_attention(
         Batched(q_), Batched(k_), Batched(v_), /*attn_bias=*/std::nullopt,
-        /*compute_log_sumexp=*/true, /*dropout_p=*/0.0, /*is_causal=*/true);
+        /*compute_log_sumexp=*/true, /*dropout_p=*/0.0, /*is_causal=*/true,
+        /*return_debug_mask=*/false, Scale());
     return {{std::get<0>(result).transpose(1, 2), args_.out},
             {std::get<1>(result).transpose(0, 1), args_.log_sums}};
   }
@@ -75,7 +76,7 @@ class AttentionCall {
         Batched(Dense(backward.grad_out)), Batched(q_), Batched(k_), Batched(v_),
         Batched(Dense(args_.out)), log_sums, no_randomness, no_randomness, /*attn_bias=*/none,
         /*cum_seq_q=*/none,
-        /*cum_seq_k=*/none, longest_, longest_, /*dropout_p=*/0.0, /*is_causal=*/true);
+        /*cum_seq_k=*/none, longest_, longest_, /*dropout_p=*/0.0, /*is_causal=*/true, Scale());
     return {{q.transpose(1, 2), backward.grad_q},
             {k.transpose(1, 2), backward.grad_k},
             {v.transpose(1, 2), backward.grad_v}};
@@ -87,10 +88,13 @@ class AttentionCall {
   }
 
  private:
-  static constexpr std::optional<double> kDefaultScale = std::nullopt;
   // Stated rather than left to is_causal: with neither side of the window set, FlashAttention
   // takes sequences of one token for decoding, and lays their log sums out another way.
   static constexpr std::optional<int64_t> kKeysAfter = 0;
+
+  std::optional<double> Scale() const {
+    return args_.scale > 0 ? std::optional<double>(args_.scale) : std::nullopt;
+  }
 
   // FlashAttention's window leaves out the token itself, and -1 is all.
   std::optional<int64_t> KeysBefore() const { return args_.window - 1; }
@@ -99,8 +103,8 @@ class AttentionCall {
   AttentionResults FlashOverCache() const {
     const auto result = at::_flash_attention_forward(
         q_.unsqueeze(0), k_.unsqueeze(0), v_.unsqueeze(0), std::nullopt, std::nullopt, args_.q.rows,
-        args_.k.rows, /*dropout_p=*/0.0, /*is_causal=*/true, /*return_debug_mask=*/false,
-        kDefaultScale, KeysBefore(), kKeysAfter);
+        args_.k.rows, /*dropout_p=*/0.0, /*is_causal=*/true, /*return_debug_mask=*/false, Scale(),
+        KeysBefore(), kKeysAfter);
     return {{std::get<0>(result), args_.out}, {std::get<1>(result), args_.log_sums}};
   }
 

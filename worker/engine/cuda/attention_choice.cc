@@ -32,6 +32,7 @@ bool SuitsCudnn(const AttentionArgs& args) {
 }  // namespace
 
 AttentionKernel ChooseAttention(const AttentionArgs& args, int major) {
+  if (args.soft_cap > 0) return AttentionKernel::kStrips;
   if (!SuitsFlash(args)) return AttentionKernel::kTwin;
   return major == kHopper && SuitsCudnn(args) ? AttentionKernel::kCudnn : AttentionKernel::kFlash;
 }

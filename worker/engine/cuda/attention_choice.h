@@ -5,7 +5,7 @@
 
 namespace traind::engine {
 
-enum class AttentionKernel { kTwin, kFlash, kCudnn };
+enum class AttentionKernel { kTwin, kStrips, kFlash, kCudnn };
 
 // A function of the shapes and the card alone, so that equal calls give equal results. `major` is
 // the first number of the card's compute capability.

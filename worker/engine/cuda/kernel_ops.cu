@@ -1,6 +1,7 @@
 #include "worker/engine/cuda/kernel_ops.h"
 #include "worker/engine/cuda/kernels/table.h"
 #include "worker/engine/cuda/runtime.h"
+#include "worker/engine/cuda/torch_runtime.h"
 
 namespace traind::engine {
 namespace {
@@ -25,7 +26,7 @@ struct StreamQueue {
 }  // namespace
 
 Ops KernelOps(cudaStream_t stream, const GemmRunner& run_gemm) {
-  return kernels::MakeOps(StreamQueue{stream}, run_gemm);
+  return kernels::MakeOps(StreamQueue{stream}, run_gemm, AllocateFromTorch);
 }
 
 }  // namespace traind::engine

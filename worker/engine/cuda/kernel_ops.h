@@ -8,7 +8,7 @@
 
 namespace traind::engine {
 
-// Every op but attention, queued on `stream`.
+// Every op, queued on `stream`, which is LibTorch's. AddAttention makes most attention faster.
 Ops KernelOps(cudaStream_t stream, const GemmRunner& run_gemm);
 
 }  // namespace traind::engine

@@ -26,6 +26,10 @@ cudaStream_t UrgentTorchStream() {
   return c10::cuda::getStreamFromPool(/*isHighPriority=*/true).stream();
 }
 
+std::shared_ptr<void> AllocateFromTorch(int64_t bytes) {
+  return {allocator::raw_alloc(bytes), allocator::raw_delete};
+}
+
 int64_t TorchCacheBytes() {
   const auto all = static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE);
   return allocator::getDeviceStats(c10::cuda::current_device()).reserved_bytes[all].current;

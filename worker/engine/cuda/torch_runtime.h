@@ -4,6 +4,7 @@
 #include <cuda_runtime_api.h>
 
 #include <cstdint>
+#include <memory>
 #include <utility>
 
 // LibTorch's streams and allocator on the calling thread's GPU, without its slow headers.
@@ -15,6 +16,8 @@ cudaStream_t CurrentTorchStream();
 // Another stream, whose work goes first when the GPU has a choice.
 cudaStream_t UrgentTorchStream();
 
+// A temporary for work on the current stream. It may be dropped once that work is queued.
+std::shared_ptr<void> AllocateFromTorch(int64_t bytes);
 // What LibTorch holds for its temporaries, in use or not.
 int64_t TorchCacheBytes();
 // Frees the part that is not in use. It may wait for the GPU.

@@ -1,11 +1,13 @@
 #ifndef TRAIND_WORKER_ENGINE_OPS_OPS_H_
 #define TRAIND_WORKER_ENGINE_OPS_OPS_H_
 
+#include <cmath>
 #include <cstdint>
 #include <functional>
 #include <span>
 
 #include "worker/engine/ops/matrix.h"
+#include "worker/model/activation.h"
 
 // The operations that a step is made of. Each has a plain ATen twin in ops/reference, which
 // defines it, and a fused form in ops/cpu and ops/cuda.
@@ -51,6 +53,10 @@ struct NormArgs {
   Matrix weight;
   float epsilon = 0;
   Matrix out;
+  // Added to each weight, in fp32.
+  float weight_offset = 0;
+  // Optional: added to the result. It may be `out`.
+  Matrix addend;
 };
 
 // grad_x = the norm's gradient + addend. `grad_x` may be `grad_out` or `addend`.
@@ -62,20 +68,34 @@ struct NormBackwardArgs {
   // Optional.
   Matrix addend;
   Matrix grad_x;
+  float weight_offset = 0;
 };
 
-// Rotates each head of `x` in place, pairing element i with element i + head_dim / 2.
+// The same, but each group's mean is first taken from it.
+struct LayerNormArgs : NormArgs {
+  // Like `weight`.
+  Matrix bias;
+};
+
+struct LayerNormBackwardArgs : NormBackwardArgs {};
+
+// Rotates the first n = table.cols elements of each head of `x` in place, pairing element i with
+// element i + n / 2.
 struct RopeArgs {
   Matrix x;
   // int32 [1, x.rows].
   Matrix positions;
-  // fp32 [positions, head_dim]: the cosines of a position's angles, then their sines.
+  // fp32 [positions, n]: the cosines of a position's angles, then their sines.
   Matrix table;
   // Rotates the other way, which is the backward pass.
   bool inverse = false;
+  // 0 is n.
+  int64_t head_dim = 0;
+
+  int64_t HeadWidth() const { return head_dim > 0 ? head_dim : table.cols; }
 };
 
-// Causal grouped-query attention within each packed sequence, scaled by 1 / sqrt(head_dim).
+// Causal grouped-query attention within each packed sequence.
 // While generating there is one sequence, and `k` and `v` may have more rows than `q`: the queries
 // are then its last positions.
 struct AttentionArgs {
@@ -93,6 +113,14 @@ struct AttentionArgs {
   Matrix log_sums;
   // The base is bf16, so the factors of attention's products may be rounded to that too.
   bool may_round = false;
+  // Of the scores; 0 is 1 / sqrt(head_dim).
+  float scale = 0;
+  // Unless it is 0, each scaled score s becomes soft_cap · tanh(s / soft_cap).
+  float soft_cap = 0;
+
+  float ScoreScale() const {
+    return scale > 0 ? scale : 1 / std::sqrt(static_cast<float>(head_dim));
+  }
 };
 
 struct AttentionBackwardArgs {
@@ -102,10 +130,14 @@ struct AttentionBackwardArgs {
   Matrix grad_q, grad_k, grad_v;
 };
 
-// out = silu(gate) · up, where gate_up is [tokens, 2 · width].
+// out = activation(gate) · up, where gate_up is [tokens, 2 · width]. Where it is only as wide as
+// `out`, there is no `up`.
 struct GateArgs {
   Matrix gate_up;
   Matrix out;
+  Activation activation = Activation::kSilu;
+  // Optional fp32 [1, tokens]: a factor for each row of the result.
+  Matrix row_weights;
 };
 
 // Works in place: `gate_up` becomes its own gradient, and `grad_out` becomes the forward pass's
@@ -113,6 +145,39 @@ struct GateArgs {
 struct GateBackwardArgs {
   Matrix gate_up;
   Matrix grad_out;
+  Activation activation = Activation::kSilu;
+  // Optional, as in the forward pass. They become their own gradient too.
+  Matrix row_weights;
+};
+
+// Chooses each token's k experts: those with the largest logits, the largest first, and of equal
+// ones the lowest. Their weights are the softmax of the logits.
+struct RouteArgs {
+  // fp32 [tokens, experts].
+  Matrix logits;
+  // The softmax is over the chosen experts alone.
+  bool among_chosen = false;
+  // int32 and fp32 [tokens, k]. A token's choices are valid and distinct, whatever its logits are.
+  Matrix choices, weights;
+};
+
+struct RouteBackwardArgs {
+  // With `choices` and `weights` as the forward pass left them.
+  RouteArgs forward;
+  // Like `weights`.
+  Matrix grad_weights;
+  // In the activations' dtype.
+  Matrix grad_logits;
+};
+
+// out[i] = the sum over j, in order, of from[indices[i][j]], + addend[i].
+struct SumRowsArgs {
+  Matrix from;
+  // int32 [out.rows, k].
+  Matrix indices;
+  // Optional. It may be `out`.
+  Matrix addend;
+  Matrix out;
 };
 
 // out = mask · x / (1 - probability) + addend, with the mask of dropout_mask.h.
@@ -144,6 +209,8 @@ struct CopyArgs {
   // int32 [1, n].
   Matrix indices;
   int64_t first_index = 0;
+  // Multiplies what is moved. Unless it is 1, `to` has the activations' dtype.
+  float scale = 1;
 };
 
 // The head's softmax is taken a slice of the vocabulary at a time, so that no token's whole logits
@@ -161,10 +228,13 @@ struct SoftmaxSliceArgs {
   // Optional fp32 [tokens, hidden]: the head's rows, weighted by earlier slices' exponentials. It
   // is rescaled to the new largest logit, and left alone by the first slice.
   Matrix weighted_rows;
+  // Unless it is 0, each logit is first capped as attention's scores are. The state is then that of
+  // the capped logits, and each exponential that is left in `logits` carries its cap's slope.
+  float soft_cap = 0;
 };
 
 // After the last slice: each token's loss and, optionally,
-// grad = grad_scale · (weighted_rows / sum of exps - target_rows).
+// grad = grad_scale · (weighted_rows / sum of exps - the target's cap's slope · target_rows).
 struct FinishLossArgs {
   Matrix state;
   // fp32 [1, tokens].
@@ -174,22 +244,30 @@ struct FinishLossArgs {
   Matrix target_rows;
   float grad_scale = 1;
   Matrix grad;
+  float soft_cap = 0;
+  // Optional, like `losses`: 1 where no logit is above the target's, and otherwise 0.
+  Matrix hits;
 };
 
-// Turns a slice of logits, in place, into grad_scale · (softmax - one-hot), given the finished
-// state. Only an adapter on the head needs this second pass.
+// Turns a slice of logits, in place, into grad_scale · (softmax - one-hot) · the cap's slope, given
+// the finished state. Only an adapter on the head needs this second pass.
 struct LogitGradientArgs {
   Matrix logits;
   int64_t first_id = 0;
   Matrix targets;
   Matrix state;
   float grad_scale = 1;
+  float soft_cap = 0;
 };
 
 // Elements of a flat buffer: one adapter's A or B.
 struct Segment {
   int64_t offset;
   int64_t size;
+  // Multiplies the learning rate, in the weight decay too.
+  float rate_scale = 1;
+  // How many adapters it holds the factors of: As one above the other, and Bs side by side.
+  int32_t stacked = 1;
 };
 
 // Segments in pairs, an adapter's A and then its B, which together cover a flat buffer.
@@ -229,7 +307,8 @@ inline constexpr double kAdamEpsilon = 1e-8;
 // Gradients are scaled by min(1, max_grad_norm / (norm + kClipEpsilon)).
 inline constexpr double kClipEpsilon = 1e-6;
 
-// out[i] = the squared Frobenius norm of B·A for pair i, as the sum of (BᵀB) ∘ (AAᵀ).
+// out[i] = the squared Frobenius norm of B·A for pair i, as the sum of (BᵀB) ∘ (AAᵀ). For a
+// stack it is the sum over its adapters.
 struct ProductNormsArgs {
   Matrix values;
   Segments segments;
@@ -237,16 +316,25 @@ struct ProductNormsArgs {
   Matrix out;
 };
 
+// Each of these is defined in a header of its own, in this folder.
+struct AdafactorArgs;
+struct ExpandNf4Args;
+
 // X(name, argument type) for every op.
 #define TRAIND_FOR_EACH_OP(X)                 \
   X(Multiply, MultiplyArgs)                   \
   X(RmsNorm, NormArgs)                        \
   X(RmsNormBackward, NormBackwardArgs)        \
+  X(LayerNorm, LayerNormArgs)                 \
+  X(LayerNormBackward, LayerNormBackwardArgs) \
   X(Rope, RopeArgs)                           \
   X(Attention, AttentionArgs)                 \
   X(AttentionBackward, AttentionBackwardArgs) \
   X(Gate, GateArgs)                           \
   X(GateBackward, GateBackwardArgs)           \
+  X(Route, RouteArgs)                         \
+  X(RouteBackward, RouteBackwardArgs)         \
+  X(SumRows, SumRowsArgs)                     \
   X(Dropout, DropoutArgs)                     \
   X(Copy, CopyArgs)                           \
   X(SoftmaxSlice, SoftmaxSliceArgs)           \
@@ -254,7 +342,9 @@ struct ProductNormsArgs {
   X(LogitGradient, LogitGradientArgs)         \
   X(SquaredNorms, SquaredNormsArgs)           \
   X(AdamW, AdamWArgs)                         \
-  X(ProductNorms, ProductNormsArgs)
+  X(Adafactor, AdafactorArgs)                 \
+  X(ProductNorms, ProductNormsArgs)           \
+  X(ExpandNf4, ExpandNf4Args)
 
 // A table rather than an interface, so that one op can be replaced by its twin, or timed.
 struct Ops {

@@ -8,6 +8,7 @@
 
 #include "tests/support/testing.h"
 #include "tests/worker/cuda/twins.h"
+#include "tests/worker/engine/twin_forms.h"
 #include "worker/engine/checks/trial.h"
 #include "worker/engine/cuda/cuda_backend.h"
 #include "worker/engine/device/cpu_device.h"
@@ -69,6 +70,46 @@ TEST_F(GpuTest, OpsMatchTheirTwinsAtAwkwardSizes) {
       EXPECT_EQ(MismatchesOf(*device_, ops_, dtype, shapes), "") << NameOf(dtype) << ", " << width;
     }
     EXPECT_EQ(MismatchesOf(*device_, ops_, dtype, {.lengths = {1, 1, 1}}), "") << NameOf(dtype);
+  }
+}
+
+TEST_F(GpuTest, OpsMatchTheirTwinsInTheFormsOfEveryFamily) {
+  for (const DType dtype : {DType::kF32, narrow()}) {
+    for (const TwinForms& forms : kOtherForms) {
+      const TwinShapes shapes{.hidden = 33, .head_dim = 24, .window = 9, .forms = forms};
+      EXPECT_EQ(MismatchesOf(*device_, ops_, dtype, shapes), "") << NameOf(dtype);
+    }
+  }
+}
+
+// Gemma 2's caps, Gemma 3's heads of 256 through FlashAttention, Falcon-7B's 71 heads, and
+// Qwen3-MoE's router.
+TEST_F(GpuTest, OpsMatchTheirTwinsAtOtherFamiliesShapes) {
+  if (!on_gpu_) GTEST_SKIP() << "too slow on a CPU";
+  const TwinShapes families[] = {
+      {.lengths = {1, 129, 1100},
+       .hidden = 2304,
+       .heads = 8,
+       .kv_heads = 4,
+       .head_dim = 256,
+       .window = 700,
+       .forms = kOtherForms.front()},
+      {.lengths = {129, 382},
+       .hidden = 1152,
+       .heads = 4,
+       .kv_heads = 1,
+       .head_dim = 256,
+       .window = 100,
+       .forms = {.scales_scores = true}},
+      {.hidden = 4544,
+       .intermediate = 2048,
+       .heads = 71,
+       .kv_heads = 1,
+       .head_dim = 64,
+       .forms = {.activation = Activation::kGelu, .gated = false}},
+      {.hidden = 2048, .intermediate = 768, .forms = {.experts = 128, .experts_per_token = 8}}};
+  for (const TwinShapes& shapes : families) {
+    EXPECT_EQ(MismatchesOf(*device_, ops_, DType::kBf16, shapes), "") << shapes.hidden;
   }
 }
 

@@ -9,6 +9,7 @@
 #include "tests/worker/cuda/host/host_gemm.h"
 #include "tests/worker/cuda/host/host_queue.h"
 #include "tests/worker/cuda/twins.h"
+#include "tests/worker/engine/twin_forms.h"
 #include "worker/engine/cuda/kernels/table.h"
 
 namespace traind::engine::kernels {
@@ -18,7 +19,9 @@ void ExpectTwins(const TwinShapes& shapes, int64_t misalignment = 0) {
   HeapDevice device(misalignment);
   for (const ThreadOrder order : {ThreadOrder::kAscending, ThreadOrder::kDescending}) {
     for (const DType dtype : {DType::kF32, DType::kBf16}) {
-      EXPECT_EQ(MismatchesOf(device, MakeOps(HostQueue{order}, RunGemmOnHost), dtype, shapes), "")
+      EXPECT_EQ(MismatchesOf(device, MakeOps(HostQueue{order}, RunGemmOnHost, HeapTemporary), dtype,
+                             shapes),
+                "")
           << NameOf(dtype) << ", hidden " << shapes.hidden;
     }
   }
@@ -35,6 +38,56 @@ TEST(Kernels, MatchTheirTwinsAtWidthsAroundAWarp) {
                  .vocab_slice = width,
                  .r = width - 16});
   }
+}
+
+TEST(Kernels, MatchTheirTwinsInTheFormsOfEveryFamily) {
+  for (const TwinForms& forms : kOtherForms) {
+    ExpectTwins({.lengths = {1, 9},
+                 .hidden = 33,
+                 .intermediate = 31,
+                 .heads = 2,
+                 .kv_heads = 1,
+                 .head_dim = 18,
+                 .window = 4,
+                 .vocab_slice = 33,
+                 .r = 2,
+                 .forms = forms});
+    ExpectTwins({.lengths = {3},
+                 .hidden = 520,
+                 .intermediate = 1032,
+                 .heads = 1,
+                 .kv_heads = 1,
+                 .head_dim = 24,
+                 .vocab_slice = 64,
+                 .r = 1,
+                 .forms = forms});
+  }
+}
+
+TEST(Kernels, RoutingPrefersTheLowestOfEqualExpertsAndStaysValidWithoutNumbers) {
+  ExpectRoutingOfOddLogits(MakeOps(HostQueue{}, RunGemmOnHost, HeapTemporary));
+}
+
+// Strips are 16 queries tall here, so they begin inside sequences and span several.
+TEST(Kernels, CappedAttentionMatchesItsTwinOverManyStripsInBoundedMemory) {
+  HeapDevice device;
+  int64_t held = 0, most_held = 0;
+  const Ops all = MakeOps(HostQueue{}, RunGemmOnHost, [&](int64_t bytes) {
+    most_held = std::max(most_held, held += bytes);
+    return Buffer(std::malloc(bytes), [&held, bytes](void* data) {
+      std::free(data);
+      held -= bytes;
+    });
+  });
+  const TwinShapes shapes{.lengths = {3, 1, 5, 270, 9},
+                          .heads = 4,
+                          .kv_heads = 2,
+                          .head_dim = 4,
+                          .window = 21,
+                          .forms = {.caps_scores = true}};
+  const Ops attention{.Attention = all.Attention, .AttentionBackward = all.AttentionBackward};
+  EXPECT_EQ(MismatchesOf(device, attention, DType::kBf16, shapes), "");
+  EXPECT_LE(most_held, 16 * 288 * shapes.heads * shapes.head_dim);
 }
 
 TEST(Kernels, MatchTheirTwinsOnOneTokenAndRankOne) {

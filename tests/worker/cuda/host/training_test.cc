@@ -48,7 +48,7 @@ std::vector<StepReport> Train(Device& device, DeviceKind planned_for, DType dtyp
 }
 
 void ExpectTheCpusCurve(DType dtype, const Adapted& adapted, double loss_error, double norm_error) {
-  Ops ops = kernels::MakeOps(kernels::HostQueue{}, RunGemmOnHost);
+  Ops ops = kernels::MakeOps(kernels::HostQueue{}, RunGemmOnHost, HeapTemporary);
   const Ops twins = ReferenceOps(DeviceKind::kCpu, /*threads=*/1);
   ops.Attention = twins.Attention;
   ops.AttentionBackward = twins.AttentionBackward;

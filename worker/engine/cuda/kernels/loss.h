@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "worker/engine/cuda/kernels/pack.h"
+#include "worker/engine/cuda/kernels/soft_cap.h"
 #include "worker/engine/cuda/kernels/team.h"
 #include "worker/engine/ops/ops.h"
 
@@ -17,6 +18,7 @@ struct SoftmaxSliceKernel {
   View<float> state, weighted_rows;
   int64_t first_id, tokens, slice, hidden;
   int team_size;
+  SoftCap cap;
 
   TRAIND_DEVICE void operator()(const Thread& thread) const {
     const Team team(thread, team_size);
@@ -24,7 +26,7 @@ struct SoftmaxSliceKernel {
     const bool active = token < tokens;
     const bool continues = active && first_id != 0;
     const float old_max = continues ? *state.at(token, kMaxLogit) : -INFINITY;
-    const float max = fmaxf(old_max, team.Max(active ? OwnMax(team) : 0));
+    const float max = fmaxf(old_max, cap(team.Max(active ? OwnMax(team) : 0)));
     const float sum = team.Sum(active ? Exponentiate(team, max) : 0);
     if (!active) return;
 
@@ -55,12 +57,13 @@ struct SoftmaxSliceKernel {
     for (int col = team.member() * N; col < slice; col += team_size * N) {
       auto values = Load<N>(logits.at(token, col));
       if (target >= col && target < col + N) {
-        *state.at(token, kTargetLogit) = static_cast<float>(*logits.at(token, target));
+        *state.at(token, kTargetLogit) = cap(static_cast<float>(*logits.at(token, target)));
       }
       TRAIND_UNROLL
       for (int i = 0; i < N; ++i) {
-        values.at[i] = expf(values.at[i] - max);
-        sum += values.at[i];
+        const float logit = cap(values.at[i]), power = expf(logit - max);
+        values.at[i] = power * cap.Slope(logit);
+        sum += power;
       }
       Store(values, logits.at(token, col));
     }
@@ -78,11 +81,12 @@ struct SoftmaxSliceKernel {
 };
 
 struct TokenLoss {
-  View<float> state, losses;
+  View<float> state, losses, hits;
 
   TRAIND_DEVICE void operator()(int64_t token, int64_t /*col*/) const {
     const float* const row = state.at(token, 0);
     losses[token] = logf(row[kSumOfExps]) + (row[kMaxLogit] - row[kTargetLogit]);
+    if (hits.present()) hits[token] = row[kTargetLogit] >= row[kMaxLogit] ? 1 : 0;
   }
 };
 
@@ -91,13 +95,17 @@ struct HiddenGradient {
   View<float> state, weighted_rows;
   View<T> target_rows, grad;
   float scale;
+  SoftCap cap;
 
   TRAIND_DEVICE void operator()(int64_t token, int64_t col) const {
     const float inverse_sum = 1 / *state.at(token, kSumOfExps);
+    const float slope = cap.Slope(*state.at(token, kTargetLogit));
     const auto wanted = Load<N>(target_rows.at(token, col));
     auto values = Load<N>(weighted_rows.at(token, col));
     TRAIND_UNROLL
-    for (int i = 0; i < N; ++i) values.at[i] = scale * (values.at[i] * inverse_sum - wanted.at[i]);
+    for (int i = 0; i < N; ++i) {
+      values.at[i] = scale * fmaf(values.at[i], inverse_sum, -slope * wanted.at[i]);
+    }
     Store(values, grad.at(token, col));
   }
 };
@@ -109,6 +117,7 @@ struct LogitsToGradient {
   View<float> state;
   int64_t first_id;
   float scale;
+  SoftCap cap;
 
   TRAIND_DEVICE void operator()(int64_t token, int64_t col) const {
     const float max = *state.at(token, kMaxLogit);
@@ -117,7 +126,9 @@ struct LogitsToGradient {
     auto values = Load<N>(logits.at(token, col));
     TRAIND_UNROLL
     for (int i = 0; i < N; ++i) {
-      values.at[i] = scale * (expf(values.at[i] - max) * inverse_sum - (i == target ? 1 : 0));
+      const float logit = cap(values.at[i]);
+      values.at[i] =
+          scale * cap.Slope(logit) * (expf(logit - max) * inverse_sum - (i == target ? 1 : 0));
     }
     Store(values, logits.at(token, col));
   }
@@ -128,22 +139,23 @@ void Run(const Queue& queue, const SoftmaxSliceArgs& args) {
   const Matrix& logits = args.logits;
   WithPack(logits.dtype, AllowWide({logits, args.weighted_rows}), [&]<typename T, int N>() {
     const int team_size = TeamSizeFor(logits.cols / N);
-    queue.Launch(BlocksFor(logits.rows * team_size),
-                 SoftmaxSliceKernel<T, N>{logits, args.targets, args.state, args.weighted_rows,
-                                          args.first_id, logits.rows, logits.cols,
-                                          args.weighted_rows.cols, team_size});
+    queue.Launch(
+        BlocksFor(logits.rows * team_size),
+        SoftmaxSliceKernel<T, N>{logits, args.targets, args.state, args.weighted_rows,
+                                 args.first_id, logits.rows, logits.cols, args.weighted_rows.cols,
+                                 team_size, SoftCap(args.soft_cap)});
   });
 }
 
 template <typename Queue>
 void Run(const Queue& queue, const FinishLossArgs& args) {
-  ForEachPack<1>(queue, args.state.rows, 1, TokenLoss{args.state, args.losses});
+  ForEachPack<1>(queue, args.state.rows, 1, TokenLoss{args.state, args.losses, args.hits});
   if (!args.grad.present()) return;
   const bool wide = AllowWide({args.weighted_rows, args.target_rows, args.grad});
   WithPack(args.grad.dtype, wide, [&]<typename T, int N>() {
     ForEachPack<N>(queue, args.grad.rows, args.grad.cols,
                    HiddenGradient<T, N>{args.state, args.weighted_rows, args.target_rows, args.grad,
-                                        args.grad_scale});
+                                        args.grad_scale, SoftCap(args.soft_cap)});
   });
 }
 
@@ -151,9 +163,9 @@ template <typename Queue>
 void Run(const Queue& queue, const LogitGradientArgs& args) {
   const Matrix& logits = args.logits;
   WithPack(logits.dtype, AllowWide({logits}), [&]<typename T, int N>() {
-    ForEachPack<N>(
-        queue, logits.rows, logits.cols,
-        LogitsToGradient<T, N>{logits, args.targets, args.state, args.first_id, args.grad_scale});
+    ForEachPack<N>(queue, logits.rows, logits.cols,
+                   LogitsToGradient<T, N>{logits, args.targets, args.state, args.first_id,
+                                          args.grad_scale, SoftCap(args.soft_cap)});
   });
 }
 

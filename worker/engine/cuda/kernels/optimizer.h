@@ -28,16 +28,27 @@ struct SquaredNormsKernel {
   }
 };
 
-// What is the same for every element, worked out on the host in double precision.
+// What is the same for every element of a segment.
 struct AdamWFactors {
   float decay;
   float step_size;
   float second_correction;
+};
 
-  explicit AdamWFactors(const AdamWArgs& args)
-      : decay(static_cast<float>(1 - double{args.learning_rate} * args.weight_decay)),
-        step_size(static_cast<float>(args.learning_rate / (1 - std::pow(kAdamBeta1, args.step)))),
-        second_correction(static_cast<float>(1 / std::sqrt(1 - std::pow(kAdamBeta2, args.step)))) {}
+// The step's factors in double precision, before a segment scales its rate.
+struct AdamWStep {
+  double shrink, step_size, second_correction;
+
+  explicit AdamWStep(const AdamWArgs& args)
+      : shrink(double{args.learning_rate} * args.weight_decay),
+        step_size(args.learning_rate / (1 - std::pow(kAdamBeta1, args.step))),
+        second_correction(1 / std::sqrt(1 - std::pow(kAdamBeta2, args.step))) {}
+
+  TRAIND_DEVICE AdamWFactors For(const Segment& segment) const {
+    return {static_cast<float>(1 - shrink * segment.rate_scale),
+            static_cast<float>(step_size * segment.rate_scale),
+            static_cast<float>(second_correction)};
+  }
 };
 
 template <int N>
@@ -46,7 +57,7 @@ struct AdamWKernel {
   const Segment* segments;
   int64_t segment_count;
   float max_grad_norm;
-  AdamWFactors factors;
+  AdamWStep step;
 
   TRAIND_DEVICE void operator()(const Thread& thread) const {
     const Team block(thread, kBlockThreads);
@@ -58,16 +69,17 @@ struct AdamWKernel {
         max_grad_norm > 0 ? fminf(1, max_grad_norm / (norm + static_cast<float>(kClipEpsilon))) : 1;
 
     const Segment segment = segments[thread.block];
+    const AdamWFactors factors = step.For(segment);
     float squares = 0;
     for (int64_t i = thread.index * N; i < segment.size; i += kBlockThreads * N) {
-      squares += Update(segment.offset + i, clip);
+      squares += Update(segment.offset + i, clip, factors);
     }
     squares = block.Sum(squares);
     if (thread.index == 0) delta_squares[thread.block] = squares;
   }
 
   // Gives the sum of the squares of the pack's changes.
-  TRAIND_DEVICE float Update(int64_t offset, float clip) const {
+  TRAIND_DEVICE float Update(int64_t offset, float clip, const AdamWFactors& factors) const {
     const auto unclipped = Load<N>(&grads[offset]);
     auto weights = Load<N>(&values[offset]);
     auto firsts = Load<N>(&first_moments[offset]);
@@ -117,7 +129,7 @@ void Run(const Queue& queue, const AdamWArgs& args) {
     queue.Launch(count,
                  AdamWKernel<N>{args.values, args.grads, args.first_moments, args.second_moments,
                                 args.grad_squares, args.delta_squares, args.segments.device, count,
-                                args.max_grad_norm, AdamWFactors(args)});
+                                args.max_grad_norm, AdamWStep(args)});
   });
 }
 

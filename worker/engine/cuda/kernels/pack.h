@@ -68,6 +68,28 @@ TRAIND_DEVICE void Store(const Pack<float, N>& values, T* to) {
 }
 
 template <int N>
+TRAIND_DEVICE Pack<float, N> Repeat(float value) {
+  Pack<float, N> values;
+  TRAIND_UNROLL
+  for (int i = 0; i < N; ++i) values.at[i] = value;
+  return values;
+}
+
+template <int N>
+TRAIND_DEVICE void Add(const Pack<float, N>& values, Pack<float, N>& sums) {
+  TRAIND_UNROLL
+  for (int i = 0; i < N; ++i) sums.at[i] += values.at[i];
+}
+
+template <int N>
+TRAIND_DEVICE float Sum(const Pack<float, N>& values) {
+  float sum = 0;
+  TRAIND_UNROLL
+  for (int i = 0; i < N; ++i) sum += values.at[i];
+  return sum;
+}
+
+template <int N>
 TRAIND_DEVICE float SumOfSquares(const Pack<float, N>& values) {
   float sum = 0;
   TRAIND_UNROLL

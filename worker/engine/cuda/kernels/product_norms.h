@@ -9,7 +9,7 @@
 
 namespace traind::engine::kernels {
 
-// A block for each adapter. It forms AAᵀ and BᵀB a square tile at a time, an entry for each thread.
+// A block for each pair. It forms AAᵀ and BᵀB a square tile at a time, an entry for each thread.
 struct ProductNormsKernel {
   static constexpr int kTile = 16;
   static_assert(kTile * kTile == kBlockThreads);
@@ -22,6 +22,8 @@ struct ProductNormsKernel {
   struct Vectors {
     const float* data;
     int64_t length;
+    // Between neighbouring elements of a vector. The columns of B are interleaved.
+    int64_t step;
     bool interleaved;
   };
 
@@ -32,17 +34,27 @@ struct ProductNormsKernel {
   TRAIND_DEVICE void operator()(const Thread& thread) const {
     const Segment a = segments[2 * thread.block];
     const Segment b = segments[2 * thread.block + 1];
+    const int64_t all = int64_t{a.stacked} * r, in = a.size / all;
+    float sum = 0;
+    for (int64_t first = 0; first < all; first += r) {
+      sum += OwnTerms(thread, {&values[a.offset + first * in], in, 1, false},
+                      {&values[b.offset + first], b.size / all, all, true});
+    }
+    sum = Team(thread, kBlockThreads).Sum(sum);
+    if (thread.index == 0) out[thread.block] = sum;
+  }
+
+  TRAIND_DEVICE float OwnTerms(const Thread& thread, const Vectors& a, const Vectors& b) const {
     float sum = 0;
     for (int row = 0; row < r; row += kTile) {
       // Both matrices are symmetric, so a tile off the diagonal counts twice.
       for (int col = row; col < r; col += kTile) {
-        const float of_a = GramEntry(thread, {&values[a.offset], a.size / r, false}, row, col);
-        const float of_b = GramEntry(thread, {&values[b.offset], b.size / r, true}, row, col);
+        const float of_a = GramEntry(thread, a, row, col);
+        const float of_b = GramEntry(thread, b, row, col);
         sum += of_a * of_b * (row == col ? 1 : 2);
       }
     }
-    sum = Team(thread, kBlockThreads).Sum(sum);
-    if (thread.index == 0) out[thread.block] = sum;
+    return sum;
   }
 
   TRAIND_DEVICE float GramEntry(const Thread& thread, const Vectors& vectors, int row,
@@ -74,7 +86,8 @@ struct ProductNormsKernel {
       const int col = vectors.interleaved ? i / kTile : i % kDepth;
       const int64_t vector = first_vector + row;
       const int64_t k = start + col;
-      const int64_t offset = vectors.interleaved ? k * r + vector : vector * vectors.length + k;
+      const int64_t offset =
+          k * vectors.step + (vectors.interleaved ? vector : vector * vectors.length);
       panel[row * kPanelStride + col] = vector < r && k < vectors.length ? vectors.data[offset] : 0;
     }
   }

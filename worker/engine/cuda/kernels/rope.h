@@ -15,11 +15,12 @@ struct RotatePairs {
   View<int32_t> positions;
   View<float> table;
   int half;
+  int head_dim;
   float direction;
 
   TRAIND_DEVICE void operator()(int64_t row, int64_t pair) const {
     const int angle = static_cast<int>(pair) % half;
-    T* const low = x.at(row, 2 * (pair - angle) + angle);
+    T* const low = x.at(row, static_cast<int>(pair) / half * head_dim + angle);
     const auto cosines = Load<N>(table.at(positions[row], angle));
     const auto sines = Load<N>(table.at(positions[row], half + angle));
     auto lows = Load<N>(low);
@@ -39,11 +40,12 @@ struct RotatePairs {
 template <typename Queue>
 void Run(const Queue& queue, const RopeArgs& args) {
   const int half = static_cast<int>(args.table.cols / 2);
-  const bool wide = half % kWide == 0 && AllowWide({args.x, args.table});
+  const int head_dim = static_cast<int>(args.HeadWidth());
+  const bool wide = half % kWide == 0 && head_dim % kWide == 0 && AllowWide({args.x, args.table});
   WithPack(args.x.dtype, wide, [&]<typename T, int N>() {
-    ForEachPack<N>(
-        queue, args.x.rows, args.x.cols / 2,
-        RotatePairs<T, N>{args.x, args.positions, args.table, half, args.inverse ? -1.0f : 1.0f});
+    ForEachPack<N>(queue, args.x.rows, args.x.cols / head_dim * half,
+                   RotatePairs<T, N>{args.x, args.positions, args.table, half, head_dim,
+                                     args.inverse ? -1.0f : 1.0f});
   });
 }
 

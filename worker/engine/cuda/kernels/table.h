@@ -10,13 +10,15 @@
 #include "worker/engine/cuda/kernels/optimizer.h"
 #include "worker/engine/cuda/kernels/product_norms.h"
 #include "worker/engine/cuda/kernels/rope.h"
+#include "worker/engine/cuda/kernels/route.h"
+#include "worker/engine/cuda/kernels/strip_softmax.h"
 #include "worker/engine/ops/ops.h"
 
 namespace traind::engine::kernels {
 
-// Every op but attention, which is left empty.
+// Every op. Its attention is that of strip_attention.h.
 template <typename Queue>
-Ops MakeOps(const Queue& queue, const GemmRunner& run_gemm) {
+Ops MakeOps(const Queue& queue, const GemmRunner& run_gemm, const TemporaryAllocator& allocate) {
   const auto run = [queue](const auto& args) { Run(queue, args); };
   Ops ops;
   ops.Multiply = [queue, run_gemm](const MultiplyArgs& args) {
@@ -26,11 +28,21 @@ Ops MakeOps(const Queue& queue, const GemmRunner& run_gemm) {
   };
   ops.RmsNorm = run;
   ops.RmsNormBackward = run;
+  ops.LayerNorm = run;
+  ops.LayerNormBackward = run;
   ops.Rope = run;
   ops.Gate = run;
   ops.GateBackward = run;
+  ops.Route = run;
+  ops.RouteBackward = run;
+  ops.SumRows = run;
   ops.Dropout = run;
   ops.Copy = run;
+  const StripAttention attention{ops.Multiply, ops.Copy,
+                                 [queue](const Matrix& matrix) { ClearMatrix(queue, matrix); }, run,
+                                 allocate};
+  ops.Attention = attention;
+  ops.AttentionBackward = attention;
   ops.SoftmaxSlice = run;
   ops.FinishLoss = run;
   ops.LogitGradient = run;

@@ -140,7 +140,8 @@ struct Head {
         index(head),
         cached(args.k.rows - args.q.rows),
         window(args.window > 0 ? args.window : args.k.rows),
-        scale(1 / std::sqrt(static_cast<float>(dim))),
+        scale(args.ScoreScale()),
+        cap(args.soft_cap / scale),
         q(Of(args.q)),
         out(Of(args.out)),
         log_sums(args.log_sums.row<float>(head) + rows.first) {}
@@ -172,6 +173,8 @@ struct Head {
   Range rows;
   int64_t dim, index, cached, window;
   float scale;
+  // Of the scores before they are scaled; 0 for none.
+  float cap;
   Matrix q, out;
   float* log_sums;
 };
@@ -208,6 +211,7 @@ class Forward {
       const Mode mode = keys.first == seen.first ? Mode::kAssign : Mode::kAdd;
       const Matrix scores = scores_.Top(keys.size()).Cols(0, queries.size());
       SmallProduct<kPairs>(Pass::Of(RowsOf(kv_.keys, keys), queries_t), Mode::kAssign, scores);
+      if (head_.cap > 0) Cap(scores);
       head_.Mask(keys, queries, scores);
       for (int64_t col = 0; col < scores.cols; col += kLanes) Weigh(scores, col, mode);
       const Matrix values = kv_.values_down.Rows(F::Words(keys.first), F::Words(keys.size()));
@@ -221,6 +225,16 @@ class Forward {
                  head_.out.row<float>(queries.first + row));
       });
       head_.log_sums[queries.first + row] = largest()[row] + std::log(sums()[row]);
+    }
+  }
+
+  HWY_NOINLINE void Cap(const Matrix scores) const {
+    const float cap = head_.cap;
+    for (int64_t key = 0; key < scores.rows; ++key) {
+      for (int64_t col = 0; col < scores.cols; col += kLanes) {
+        float* score = scores.row<float>(key) + col;
+        hn::Store(Capped(hn::Load(kFloat, score), cap), kFloat, score);
+      }
     }
   }
 
@@ -333,6 +347,7 @@ class Backward {
       const Matrix grads = grads_.Top(keys.size()).Cols(0, q.rows);
       SmallProduct<kPairs>(Pass::Of(RowsOf(kv_.keys, keys), queries_t), Mode::kAssign, weights);
       SmallProduct<kPairs>(Pass::Of(RowsOf(kv_.values, keys), grad_out_t), Mode::kAssign, grads);
+      if (head_.cap > 0) Cap(weights, grads);
       head_.Mask(keys, queries, weights);
       ThroughSoftmax(weights, grads);
       const int64_t words = F::Words(q.rows);
@@ -350,6 +365,23 @@ class Backward {
         at.Store(hn::Mul(at.Load(grad_q.row<float>(row)), Splat(head_.scale)),
                  grad_q_.row<float>(queries.first + row));
       });
+    }
+  }
+
+  // Caps the scores, and draws each weight's gradient towards the mean by the cap's slope, since
+  // ThroughSoftmax uses only their difference.
+  HWY_NOINLINE void Cap(const Matrix scores, const Matrix grads) const {
+    const float cap = head_.cap;
+    for (int64_t col = 0; col < scores.cols; col += kLanes) {
+      const Floats mean = hn::Load(kFloat, mean_grads() + col);
+      for (int64_t key = 0; key < scores.rows; ++key) {
+        float* score = scores.row<float>(key) + col;
+        float* grad = grads.row<float>(key) + col;
+        const Floats capped = Capped(hn::Load(kFloat, score), cap);
+        hn::Store(capped, kFloat, score);
+        hn::Store(hn::MulAdd(hn::Sub(hn::Load(kFloat, grad), mean), CapSlope(capped, cap), mean),
+                  kFloat, grad);
+      }
     }
   }
 
@@ -433,7 +465,7 @@ class Call {
                                 value_shares_.Rows(first, head.q.rows), memory);
       }).Run();
     });
-    const float scale = 1 / std::sqrt(static_cast<float>(args_.head_dim));
+    const float scale = args_.ScoreScale();
     pool.ForRows(q.rows, q.cols, [&](int64_t first, int64_t end, Scratch&) HWY_ATTR {
       SumShares(key_shares_, {first, end}, scale, args.grad_k);
       SumShares(value_shares_, {first, end}, 1, args.grad_v);

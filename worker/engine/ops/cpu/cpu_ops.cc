@@ -23,6 +23,7 @@ Ops CpuOps(ThreadPool& pool, bool bf16_products) {
   cpu::AddMultiply(pool, bf16_products, ops);
   cpu::AddAttention(pool, bf16_products, ops);
   cpu::AddRowOps(pool, ops);
+  cpu::AddMlpOps(pool, ops);
   cpu::AddLossOps(pool, ops);
   cpu::AddOptimizerOps(pool, ops);
   return ops;

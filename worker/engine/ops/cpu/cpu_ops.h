@@ -24,6 +24,7 @@ namespace cpu {
 void AddMultiply(ThreadPool& pool, bool bf16_products, Ops& ops);
 void AddAttention(ThreadPool& pool, bool bf16_products, Ops& ops);
 void AddRowOps(ThreadPool& pool, Ops& ops);
+void AddMlpOps(ThreadPool& pool, Ops& ops);
 void AddLossOps(ThreadPool& pool, Ops& ops);
 void AddOptimizerOps(ThreadPool& pool, Ops& ops);
 

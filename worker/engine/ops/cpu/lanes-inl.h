@@ -104,6 +104,27 @@ HWY_INLINE Floats Exp(Floats x) {
   return hn::IfThenZeroElse(hn::Lt(x, hn::Neg(limit)), hn::Mul(series, power));
 }
 
+// Near 0, where the form with e^x would cancel, it is a Taylor series.
+HWY_INLINE Floats Tanh(Floats x) {
+  const Floats square = hn::Mul(x, x);
+  Floats series = Splat(-1382.f / 155925);
+  for (const float term : {62.f / 2835, -17.f / 315, 2.f / 15, -1.f / 3, 1.f}) {
+    series = hn::MulAdd(series, square, Splat(term));
+  }
+  const Floats far = hn::Sub(Splat(1), hn::Div(Splat(2), hn::Add(Exp(hn::Add(x, x)), Splat(1))));
+  return hn::IfThenElse(hn::Lt(square, Splat(0.125f)), hn::Mul(series, x), far);
+}
+
+HWY_INLINE Floats Capped(Floats x, float cap) {
+  return hn::Mul(Tanh(hn::Mul(x, Splat(1 / cap))), Splat(cap));
+}
+
+// The slope of the cap where it gave `capped`.
+HWY_INLINE Floats CapSlope(Floats capped, float cap) {
+  const Floats tanh = hn::Mul(capped, Splat(1 / cap));
+  return hn::NegMulAdd(tanh, tanh, Splat(1));
+}
+
 HWY_INLINE float Dot(const float* left, const float* right, int64_t width) {
   Floats sum = hn::Zero(kFloat);
   ForLanes(width, [&](auto at) HWY_ATTR { sum = hn::MulAdd(at.Load(left), at.Load(right), sum); });

@@ -57,11 +57,12 @@ void AdamW(ThreadPool& pool, const AdamWArgs& args) {
   const auto step = static_cast<double>(args.step);
   const double clip =
       args.max_grad_norm > 0 ? std::min(1.0, args.max_grad_norm / (norm + kClipEpsilon)) : 1;
-  const double rate = args.learning_rate / (1 - std::pow(kAdamBeta1, step));
+  const double first_bias = 1 - std::pow(kAdamBeta1, step);
   const double unbias = 1 / std::sqrt(1 - std::pow(kAdamBeta2, step));
-  const double decay = 1 - double{args.learning_rate} * args.weight_decay;
 
-  const auto update = [&](int64_t first, int64_t count) HWY_ATTR {
+  const auto update = [&](double learning_rate, int64_t first, int64_t count) HWY_ATTR {
+    const double rate = learning_rate / first_bias;
+    const double decay = 1 - learning_rate * args.weight_decay;
     float* values = args.values.row<float>(0) + first;
     float* grads = args.grads.row<float>(0) + first;
     float* means = args.first_moments.row<float>(0) + first;
@@ -87,7 +88,11 @@ void AdamW(ThreadPool& pool, const AdamWArgs& args) {
     return hn::ReduceSum(kFloat, moved);
   };
   pool.Run(std::ssize(args.segments.host), [&](int64_t index, Scratch&) HWY_ATTR {
-    args.delta_squares.row<float>(0)[index] = SumInRuns(args.segments.host[index], update);
+    const Segment segment = args.segments.host[index];
+    args.delta_squares.row<float>(0)[index] =
+        SumInRuns(segment, [&](int64_t first, int64_t count) HWY_ATTR {
+          return update(double{args.learning_rate} * segment.rate_scale, first, count);
+        });
   });
 }
 
@@ -103,11 +108,16 @@ void ProductNorms(ThreadPool& pool, const ProductNormsArgs& args) {
     float* memory = scratch.Floats(Packed::Floats(kDepth, r) + 2 * r * width);
     const Matrix grams =
         Matrix::Dense(memory + Packed::Floats(kDepth, r), DType::kF32, 2 * r, width);
-    Gram(Matrix::Dense(values + a.offset, DType::kF32, r, a.size / r).Transposed(), grams.Top(r),
-         memory, kDepth);
-    Gram(Matrix::Dense(values + b.offset, DType::kF32, b.size / r, r), grams.Rows(r, r), memory,
-         kDepth);
-    args.out.row<float>(0)[pair] = Dot(grams.row<float>(0), grams.row<float>(r), r * width);
+    const int64_t all = a.stacked * r;
+    const Matrix all_a = Matrix::Dense(values + a.offset, DType::kF32, all, a.size / all);
+    const Matrix all_b = Matrix::Dense(values + b.offset, DType::kF32, b.size / all, all);
+    float sum = 0;
+    for (int64_t first = 0; first < all; first += r) {
+      Gram(all_a.Rows(first, r).Transposed(), grams.Top(r), memory, kDepth);
+      Gram(all_b.Cols(first, r), grams.Rows(r, r), memory, kDepth);
+      sum += Dot(grams.row<float>(0), grams.row<float>(r), r * width);
+    }
+    args.out.row<float>(0)[pair] = sum;
   });
 }
 

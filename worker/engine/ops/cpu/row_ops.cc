@@ -16,18 +16,85 @@ HWY_BEFORE_NAMESPACE();
 namespace traind::engine::cpu::HWY_NAMESPACE {
 namespace {
 
-const float* Widen(const Matrix& weight, ThreadPool& pool) {
-  float* wide = pool.shared().Floats(weight.cols);
+// A norm's weight with its offset, in fp32, and after it any bias.
+const float* Widen(const Matrix& weight, float offset, const Matrix& bias, ThreadPool& pool) {
+  float* wide = pool.shared().Floats(2 * weight.cols);
   ReadRow(weight, 0, wide);
+  if (offset != 0) {
+    ForLanes(weight.cols,
+             [&](auto at) HWY_ATTR { at.Store(hn::Add(at.Load(wide), Splat(offset)), wide); });
+  }
+  if (bias.present()) ReadRow(bias, 0, wide + weight.cols);
   return wide;
 }
 
-HWY_INLINE float InverseRms(const float* x, int64_t width, float epsilon) {
-  return 1 / std::sqrt(Dot(x, x, width) / static_cast<float>(width) + epsilon);
+// Values that are normalised together. A layer norm reads them less their mean.
+template <bool kCentres>
+struct NormGroup {
+  HWY_INLINE NormGroup(const float* values, int64_t width, float epsilon) : x(values) {
+    const auto count = static_cast<float>(width);
+    if (kCentres) {
+      Floats sum = hn::Zero(kFloat);
+      ForLanes(width, [&](auto at) HWY_ATTR { sum = hn::Add(sum, at.Load(x)); });
+      mean = hn::ReduceSum(kFloat, sum) / count;
+    }
+    Floats squares = hn::Zero(kFloat);
+    ForLanes(width, [&](auto at) HWY_ATTR { squares = hn::MulAdd(Load(at), Load(at), squares); });
+    scale = 1 / std::sqrt(hn::ReduceSum(kFloat, squares) / count + epsilon);
+  }
+
+  template <bool kWhole>
+  HWY_INLINE Floats Load(Lanes<kWhole> at) const {
+    return kCentres ? at.Pad(hn::Sub(at.Load(x), Splat(mean)), 0) : at.Load(x);
+  }
+
+  const float* x;
+  float mean = 0;
+  float scale = 0;
+};
+
+template <bool kCentres>
+void Normalise(ThreadPool& pool, const NormArgs& args, const Matrix& bias) {
+  const float* weight = Widen(args.weight, args.weight_offset, bias, pool);
+  const int64_t width = args.weight.cols;
+  ForEachRow(pool, args.x, [&](int64_t row) HWY_ATTR {
+    for (int64_t first = 0; first < args.x.cols; first += width) {
+      const NormGroup<kCentres> x(args.x.row<float>(row) + first, width, args.epsilon);
+      const float* addend = args.addend.present() ? args.addend.row<float>(row) + first : nullptr;
+      float* out = args.out.row<float>(row) + first;
+      ForLanes(width, [&](auto at) HWY_ATTR {
+        Floats value = hn::Mul(hn::Mul(x.Load(at), Splat(x.scale)), at.Load(weight));
+        if (kCentres && bias.present()) value = hn::Add(value, at.Load(weight + width));
+        at.Store(addend ? hn::Add(value, at.Load(addend)) : value, out);
+      });
+    }
+  });
 }
 
-HWY_INLINE Floats Sigmoid(Floats x) {
-  return hn::Div(Splat(1), hn::Add(Splat(1), Exp(hn::Neg(x))));
+template <bool kCentres>
+void NormBackward(ThreadPool& pool, const NormBackwardArgs& args) {
+  const float* weight = Widen(args.weight, args.weight_offset, {}, pool);
+  const int64_t width = args.weight.cols;
+  const auto count = static_cast<float>(width);
+  ForEachRow(pool, args.x, [&](int64_t row) HWY_ATTR {
+    for (int64_t first = 0; first < args.x.cols; first += width) {
+      const NormGroup<kCentres> x(args.x.row<float>(row) + first, width, args.epsilon);
+      const float* grad = args.grad_out.row<float>(row) + first;
+      const float* addend = args.addend.present() ? args.addend.row<float>(row) + first : nullptr;
+      float* out = args.grad_x.row<float>(row) + first;
+      Floats along_x = hn::Zero(kFloat);
+      ForLanes(width, [&](auto at) HWY_ATTR {
+        along_x = hn::MulAdd(hn::Mul(at.Load(grad), at.Load(weight)), x.Load(at), along_x);
+      });
+      const Floats pull = Splat(hn::ReduceSum(kFloat, along_x) * x.scale * x.scale / count);
+      const Floats mean_grad = Splat(kCentres ? Dot(grad, weight, width) / count : 0);
+      ForLanes(width, [&](auto at) HWY_ATTR {
+        Floats value = hn::NegMulAdd(x.Load(at), pull, hn::Mul(at.Load(grad), at.Load(weight)));
+        if (kCentres) value = hn::Sub(value, mean_grad);
+        at.Store(hn::MulAdd(value, Splat(x.scale), addend ? at.Load(addend) : Splat(0)), out);
+      });
+    }
+  });
 }
 
 HWY_INLINE hn::Vec<decltype(kWord)> ScrambleLanes(hn::Vec<decltype(kWord)> bits) {
@@ -37,51 +104,26 @@ HWY_INLINE hn::Vec<decltype(kWord)> ScrambleLanes(hn::Vec<decltype(kWord)> bits)
 }
 
 void CopyRow(const CopyArgs& args, int64_t from, int64_t to) {
-  if (args.to.dtype == DType::kF32) return ReadRow(args.from, from, args.to.row<float>(to));
+  if (args.to.dtype == DType::kF32) {
+    ReadRow(args.from, from, args.to.row<float>(to));
+    if (args.scale != 1) Scale(args.to.row<float>(to), args.to.cols, args.scale);
+    return;
+  }
   ConvertElements(args.from.Rows(from, 1).data, args.from.dtype, args.to.Rows(to, 1).data,
                   args.to.dtype, args.to.cols);
 }
 
 }  // namespace
 
-void RmsNorm(ThreadPool& pool, const NormArgs& args) {
-  const float* weight = Widen(args.weight, pool);
-  const int64_t width = args.weight.cols;
-  ForEachRow(pool, args.x, [&](int64_t row) HWY_ATTR {
-    for (int64_t group = 0; group < args.x.cols; group += width) {
-      const float* x = args.x.row<float>(row) + group;
-      float* out = args.out.row<float>(row) + group;
-      const Floats scale = Splat(InverseRms(x, width, args.epsilon));
-      ForLanes(width, [&](auto at) HWY_ATTR {
-        at.Store(hn::Mul(hn::Mul(at.Load(x), scale), at.Load(weight)), out);
-      });
-    }
-  });
-}
-
+void RmsNorm(ThreadPool& pool, const NormArgs& args) { Normalise<false>(pool, args, {}); }
 void RmsNormBackward(ThreadPool& pool, const NormBackwardArgs& args) {
-  const float* weight = Widen(args.weight, pool);
-  const int64_t width = args.weight.cols;
-  ForEachRow(pool, args.x, [&](int64_t row) HWY_ATTR {
-    for (int64_t group = 0; group < args.x.cols; group += width) {
-      const float* x = args.x.row<float>(row) + group;
-      const float* grad = args.grad_out.row<float>(row) + group;
-      const float* addend = args.addend.present() ? args.addend.row<float>(row) + group : nullptr;
-      float* out = args.grad_x.row<float>(row) + group;
-      const float scale = InverseRms(x, width, args.epsilon);
-      Floats along_x = hn::Zero(kFloat);
-      ForLanes(width, [&](auto at) HWY_ATTR {
-        along_x = hn::MulAdd(hn::Mul(at.Load(grad), at.Load(weight)), at.Load(x), along_x);
-      });
-      const Floats pull =
-          Splat(hn::ReduceSum(kFloat, along_x) * scale * scale / static_cast<float>(width));
-      ForLanes(width, [&](auto at) HWY_ATTR {
-        const Floats value =
-            hn::NegMulAdd(at.Load(x), pull, hn::Mul(at.Load(grad), at.Load(weight)));
-        at.Store(hn::MulAdd(value, Splat(scale), addend ? at.Load(addend) : Splat(0)), out);
-      });
-    }
-  });
+  NormBackward<false>(pool, args);
+}
+void LayerNorm(ThreadPool& pool, const LayerNormArgs& args) {
+  Normalise<true>(pool, args, args.bias);
+}
+void LayerNormBackward(ThreadPool& pool, const NormBackwardArgs& args) {
+  NormBackward<true>(pool, args);
 }
 
 void Rope(ThreadPool& pool, const RopeArgs& args) {
@@ -89,7 +131,7 @@ void Rope(ThreadPool& pool, const RopeArgs& args) {
   const float direction = args.inverse ? -1 : 1;
   ForEachRow(pool, args.x, [&](int64_t row) HWY_ATTR {
     const float* angles = args.table.row<float>(args.positions.row<int32_t>(0)[row]);
-    for (int64_t head = 0; head < args.x.cols; head += 2 * half) {
+    for (int64_t head = 0; head < args.x.cols; head += args.HeadWidth()) {
       float* x = args.x.row<float>(row) + head;
       ForLanes(half, [&](auto at) HWY_ATTR {
         const Floats cosine = at.Load(angles);
@@ -100,37 +142,6 @@ void Rope(ThreadPool& pool, const RopeArgs& args) {
         at.Store(hn::MulAdd(first, sine, hn::Mul(second, cosine)), x + half);
       });
     }
-  });
-}
-
-void Gate(ThreadPool& pool, const GateArgs& args) {
-  ForEachRow(pool, args.out, [&](int64_t row) HWY_ATTR {
-    const float* gates = args.gate_up.row<float>(row);
-    const float* ups = gates + args.out.cols;
-    float* out = args.out.row<float>(row);
-    ForLanes(args.out.cols, [&](auto at) HWY_ATTR {
-      const Floats gate = at.Load(gates);
-      at.Store(hn::Mul(hn::Mul(gate, Sigmoid(gate)), at.Load(ups)), out);
-    });
-  });
-}
-
-void GateBackward(ThreadPool& pool, const GateBackwardArgs& args) {
-  ForEachRow(pool, args.grad_out, [&](int64_t row) HWY_ATTR {
-    float* gates = args.gate_up.row<float>(row);
-    float* ups = gates + args.grad_out.cols;
-    float* grads = args.grad_out.row<float>(row);
-    ForLanes(args.grad_out.cols, [&](auto at) HWY_ATTR {
-      const Floats gate = at.Load(gates);
-      const Floats up = at.Load(ups);
-      const Floats grad = at.Load(grads);
-      const Floats sigmoid = Sigmoid(gate);
-      const Floats silu = hn::Mul(gate, sigmoid);
-      const Floats slope = hn::MulAdd(silu, hn::Sub(Splat(1), sigmoid), sigmoid);
-      at.Store(hn::Mul(hn::Mul(grad, up), slope), gates);
-      at.Store(hn::Mul(grad, silu), ups);
-      at.Store(hn::Mul(silu, up), grads);
-    });
   });
 }
 
@@ -177,18 +188,18 @@ namespace traind::engine::cpu {
 
 HWY_EXPORT(RmsNorm);
 HWY_EXPORT(RmsNormBackward);
+HWY_EXPORT(LayerNorm);
+HWY_EXPORT(LayerNormBackward);
 HWY_EXPORT(Rope);
-HWY_EXPORT(Gate);
-HWY_EXPORT(GateBackward);
 HWY_EXPORT(Dropout);
 HWY_EXPORT(Copy);
 
 void AddRowOps(ThreadPool& pool, Ops& ops) {
   ops.RmsNorm = std::bind_front(HWY_DYNAMIC_POINTER(RmsNorm), std::ref(pool));
   ops.RmsNormBackward = std::bind_front(HWY_DYNAMIC_POINTER(RmsNormBackward), std::ref(pool));
+  ops.LayerNorm = std::bind_front(HWY_DYNAMIC_POINTER(LayerNorm), std::ref(pool));
+  ops.LayerNormBackward = std::bind_front(HWY_DYNAMIC_POINTER(LayerNormBackward), std::ref(pool));
   ops.Rope = std::bind_front(HWY_DYNAMIC_POINTER(Rope), std::ref(pool));
-  ops.Gate = std::bind_front(HWY_DYNAMIC_POINTER(Gate), std::ref(pool));
-  ops.GateBackward = std::bind_front(HWY_DYNAMIC_POINTER(GateBackward), std::ref(pool));
   ops.Dropout = std::bind_front(HWY_DYNAMIC_POINTER(Dropout), std::ref(pool));
   ops.Copy = std::bind_front(HWY_DYNAMIC_POINTER(Copy), std::ref(pool));
 }

@@ -39,12 +39,18 @@ void ForEachPiece(const AttentionArgs& args, const Body& body, const EndGroup& e
   }
 }
 
-double ScaleOf(const AttentionArgs& args) { return 1 / std::sqrt(args.head_dim); }
+double ScaleOf(const AttentionArgs& args) {
+  return args.scale > 0 ? args.scale : 1 / std::sqrt(args.head_dim);
+}
 
 at::Tensor Scores(Views view, const AttentionArgs& args, const Piece& piece) {
-  const at::Tensor scores = view.Float(piece.OfQueries(args.q, args.head_dim))
-                                .mm(view.Float(piece.OfKeys(args.k, args.head_dim)).t())
-                                .mul(ScaleOf(args));
+  return Capped(view.Float(piece.OfQueries(args.q, args.head_dim))
+                    .mm(view.Float(piece.OfKeys(args.k, args.head_dim)).t())
+                    .mul(ScaleOf(args)),
+                args.soft_cap);
+}
+
+at::Tensor Masked(const at::Tensor& scores, const AttentionArgs& args, const Piece& piece) {
   const int64_t diagonal = piece.keys - piece.queries;
   at::Tensor seen = scores.new_ones(scores.sizes(), at::kBool).tril(diagonal);
   if (args.window > 0) seen = seen.triu(diagonal - args.window + 1);
@@ -53,7 +59,7 @@ at::Tensor Scores(Views view, const AttentionArgs& args, const Piece& piece) {
 
 void Attention(Views view, const AttentionArgs& args) {
   const auto attend = [&](const Piece& piece) {
-    const at::Tensor scores = Scores(view, args, piece);
+    const at::Tensor scores = Masked(Scores(view, args, piece), args, piece);
     view(piece.OfQueries(args.out, args.head_dim))
         .copy_(scores.softmax(1).mm(view.Float(piece.OfKeys(args.v, args.head_dim))));
     view(args.log_sums.Rows(piece.head, 1).Cols(piece.first_query, piece.queries))
@@ -68,11 +74,14 @@ void AttentionBackward(Views view, const AttentionBackwardArgs& backward) {
   const at::Tensor grad_k = view(args.k).new_zeros({args.k.rows, dim}, at::kFloat);
   const at::Tensor grad_v = grad_k.clone();
   const auto add = [&](const Piece& piece) {
-    const at::Tensor weights = Scores(view, args, piece).softmax(1);
+    const at::Tensor scores = Scores(view, args, piece);
+    const at::Tensor weights = Masked(scores, args, piece).softmax(1);
     const at::Tensor grad_out = view.Float(piece.OfQueries(backward.grad_out, dim));
     const at::Tensor grad_weights = grad_out.mm(view.Float(piece.OfKeys(args.v, dim)).t());
     const at::Tensor grad_scores =
-        grad_weights.sub(grad_weights.mul(weights).sum(1, true)).mul(weights).mul(ScaleOf(args));
+        ThroughCap(grad_weights.sub(grad_weights.mul(weights).sum(1, true)).mul(weights), scores,
+                   args.soft_cap)
+            .mul(ScaleOf(args));
     view(piece.OfQueries(backward.grad_q, dim))
         .copy_(grad_scores.mm(view.Float(piece.OfKeys(args.k, dim))));
     grad_k.narrow(0, 0, piece.keys)

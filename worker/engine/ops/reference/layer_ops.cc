@@ -1,4 +1,4 @@
-// The twins of the ops within a block, but for attention.
+// The twins of the ops within a block, but for those of attention and the MLP.
 
 #include <ATen/Parallel.h>
 #include <ATen/ops/arange.h>
@@ -44,22 +44,34 @@ at::Tensor InverseRms(const at::Tensor& x, float epsilon) {
   return x.square().mean(-1, true).add(epsilon).rsqrt();
 }
 
-void RmsNorm(Views view, const NormArgs& args) {
+at::Tensor Centred(const at::Tensor& x, bool centres) {
+  return centres ? x.sub(x.mean(-1, true)) : x;
+}
+
+void Normalise(Views view, const NormArgs& args, bool centres, const Matrix& bias) {
+  const at::Tensor weight = view.Float(args.weight).add(args.weight_offset);
   InChunks(args.x.rows, args.x.cols, [&](int64_t first, int64_t count) {
-    const at::Tensor x = Groups(view, args.x.Rows(first, count), args.weight.cols);
-    view(args.out.Rows(first, count))
-        .copy_(x.mul(InverseRms(x, args.epsilon)).mul(view.Float(args.weight)).flatten(1));
+    const at::Tensor x =
+        Centred(Groups(view, args.x.Rows(first, count), args.weight.cols), centres);
+    const at::Tensor groups = x.mul(InverseRms(x, args.epsilon)).mul(weight);
+    if (bias.present()) groups.add_(view(bias));
+    const at::Tensor out = groups.flatten(1);
+    if (args.addend.present()) out.add_(view(args.addend.Rows(first, count)));
+    view(args.out.Rows(first, count)).copy_(out);
   });
 }
 
-void RmsNormBackward(Views view, const NormBackwardArgs& args) {
+void NormBackward(Views view, bool centres, const NormBackwardArgs& args) {
+  const at::Tensor weight = view.Float(args.weight).add(args.weight_offset);
   InChunks(args.x.rows, args.x.cols, [&](int64_t first, int64_t count) {
-    const at::Tensor x = Groups(view, args.x.Rows(first, count), args.weight.cols);
+    const at::Tensor x =
+        Centred(Groups(view, args.x.Rows(first, count), args.weight.cols), centres);
     const at::Tensor scale = InverseRms(x, args.epsilon);
     const at::Tensor unit = x.mul(scale);
-    const at::Tensor grad = Groups(view, args.grad_out.Rows(first, count), args.weight.cols)
-                                .mul(view.Float(args.weight));
-    const at::Tensor out = grad.sub(unit.mul(grad.mul(unit).mean(-1, true))).mul(scale).flatten(1);
+    const at::Tensor grad =
+        Groups(view, args.grad_out.Rows(first, count), args.weight.cols).mul(weight);
+    const at::Tensor out =
+        Centred(grad.sub(unit.mul(grad.mul(unit).mean(-1, true))), centres).mul(scale).flatten(1);
     if (args.addend.present()) out.add_(view(args.addend.Rows(first, count)));
     view(args.grad_x.Rows(first, count)).copy_(out);
   });
@@ -71,30 +83,12 @@ void Rope(Views view, const RopeArgs& args) {
     const auto angles = view(args.table).index_select(0, positions).unsqueeze(1).chunk(2, -1);
     const at::Tensor& cosine = angles[0];
     const at::Tensor sine = args.inverse ? angles[1].neg() : angles[1];
-    const auto x = Groups(view, args.x.Rows(first, count), args.table.cols).chunk(2, -1);
-    const at::Tensor rotated =
-        at::cat({x[0].mul(cosine).sub(x[1].mul(sine)), x[1].mul(cosine).add(x[0].mul(sine))}, -1);
-    view(args.x.Rows(first, count)).copy_(rotated.flatten(1));
-  });
-}
-
-void Gate(Views view, const GateArgs& args) {
-  InChunks(args.out.rows, args.gate_up.cols, [&](int64_t first, int64_t count) {
-    const auto halves = view.Float(args.gate_up.Rows(first, count)).chunk(2, 1);
-    view(args.out.Rows(first, count)).copy_(halves[0].sigmoid().mul(halves[0]).mul(halves[1]));
-  });
-}
-
-void GateBackward(Views view, const GateBackwardArgs& args) {
-  InChunks(args.gate_up.rows, args.gate_up.cols, [&](int64_t first, int64_t count) {
-    const auto halves = view.Float(args.gate_up.Rows(first, count)).chunk(2, 1);
-    const at::Tensor grad = view.Float(args.grad_out.Rows(first, count));
-    const at::Tensor sigmoid = halves[0].sigmoid();
-    const at::Tensor silu = sigmoid.mul(halves[0]);
-    const at::Tensor slope = sigmoid.add(silu.mul(sigmoid.neg().add(1)));
-    const at::Tensor grads = at::cat({grad.mul(halves[1]).mul(slope), grad.mul(silu)}, 1);
-    view(args.grad_out.Rows(first, count)).copy_(silu.mul(halves[1]));
-    view(args.gate_up.Rows(first, count)).copy_(grads);
+    const at::Tensor turning = view(args.x.Rows(first, count))
+                                   .unflatten(1, {-1, args.HeadWidth()})
+                                   .narrow(2, 0, args.table.cols);
+    const auto x = turning.to(at::kFloat).chunk(2, -1);
+    turning.copy_(
+        at::cat({x[0].mul(cosine).sub(x[1].mul(sine)), x[1].mul(cosine).add(x[0].mul(sine))}, -1));
   });
 }
 
@@ -124,21 +118,27 @@ void Dropout(Views view, const DropoutArgs& args) {
 void Copy(Views view, const CopyArgs& args) {
   const at::Tensor from = view(args.from);
   const at::Tensor to = view(args.to);
+  const auto converted = [&](const at::Tensor& rows) {
+    return (args.scale == 1 ? rows : rows.to(at::kFloat).mul(args.scale)).to(to.dtype());
+  };
   if (args.mode == CopyArgs::Mode::kAll) {
-    to.copy_(from);
+    InChunks(args.to.rows, args.to.cols, [&](int64_t first, int64_t count) {
+      const at::Tensor rows = from.narrow(0, first, count);
+      to.narrow(0, first, count).copy_(args.scale == 1 ? rows : converted(rows));
+    });
     return;
   }
   if (args.mode == CopyArgs::Mode::kScatter) to.zero_();
   InChunks(args.indices.cols, args.to.cols, [&](int64_t first, int64_t count) {
     const at::Tensor indices = view.Indices(args.indices.Cols(first, count)).sub(args.first_index);
     if (args.mode == CopyArgs::Mode::kScatter) {
-      to.index_copy_(0, indices, from.narrow(0, first, count).to(to.dtype()));
+      to.index_copy_(0, indices, converted(from.narrow(0, first, count)));
       return;
     }
     const at::Tensor inside = indices.clamp(0, args.from.rows - 1);
     const at::Tensor rows = to.narrow(0, first, count);
     rows.copy_(
-        from.index_select(0, inside).to(to.dtype()).where(inside.eq(indices).unsqueeze(1), rows));
+        converted(from.index_select(0, inside)).where(inside.eq(indices).unsqueeze(1), rows));
   });
 }
 
@@ -146,11 +146,11 @@ void Copy(Views view, const CopyArgs& args) {
 
 void AddLayerOps(Views view, Ops& ops) {
   ops.Multiply = std::bind_front(Multiply, view);
-  ops.RmsNorm = std::bind_front(RmsNorm, view);
-  ops.RmsNormBackward = std::bind_front(RmsNormBackward, view);
+  ops.RmsNorm = [view](const NormArgs& args) { Normalise(view, args, false, {}); };
+  ops.RmsNormBackward = std::bind_front(NormBackward, view, false);
+  ops.LayerNorm = [view](const LayerNormArgs& args) { Normalise(view, args, true, args.bias); };
+  ops.LayerNormBackward = std::bind_front(NormBackward, view, true);
   ops.Rope = std::bind_front(Rope, view);
-  ops.Gate = std::bind_front(Gate, view);
-  ops.GateBackward = std::bind_front(GateBackward, view);
   ops.Dropout = std::bind_front(Dropout, view);
   ops.Copy = std::bind_front(Copy, view);
 }
@@ -162,6 +162,7 @@ Ops ReferenceOps(DeviceKind device, int threads) {
   const reference::Views view(device);
   Ops ops;
   reference::AddLayerOps(view, ops);
+  reference::AddMlpOps(view, ops);
   reference::AddAttention(view, ops);
   reference::AddTrainingOps(view, ops);
   return ops;

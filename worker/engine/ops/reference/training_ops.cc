@@ -20,7 +20,7 @@ void SoftmaxSlice(Views view, const SoftmaxSliceArgs& args) {
     view(args.state).zero_().select(1, kMaxLogit).fill_(std::numeric_limits<float>::lowest());
   }
   InChunks(args.logits.rows, args.logits.cols, [&](int64_t first, int64_t count) {
-    const at::Tensor logits = view.Float(args.logits.Rows(first, count));
+    const at::Tensor logits = Capped(view.Float(args.logits.Rows(first, count)), args.soft_cap);
     const auto state = view(args.state.Rows(first, count)).split(1, 1);
     const at::Tensor targets = view.Indices(args.targets.Cols(first, count));
     const at::Tensor others = IsTarget(targets, args.first_id, args.logits.cols).logical_not();
@@ -30,7 +30,7 @@ void SoftmaxSlice(Views view, const SoftmaxSliceArgs& args) {
     const at::Tensor exps = logits.sub(largest).exp();
     state[kSumOfExps].mul_(correction).add_(exps.sum(1, true));
     state[kMaxLogit].copy_(largest);
-    view(args.logits.Rows(first, count)).copy_(exps);
+    view(args.logits.Rows(first, count)).copy_(ThroughCap(exps, logits, args.soft_cap));
     if (args.weighted_rows.present() && args.first_id > 0) {
       view(args.weighted_rows.Rows(first, count)).mul_(correction);
     }
@@ -41,12 +41,15 @@ void FinishLoss(Views view, const FinishLossArgs& args) {
   const auto state = view(args.state).split(1, 1);
   view(args.losses)
       .copy_(state[kMaxLogit].sub(state[kTargetLogit]).add(state[kSumOfExps].log()).t());
+  if (args.hits.present()) view(args.hits).copy_(state[kTargetLogit].ge(state[kMaxLogit]).t());
   if (!args.grad.present()) return;
   InChunks(args.grad.rows, args.grad.cols, [&](int64_t first, int64_t count) {
     const at::Tensor mean_row =
         view(args.weighted_rows.Rows(first, count)).div(state[kSumOfExps].narrow(0, first, count));
-    view(args.grad.Rows(first, count))
-        .copy_(mean_row.sub(view(args.target_rows.Rows(first, count))).mul(args.grad_scale));
+    const at::Tensor target_row =
+        ThroughCap(view(args.target_rows.Rows(first, count)),
+                   state[kTargetLogit].narrow(0, first, count), args.soft_cap);
+    view(args.grad.Rows(first, count)).copy_(mean_row.sub(target_row).mul(args.grad_scale));
   });
 }
 
@@ -54,12 +57,11 @@ void LogitGradient(Views view, const LogitGradientArgs& args) {
   InChunks(args.logits.rows, args.logits.cols, [&](int64_t first, int64_t count) {
     const auto state = view(args.state.Rows(first, count)).split(1, 1);
     const at::Tensor targets = view.Indices(args.targets.Cols(first, count));
-    const at::Tensor softmax = view.Float(args.logits.Rows(first, count))
-                                   .sub(state[kMaxLogit])
-                                   .exp()
-                                   .div(state[kSumOfExps]);
+    const at::Tensor logits = Capped(view.Float(args.logits.Rows(first, count)), args.soft_cap);
+    const at::Tensor softmax = logits.sub(state[kMaxLogit]).exp().div(state[kSumOfExps]);
     const at::Tensor one_hot = IsTarget(targets, args.first_id, args.logits.cols).to(at::kFloat);
-    view(args.logits.Rows(first, count)).copy_(softmax.sub(one_hot).mul(args.grad_scale));
+    view(args.logits.Rows(first, count))
+        .copy_(ThroughCap(softmax.sub(one_hot), logits, args.soft_cap).mul(args.grad_scale));
   });
 }
 
@@ -88,9 +90,9 @@ void AdamW(Views view, const AdamWArgs& args) {
                                     .addcmul_(grads, grads, 1 - kAdamBeta2);
     const at::Tensor spread =
         variance.sqrt().div(std::sqrt(1 - std::pow(kAdamBeta2, step))).add(kAdamEpsilon);
-    const at::Tensor after =
-        values.mul(1 - double{args.learning_rate} * args.weight_decay)
-            .addcdiv(mean, spread, -args.learning_rate / (1 - std::pow(kAdamBeta1, step)));
+    const double rate = double{args.learning_rate} * segment.rate_scale;
+    const at::Tensor after = values.mul(1 - rate * args.weight_decay)
+                                 .addcdiv(mean, spread, -rate / (1 - std::pow(kAdamBeta1, step)));
     view(args.delta_squares.Cols(index++, 1)).copy_(after.sub(values).square().sum());
     values.copy_(after);
     grads.zero_();
@@ -99,10 +101,13 @@ void AdamW(Views view, const AdamWArgs& args) {
 
 void ProductNorms(Views view, const ProductNormsArgs& args) {
   for (int64_t pair = 0; pair < std::ssize(args.segments.host) / 2; ++pair) {
-    const at::Tensor a = Part(view, args.values, args.segments.host[2 * pair]).view({args.r, -1});
-    const at::Tensor b =
-        Part(view, args.values, args.segments.host[2 * pair + 1]).view({-1, args.r});
-    view(args.out.Cols(pair, 1)).copy_(b.t().mm(b).mul(a.mm(a.t())).sum());
+    const int64_t stacked = args.segments.host[2 * pair].stacked;
+    const at::Tensor a =
+        Part(view, args.values, args.segments.host[2 * pair]).view({stacked, args.r, -1});
+    const at::Tensor b = Part(view, args.values, args.segments.host[2 * pair + 1])
+                             .view({-1, stacked, args.r})
+                             .transpose(0, 1);
+    view(args.out.Cols(pair, 1)).copy_(b.mT().bmm(b).mul(a.bmm(a.mT())).sum());
   }
 }
 

@@ -40,8 +40,18 @@ void InChunks(int64_t total, int64_t width, const Body& body) {
   for (int64_t first = 0; first < total; first += most) body(first, std::min(most, total - first));
 }
 
+// A cap of 0 is none.
+inline at::Tensor Capped(const at::Tensor& x, float cap) {
+  return cap > 0 ? x.div(cap).tanh().mul(cap) : x;
+}
+// `grad` times the cap's slope, where it gave `capped`.
+inline at::Tensor ThroughCap(const at::Tensor& grad, const at::Tensor& capped, float cap) {
+  return cap > 0 ? grad.mul(capped.div(cap).square().neg().add(1)) : grad;
+}
+
 // Each sets its own entries of the table.
 void AddLayerOps(Views view, Ops& ops);
+void AddMlpOps(Views view, Ops& ops);
 void AddAttention(Views view, Ops& ops);
 void AddTrainingOps(Views view, Ops& ops);
 
