@@ -60,8 +60,9 @@ void LayOutExperts(const ModelConfig& model, int64_t tokens, Arena& arena,
   const int64_t choices = MlpRows(model, tokens);
   layout.expert_rows = arena.Activations(choices, model.hidden_size);
   layout.grad_router_logits = arena.Activations(model.experts);
-  layout.expert_indices = arena.Dense(DType::kI32, 4, choices);
-  layout.expert_weights = arena.Dense(DType::kF32, 3, choices);
+  layout.expert_indices = arena.Dense(DType::kI32, 3, choices);
+  layout.expert_weights = arena.Dense(DType::kF32, 2, choices);
+  layout.expert_ends = arena.Dense(DType::kI32, 1, model.experts);
 }
 
 SavedRegions LayOutSaved(const PlanRequest& request, int64_t tokens, Arena& arena) {

@@ -49,7 +49,7 @@ struct WorkspaceLayout {
   Region grad_stream, grad_normed, grad_attended, grad_qkv, grad_thin;
   // The gradient of a branch whose output has a norm, or the stream within a parallel block.
   Region branch;
-  Region expert_rows, grad_router_logits, expert_indices, expert_weights;
+  Region expert_rows, grad_router_logits, expert_indices, expert_weights, expert_ends;
   // The loss. Logits exist for one slice of the vocabulary and a bounded number of tokens.
   Region logits, softmax_state, weighted_rows, head_thin, losses, ones;
   // Where long rows have frequencies of their own, their positions follow the short rows'.

@@ -120,7 +120,7 @@ class Exercise {
       const RouteArgs forward = RouteInputs(among_chosen);
       twins_.Route(forward);
       ops_.RouteBackward(
-          {forward, trial_.Dense(tokens_, forward.weights.cols), Rows(s_.forms.experts)});
+          {forward, trial_.Dense(1, forward.row_weights.cols), Rows(s_.forms.experts)});
     }
   }
 
@@ -235,8 +235,14 @@ class Exercise {
 
   RouteArgs RouteInputs(bool among_chosen) {
     const int64_t k = s_.forms.experts_per_token;
-    return {trial_.Dense(tokens_, s_.forms.experts, 3), among_chosen, trial_.IndexTable(tokens_, k),
-            trial_.Dense(tokens_, k)};
+    return {trial_.Dense(tokens_, s_.forms.experts, 3),
+            among_chosen,
+            trial_.IndexTable(tokens_, k),
+            trial_.Dense(tokens_, k),
+            trial_.IndexTable(tokens_, k),
+            trial_.IndexTable(1, tokens_ * k),
+            trial_.Dense(1, tokens_ * k),
+            trial_.IndexTable(1, s_.forms.experts)};
   }
 
   // An index for each token, scattered over `range` values from `first` on.

@@ -151,21 +151,27 @@ struct GateBackwardArgs {
 };
 
 // Chooses each token's k experts: those with the largest logits, the largest first, and of equal
-// ones the lowest. Their weights are the softmax of the logits.
+// ones the lowest. Their weights are the softmax of the logits. It then gives each choice a row,
+// by expert and within an expert by token, so that an expert's rows lie together.
 struct RouteArgs {
   // fp32 [tokens, experts].
   Matrix logits;
   // The softmax is over the chosen experts alone.
   bool among_chosen = false;
-  // int32 and fp32 [tokens, k]. A token's choices are valid and distinct, whatever its logits are.
-  Matrix choices, weights;
+  // Dense [tokens, k]: int32, fp32 and int32. A token's choices are valid and distinct, whatever
+  // its logits are.
+  Matrix choices, weights, rows;
+  // int32 and fp32 [1, tokens · k].
+  Matrix row_tokens, row_weights;
+  // int32 [1, experts]: where each expert's rows end.
+  Matrix ends;
 };
 
 struct RouteBackwardArgs {
-  // With `choices` and `weights` as the forward pass left them.
+  // With `choices`, `weights` and `rows` as the forward pass left them.
   RouteArgs forward;
-  // Like `weights`.
-  Matrix grad_weights;
+  // Like `row_weights`, which it may be.
+  Matrix grad_row_weights;
   // In the activations' dtype.
   Matrix grad_logits;
 };

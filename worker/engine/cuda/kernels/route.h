@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "worker/engine/cuda/kernels/pack.h"
+#include "worker/engine/cuda/kernels/team.h"
 #include "worker/engine/ops/ops.h"
 
 // A mixture of experts' routing. A token has few logits, so one thread takes them all.
@@ -69,24 +70,56 @@ struct RouteToken {
   }
 };
 
+// A block for each expert, and a run of the choices for each thread. Counts are exact in fp32.
+struct SortChoicesKernel {
+  View<int32_t> choices, rows, row_tokens, ends;
+  View<float> weights, row_weights;
+  int count, k;
+
+  TRAIND_DEVICE void operator()(const Thread& thread) const {
+    const int run = (count + kBlockThreads - 1) / kBlockThreads, first = thread.index * run;
+    const int end = first + run < count ? first + run : count;
+    int of_lower = 0, own = 0;
+    for (int i = first; i < end; ++i) {
+      of_lower += choices[i] < thread.block ? 1 : 0;
+      own += choices[i] == thread.block ? 1 : 0;
+    }
+    int row = static_cast<int>(Team(thread, kBlockThreads).Sum(static_cast<float>(of_lower)));
+    thread.shared[thread.index] = static_cast<float>(own);
+    SyncBlock();
+    for (int i = 0; i < thread.index; ++i) row += static_cast<int>(thread.shared[i]);
+    for (int i = first; i < end; ++i) {
+      if (choices[i] != thread.block) continue;
+      row_tokens[row] = i / k;
+      row_weights[row] = weights[i];
+      rows[i] = row++;
+    }
+    if (thread.index == kBlockThreads - 1) ends[thread.block] = row;
+  }
+};
+
+template <>
+inline constexpr int kSharedFloats<SortChoicesKernel> = kBlockThreads;
+
 template <typename T>
 struct ReverseRouteToken {
   Routes routes;
-  View<float> grad_weights;
+  View<int32_t> rows;
+  View<float> grad_row_weights;
   View<T> grad_logits;
 
   TRAIND_DEVICE void operator()(int64_t token, int64_t /*col*/) const {
     const float* const weights = routes.weights.at(token, 0);
-    const float* const grads = grad_weights.at(token, 0);
+    const int32_t* const own_rows = rows.at(token, 0);
     float mean = 0;
-    for (int j = 0; j < routes.k; ++j) mean += weights[j] * grads[j];
+    for (int j = 0; j < routes.k; ++j) mean += weights[j] * grad_row_weights[own_rows[j]];
     const float pull = routes.among_chosen ? 0 : -mean / routes.SumOfExps(token);
     for (int expert = 0; expert < routes.experts; ++expert) {
       *grad_logits.at(token, expert) = static_cast<T>(pull * routes.Exp(token, expert));
     }
     for (int j = 0; j < routes.k; ++j) {
       *grad_logits.at(token, *routes.choices.at(token, j)) =
-          static_cast<T>(weights[j] * (grads[j] - mean));
+          static_cast<T>(weights[j] * (grad_row_weights[own_rows[j]] - mean));
     }
   }
 };
@@ -108,13 +141,18 @@ struct SumChosenRows {
 template <typename Queue>
 void Run(const Queue& queue, const RouteArgs& args) {
   ForEachPack<1>(queue, args.logits.rows, 1, RouteToken{Routes(args)});
+  queue.Launch(args.logits.cols,
+               SortChoicesKernel{args.choices, args.rows, args.row_tokens, args.ends, args.weights,
+                                 args.row_weights, static_cast<int>(args.row_tokens.cols),
+                                 static_cast<int>(args.choices.cols)});
 }
 
 template <typename Queue>
 void Run(const Queue& queue, const RouteBackwardArgs& args) {
   WithType(args.grad_logits.dtype, [&]<typename T>() {
     ForEachPack<1>(queue, args.grad_logits.rows, 1,
-                   ReverseRouteToken<T>{Routes(args.forward), args.grad_weights, args.grad_logits});
+                   ReverseRouteToken<T>{Routes(args.forward), args.forward.rows,
+                                        args.grad_row_weights, args.grad_logits});
   });
 }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <numbers>
+#include <utility>
 
 #include "worker/engine/ops/activations.h"
 #include "worker/engine/ops/cpu/cpu_ops.h"
@@ -128,6 +129,21 @@ void RouteToken(const RouteArgs& args, int64_t token, float* left) {
   if (args.among_chosen) Softmax(weights, k, weights);
 }
 
+// A counting sort. `ends` first holds each expert's count, then its next free row.
+void SortChoices(const RouteArgs& args) {
+  const int32_t* choices = args.choices.row<int32_t>(0);
+  int32_t* ends = args.ends.row<int32_t>(0);
+  std::fill_n(ends, args.ends.cols, 0);
+  for (int64_t i = 0; i < args.row_tokens.cols; ++i) ++ends[choices[i]];
+  for (int32_t start = 0; int32_t& end : std::span(ends, args.ends.cols))
+    start += std::exchange(end, start);
+  for (int64_t i = 0; i < args.row_tokens.cols; ++i) {
+    const int32_t row = args.rows.row<int32_t>(0)[i] = ends[choices[i]]++;
+    args.row_tokens.row<int32_t>(0)[row] = static_cast<int32_t>(i / args.choices.cols);
+    args.row_weights.row<float>(0)[row] = args.weights.row<float>(0)[i];
+  }
+}
+
 }  // namespace
 
 void Gate(ThreadPool& pool, const GateArgs& args) {
@@ -147,6 +163,7 @@ void Route(ThreadPool& pool, const RouteArgs& args) {
                  float* left = scratch.Floats(experts);
                  for (int64_t token = first; token < end; ++token) RouteToken(args, token, left);
                });
+  SortChoices(args);
 }
 
 void RouteBackward(ThreadPool& pool, const RouteBackwardArgs& backward) {
@@ -154,9 +171,12 @@ void RouteBackward(ThreadPool& pool, const RouteBackwardArgs& backward) {
   const int64_t experts = args.logits.cols, k = args.choices.cols;
   ForEachRow(pool, args.logits, [&](int64_t token) HWY_ATTR {
     const float* weights = args.weights.row<float>(token);
-    const float* grads = backward.grad_weights.row<float>(token);
+    const auto grad = [&](int64_t j) {
+      return backward.grad_row_weights.row<float>(0)[args.rows.row<int32_t>(token)[j]];
+    };
     float* out = backward.grad_logits.row<float>(token);
-    const float mean = Dot(weights, grads, k);
+    float mean = 0;
+    for (int64_t j = 0; j < k; ++j) mean += weights[j] * grad(j);
     if (args.among_chosen) {
       std::fill_n(out, experts, 0.f);
     } else {
@@ -164,7 +184,7 @@ void RouteBackward(ThreadPool& pool, const RouteBackwardArgs& backward) {
       Scale(out, experts, -mean);
     }
     for (int64_t j = 0; j < k; ++j) {
-      out[args.choices.row<int32_t>(token)[j]] = weights[j] * (grads[j] - mean);
+      out[args.choices.row<int32_t>(token)[j]] = weights[j] * (grad(j) - mean);
     }
   });
 }

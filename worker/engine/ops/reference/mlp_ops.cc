@@ -59,6 +59,15 @@ void GateBackward(Views view, const GateBackwardArgs& args) {
   });
 }
 
+void SortChoices(Views view, const RouteArgs& args) {
+  const at::Tensor choices = view.Indices(args.choices);
+  const at::Tensor order = choices.argsort(/*stable=*/true, 0);
+  view(args.rows).copy_(order.argsort().view({args.rows.rows, args.rows.cols}));
+  view(args.row_tokens).copy_(order.floor_divide(args.choices.cols));
+  view(args.row_weights).copy_(view(args.weights).flatten().index_select(0, order));
+  view(args.ends).copy_(choices.bincount({}, args.logits.cols).cumsum(0));
+}
+
 void Route(Views view, const RouteArgs& args) {
   InChunks(args.logits.rows, args.logits.cols, [&](int64_t first, int64_t count) {
     const at::Tensor logits = view(args.logits.Rows(first, count));
@@ -70,6 +79,7 @@ void Route(Views view, const RouteArgs& args) {
         .copy_(args.among_chosen ? logits.gather(1, choices).softmax(1)
                                  : logits.softmax(1).gather(1, choices));
   });
+  SortChoices(view, args);
 }
 
 void RouteBackward(Views view, const RouteBackwardArgs& backward) {
@@ -77,11 +87,13 @@ void RouteBackward(Views view, const RouteBackwardArgs& backward) {
   InChunks(args.logits.rows, args.logits.cols, [&](int64_t first, int64_t count) {
     const at::Tensor logits = view(args.logits.Rows(first, count));
     const at::Tensor choices = view(args.choices.Rows(first, count)).to(at::kLong);
-    const auto spread = [&](const Matrix& chosen) {
-      return logits.new_zeros(logits.sizes()).scatter(1, choices, view(chosen.Rows(first, count)));
+    const auto spread = [&](const at::Tensor& chosen) {
+      return logits.new_zeros(logits.sizes()).scatter(1, choices, chosen);
     };
-    const at::Tensor softmax = args.among_chosen ? spread(args.weights) : logits.softmax(1);
-    const at::Tensor grad = spread(backward.grad_weights);
+    const at::Tensor softmax =
+        args.among_chosen ? spread(view(args.weights.Rows(first, count))) : logits.softmax(1);
+    const at::Tensor grad = spread(
+        view(backward.grad_row_weights).take(view(args.rows.Rows(first, count)).to(at::kLong)));
     view(backward.grad_logits.Rows(first, count))
         .copy_(grad.sub(grad.mul(softmax).sum(1, true)).mul(softmax));
   });
