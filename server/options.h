@@ -19,6 +19,7 @@ struct Options {
   Path address_file;
   double worker_timeout_seconds = 8;
   std::optional<absl::Duration> retention;
+  absl::Duration keep_warm = absl::Minutes(5);
 
   Path tls_certificate;
   Path tls_key;

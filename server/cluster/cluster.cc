@@ -5,8 +5,10 @@
 
 #include "absl/time/clock.h"
 #include "common/daemon/log.h"
+#include "common/random_hex.h"
 #include "common/spec/job_spec.h"
 #include "common/status_macros.h"
+#include "server/cluster/kept_gang.h"
 
 namespace traind::server {
 namespace {
@@ -154,12 +156,27 @@ Cluster::ModelQuestion Cluster::AskAbout(const std::string& model_folder) {
   return question;
 }
 
-std::shared_ptr<Gang> Cluster::Launch(std::vector<Gang::Member> members, Gang::Sink sink) {
+// Each run keeps its ranks under a new id, so that no late word about the old one can touch them.
+void Cluster::NameWarmGangs(const WarmGang& warm, std::span<Gang::Member> members) {
+  const Worker first = FindWorker(members.front().incarnation);
+  const std::string taken = first == nullptr ? "" : first->TakeWarmGang(warm);
+  const std::string kept = RandomHex(16);
+  for (Gang::Member& member : members) {
+    member.task.mutable_run()->set_take_gang(taken);
+    member.task.mutable_run()->set_keep_gang(kept);
+  }
+}
+
+std::shared_ptr<Gang> Cluster::Launch(std::vector<Gang::Member> members, Gang::Sink sink,
+                                      const WarmGang* warm) {
+  const bool keeps = warm != nullptr && keep_warm_ > absl::ZeroDuration();
+  if (keeps) NameWarmGangs(*warm, members);
   auto gang = std::make_shared<Gang>(std::move(members), std::move(sink));
+  const auto kept = keeps ? std::make_shared<KeptGang>(*warm, gang, keep_warm_) : nullptr;
   for (size_t index = 0; index < gang->members().size(); ++index) {
     const std::string& incarnation = gang->members()[index].incarnation;
     const Worker worker = FindWorker(incarnation);
-    if (worker == nullptr || !worker->Assign({gang, index})) {
+    if (worker == nullptr || !worker->Assign({gang, index}, kept)) {
       gang->Lose(index, LostWorker(incarnation, "left before its task began"), absl::Now());
     }
   }

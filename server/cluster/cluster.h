@@ -28,7 +28,9 @@ class Cluster {
   // Keeps workers answering about a local model for as long as it is held.
   using ModelQuestion = std::shared_ptr<const std::string>;
 
-  explicit Cluster(absl::Duration lease) : lease_(lease) {}
+  // The ranks of a run that ends cleanly stay for `keep_warm`.
+  explicit Cluster(absl::Duration lease, absl::Duration keep_warm = absl::ZeroDuration())
+      : lease_(lease), keep_warm_(keep_warm) {}
 
   // The calls of WorkerService.
   absl::StatusOr<v1::HeartbeatResponse> Heartbeat(const v1::HeartbeatRequest& request,
@@ -39,7 +41,10 @@ class Cluster {
   void Leave(const std::string& incarnation);
 
   ModelQuestion AskAbout(const std::string& model_folder);
-  std::shared_ptr<Gang> Launch(std::vector<Gang::Member> members, Gang::Sink sink);
+  // A run that gives `warm`, which describes its ranks, takes an idle gang that is the same, and
+  // may leave one.
+  std::shared_ptr<Gang> Launch(std::vector<Gang::Member> members, Gang::Sink sink,
+                               const WarmGang* warm = nullptr);
   // Drops silent workers, acts on deadlines, and gives out orders that have changed. Call it
   // from one thread, whenever changed() is raised and a few times a second.
   void Tick(absl::Time now);
@@ -62,11 +67,13 @@ class Cluster {
   std::vector<Worker> WorkersByName() const;
   absl::StatusOr<Assignment> Find(const std::string& incarnation, const std::string& task_id) const;
   void Drop(RemoteWorker& worker, std::string_view what_happened, absl::Time now);
+  void NameWarmGangs(const WarmGang& warm, std::span<Gang::Member> members);
   void ExpireLeases(std::span<const Worker> workers, absl::Time now);
   Folders folders() const;
   void RefreshFolders() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const absl::Duration lease_;
+  const absl::Duration keep_warm_;
   Signal changed_;
   std::atomic<int64_t> workers_lost_ = 0;
   absl::Time last_tick_ = absl::InfinitePast();

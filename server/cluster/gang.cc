@@ -37,6 +37,22 @@ bool Gang::suspending() const {
   return suspending_;
 }
 
+bool Gang::stepped() const {
+  absl::MutexLock lock(mutex_);
+  return stepped_;
+}
+
+bool Gang::may_stay() const {
+  absl::MutexLock lock(mutex_);
+  return all_kept_ && !suspending_ && !stop_time_;
+}
+
+std::optional<absl::Time> Gang::idle_since() const {
+  if (!may_stay()) return std::nullopt;
+  absl::MutexLock lock(mutex_);
+  return all_kept_ ? end_time_ : std::nullopt;
+}
+
 std::optional<v1::JobError> Gang::eviction() const {
   absl::MutexLock lock(mutex_);
   return eviction_;
@@ -78,6 +94,8 @@ void Gang::End(size_t member, v1::TaskEnd end, absl::Time now) {
   absl::MutexLock lock(mutex_);
   if (!active_[member]) return;
   active_[member] = false;
+  if (std::ranges::count(active_, true) == 0) end_time_ = now;
+  all_kept_ &= end.kept_gang() && !end.has_error();
   if (end.has_error()) cause_.Add(end.error(), now);
   end.clear_error();
   ends_.MergeFrom(end);

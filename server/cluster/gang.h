@@ -37,6 +37,11 @@ class Gang {
   bool IsActive(size_t member) const;
   bool stopping() const;
   bool suspending() const;
+  // Whether any rank has reported a step.
+  bool stepped() const;
+  // Whether its ranks could yet all stay after their tasks; and since when they have.
+  bool may_stay() const;
+  std::optional<absl::Time> idle_since() const;
   // Why it was suspended, if that was not its job's own wish.
   std::optional<v1::JobError> eviction() const;
   // All the tasks' ends as one, with the cause as its error; nothing while any is active.
@@ -76,6 +81,8 @@ class Gang {
   std::optional<v1::JobError> eviction_ ABSL_GUARDED_BY(mutex_);
   FirstError cause_ ABSL_GUARDED_BY(mutex_);
   v1::TaskEnd ends_ ABSL_GUARDED_BY(mutex_);
+  bool all_kept_ ABSL_GUARDED_BY(mutex_) = true;
+  std::optional<absl::Time> end_time_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace traind::server

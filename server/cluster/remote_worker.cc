@@ -25,12 +25,16 @@ v1::JobError LostWorker(const std::string& name, std::string_view what_happened)
 }
 
 RemoteWorker::RemoteWorker(const v1::HeartbeatRequest& first)
-    : name_(first.worker().name()), last_heartbeat_(first), heartbeat_time_(absl::Now()) {}
+    : name_(first.worker().name()),
+      last_heartbeat_(first),
+      heartbeat_time_(absl::Now()),
+      kept_(first.worker().incarnation()) {}
 
 bool RemoteWorker::Renew(const v1::HeartbeatRequest& request) {
   absl::MutexLock lock(mutex_);
   const bool changed = !connected_ || request.draining() != last_heartbeat_.draining() ||
                        AnswersOf(request) != AnswersOf(last_heartbeat_);
+  for (const std::string& id : request.lost_gangs()) kept_.Evict(id);
   last_heartbeat_ = request;
   heartbeat_time_ = absl::Now();
   connected_ = true;
@@ -52,10 +56,26 @@ absl::Time RemoteWorker::heartbeat_time() const {
   return heartbeat_time_;
 }
 
-bool RemoteWorker::Assign(const Assignment& assignment) {
+std::string RemoteWorker::TakeWarmGang(const WarmGang& wanted) {
   absl::MutexLock lock(mutex_);
-  if (!dropped_) assignments_.push_back(assignment);
-  return !dropped_;
+  return kept_.Take(wanted);
+}
+
+// Under one lock, so that the orders that bring a task also end the gangs that are in its way.
+bool RemoteWorker::Assign(const Assignment& assignment, std::shared_ptr<KeptGang> kept) {
+  absl::MutexLock lock(mutex_);
+  if (dropped_) return false;
+  assignments_.push_back(assignment);
+  kept_.Admit(assignment.member().task.run(), std::move(kept));
+  FitWarmGangs();
+  return true;
+}
+
+// A GPU's memory goes with its slot.
+void RemoteWorker::FitWarmGangs() {
+  if (kept_.empty() || last_heartbeat_.worker().device() != v1::DEVICE_KIND_CPU) return;
+  const WorkerView view = Tally();
+  kept_.ShrinkTo(view.memory_bytes() - view.reserved_bytes);
 }
 
 std::optional<Assignment> RemoteWorker::Find(const std::string& task_id) const {
@@ -74,6 +94,7 @@ int64_t RemoteWorker::Version(Folders folders) const {
                     assignment.gang->suspending(), "\n");
   }
   for (const std::string& folder : folders) absl::StrAppend(&summary, folder, "\n");
+  for (const std::string& id : kept_.Ids()) absl::StrAppend(&summary, id, "\n");
   return static_cast<int64_t>(std::hash<std::string>()(summary));
 }
 
@@ -95,6 +116,7 @@ std::optional<v1::HeartbeatResponse> RemoteWorker::Orders(Folders folders,
     task.set_suspend(assignment.gang->suspending());
   }
   orders.mutable_model_folders()->Assign(folders.begin(), folders.end());
+  for (const std::string& id : kept_.Ids()) orders.add_warm_gangs(id);
   return orders;
 }
 
@@ -102,6 +124,7 @@ std::optional<v1::HeartbeatResponse> RemoteWorker::Orders(Folders folders,
 void RemoteWorker::EvictJobs(bool leaving, absl::Time now) {
   absl::MutexLock lock(mutex_);
   if (!leaving && !last_heartbeat_.draining()) return;
+  kept_.EvictAll();
   for (const Assignment& assignment : assignments_) {
     if (assignment.member().task.job_id().empty() || !assignment.active()) continue;
     assignment.gang->Evict(LostWorker(name_, kShutDown), now);
@@ -112,6 +135,8 @@ void RemoteWorker::Tick(Folders folders, absl::Time now) {
   absl::MutexLock lock(mutex_);
   for (const Assignment& assignment : assignments_) assignment.gang->Tick(now);
   std::erase_if(assignments_, std::not_fn(&Assignment::active));
+  FitWarmGangs();
+  kept_.Expire(now);
   const int64_t version = Version(folders);
   if (std::exchange(announced_version_, version) != version) new_orders_.Raise();
 }
@@ -121,6 +146,7 @@ void RemoteWorker::Drop(std::string_view what_happened, absl::Time now) {
   if (std::exchange(dropped_, true)) return;
   const v1::JobError error = LostWorker(name_, what_happened);
   LogInfo(error.message());
+  kept_.EvictAll();
   for (const Assignment& assignment : std::exchange(assignments_, {})) {
     assignment.gang->Lose(assignment.index, error, now);
   }
@@ -141,6 +167,7 @@ WorkerView RemoteWorker::Tally() const {
     if (member.task.has_prepare())
       ++(member.task.prepare().dry_run() ? view.dry_runs : view.preparing);
   }
+  kept_.AddTo(view);
   return view;
 }
 
@@ -170,6 +197,7 @@ v1::Worker RemoteWorker::Describe() const {
     const std::string& job_id = assignment.member().task.job_id();
     if (!job_id.empty()) out.add_job_ids(job_id);
   }
+  kept_.AddTo(out);
   return out;
 }
 

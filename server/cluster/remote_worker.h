@@ -9,6 +9,7 @@
 
 #include "absl/synchronization/mutex.h"
 #include "server/cluster/gang.h"
+#include "server/cluster/kept_gangs.h"
 #include "server/cluster/signal.h"
 #include "server/scheduler/worker_view.h"
 #include "traind/v1/job_service.pb.h"
@@ -45,15 +46,17 @@ class RemoteWorker {
   void Disconnect();
   absl::Time heartbeat_time() const;
 
-  // False if it has been dropped.
-  bool Assign(const Assignment& assignment);
+  // As KeptGangs::Take.
+  std::string TakeWarmGang(const WarmGang& wanted);
+  // False if it has been dropped. Warm gangs give way. `kept` orders the task's ranks to stay.
+  bool Assign(const Assignment& assignment, std::shared_ptr<KeptGang> kept);
   std::optional<Assignment> Find(const std::string& task_id) const;
   // `folders` are the local models that it is asked about.
   int64_t VersionOfOrders(Folders folders) const;
   // Nothing if it has been dropped, and only the version if it knows that already.
   std::optional<v1::HeartbeatResponse> Orders(Folders folders, int64_t known_version) const;
 
-  // Suspends its jobs if it is draining or `leaving`.
+  // Suspends its jobs, and ends its warm gangs, if it is draining or `leaving`.
   void EvictJobs(bool leaving, absl::Time now);
   // Acts on its gangs' deadlines, and wakes its heartbeat if that has news.
   void Tick(Folders folders, absl::Time now);
@@ -67,6 +70,7 @@ class RemoteWorker {
  private:
   int64_t Version(Folders folders) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   WorkerView Tally() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void FitWarmGangs() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const std::string name_;
   Signal new_orders_;
@@ -76,6 +80,7 @@ class RemoteWorker {
   bool connected_ ABSL_GUARDED_BY(mutex_) = false;
   bool dropped_ ABSL_GUARDED_BY(mutex_) = false;
   std::vector<Assignment> assignments_ ABSL_GUARDED_BY(mutex_);
+  KeptGangs kept_ ABSL_GUARDED_BY(mutex_);
   int64_t announced_version_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 

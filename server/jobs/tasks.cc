@@ -31,7 +31,10 @@ std::vector<Gang::Member> MakeRunTasks(const v1::Job& job, const v1::PreparedJob
     *run.mutable_checkpoint() = job.checkpoints().rbegin()->state();
     run.set_checkpoint_step(job.checkpoints().rbegin()->step().step());
   }
-  for (const v1::RankPlan& rank : placement.plan.ranks()) run.add_budgets(rank.budget_bytes());
+  for (const v1::RankPlan& rank : placement.plan.ranks()) {
+    run.add_budgets(rank.budget_bytes());
+    run.add_nodes(rank.node());
+  }
 
   // A worker's ranks are consecutive.
   std::vector<Gang::Member> members;

@@ -3,12 +3,15 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "traind/v1/worker_service.pb.h"
 
 namespace traind::server {
+
+struct WarmGang;
 
 // A worker at one moment.
 struct WorkerView {
@@ -26,6 +29,9 @@ struct WorkerView {
   int busy_slots = 0;
   // By folder: why it cannot use that model, or "" if it can. It has not yet said of any other.
   std::map<std::string, std::string> model_problems;
+  // The idle gangs that have ranks here, oldest first. Their slots are the last of `free_slots`,
+  // and their memory is not reserved.
+  std::vector<std::shared_ptr<const WarmGang>> warm_gangs;
 
   int64_t memory_bytes() const {
     int64_t total = 0;

@@ -33,6 +33,7 @@ class Agent {
   bool Beat(const std::stop_token& stop);
   bool IsBusy() const;
   void Obey(const v1::HeartbeatResponse& orders);
+  void TendIdleGangs(const v1::HeartbeatResponse& orders);
   void AnswerQuestions(const v1::HeartbeatResponse& orders);
   void RefreshMemory();
 

@@ -63,6 +63,8 @@ absl::StatusOr<v1::WorkerInfo> DescribeMachine(const std::string& device, std::o
     ASSIGN_OR_RETURN(const v1::GpuList list, ListGpus(rank_program));
     if (!list.gpus().empty()) {
       RETURN_IF_ERROR(DescribeGpus(list, slots, info));
+      ASSIGN_OR_RETURN(const int64_t host_memory, AvailableMemory());
+      info.set_host_memory_bytes(host_memory);
       return info;
     }
   }

@@ -1,15 +1,22 @@
 #include "worker/agent/process.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <spawn.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
+#include <fstream>
+#include <future>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "absl/synchronization/notification.h"
+#include "common/bytes.h"
+#include "common/status_macros.h"
 
 namespace traind::agent {
 namespace {
@@ -89,11 +96,19 @@ absl::StatusOr<std::unique_ptr<Process>> Process::Start(
   std::unique_ptr<Process> process(new Process(sockets[0], output[0]));
   if (pipe_error != 0) return absl::ErrnoToStatus(pipe_error, "cannot make a pipe");
   const absl::Cleanup close_output = [&] { close(output[1]); };
+  process->stop_reading_ = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+  if (process->stop_reading_ < 0) return absl::ErrnoToStatus(errno, "cannot make an eventfd");
 
-  const absl::StatusOr<pid_t> pid =
-      Spawn(command, EnvironmentWith(environment), sockets[1], output[1]);
-  if (!pid.ok()) return pid.status();
-  process->pid_ = *pid;
+  std::packaged_task spawn(
+      [&] { return Spawn(command, EnvironmentWith(environment), sockets[1], output[1]); });
+  auto spawned = spawn.get_future();
+  process->parent_ = std::jthread([spawn = std::move(spawn)](const std::stop_token& stop) mutable {
+    spawn();
+    absl::Notification reaped;
+    const std::stop_callback wake(stop, [&] { reaped.Notify(); });
+    reaped.WaitForNotification();
+  });
+  ASSIGN_OR_RETURN(process->pid_, spawned.get());
   return process;
 }
 
@@ -103,12 +118,22 @@ Process::~Process() {
     TEMP_FAILURE_RETRY(waitpid(pid_, nullptr, 0));
   }
   close(output_);
+  close(stop_reading_);
 }
 
-void Process::ReadLines(const std::function<void(std::string_view)>& on_line) {
+void Process::ReadLines(const std::function<void(std::string_view)>& on_line,
+                        const std::stop_token& stop) {
+  eventfd_t earlier_stops = 0;
+  eventfd_read(stop_reading_, &earlier_stops);
+  const std::stop_callback wake(stop, [this] { eventfd_write(stop_reading_, 1); });
   std::string line;
   char buffer[4096];
-  for (ssize_t count = 0; (count = TEMP_FAILURE_RETRY(read(output_, buffer, sizeof buffer))) > 0;) {
+  const auto read_more = [&]() -> ssize_t {
+    pollfd events[] = {{stop_reading_, POLLIN}, {output_, POLLIN}};
+    if (TEMP_FAILURE_RETRY(poll(events, 2, -1)) < 0 || events[1].revents == 0) return 0;
+    return TEMP_FAILURE_RETRY(read(output_, buffer, sizeof buffer));
+  };
+  for (ssize_t count = 0; (count = read_more()) > 0;) {
     for (const char byte : std::string_view(buffer, count)) {
       if (byte != '\n') line += byte;
       if (byte == '\n' || line.size() == kMaxLineBytes) on_line(std::exchange(line, ""));
@@ -123,9 +148,23 @@ Process::Exit Process::AwaitExit() const {
   return info.si_code == CLD_EXITED ? Exit{.code = info.si_status} : Exit{.signal = info.si_status};
 }
 
+bool Process::HasExited() const {
+  siginfo_t info{};
+  return waitid(P_PID, pid_, &info, WEXITED | WNOHANG | WNOWAIT) == 0 && info.si_pid != 0;
+}
+
 bool Process::IsStopped() const {
   siginfo_t info{};
   return waitid(P_PID, pid_, &info, WSTOPPED | WNOHANG | WNOWAIT) == 0 && info.si_pid != 0;
+}
+
+int64_t Process::PrivateBytes() const {
+  std::ifstream status(absl::StrCat("/proc/", pid_, "/status"));
+  int64_t kibibytes = 0;
+  for (std::string word; status >> word;) {
+    if (word == "RssAnon:" && status >> kibibytes) break;
+  }
+  return kibibytes * kKiB;
 }
 
 void Process::Kill() const { kill(-pid_, SIGKILL); }

@@ -6,8 +6,10 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <stop_token>
 #include <string>
 #include <string_view>
+#include <thread>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -28,8 +30,7 @@ class Process {
     std::string Describe() const;
   };
 
-  // The child finds the other end of socket() at kRankSocket. The calling thread must outlive it:
-  // a rank asks the kernel to kill it when that thread ends.
+  // The child finds the other end of socket() at kRankSocket.
   static absl::StatusOr<std::unique_ptr<Process>> Start(
       const std::vector<std::string>& command,
       const std::map<std::string, std::string>& environment);
@@ -37,11 +38,16 @@ class Process {
 
   pid_t pid() const { return pid_; }
   MessageSocket& socket() { return socket_; }
-  // Gives each line of its standard output and error until they close. Long lines come in parts.
-  void ReadLines(const std::function<void(std::string_view)>& on_line);
+  // Gives each line of its standard output and error until they close or, after `stop`, until all
+  // that was written so far is read. Long lines come in parts.
+  void ReadLines(const std::function<void(std::string_view)>& on_line,
+                 const std::stop_token& stop = {});
   Exit AwaitExit() const;
+  bool HasExited() const;
   // By a signal such as SIGSTOP.
   bool IsStopped() const;
+  // The memory that its end would free.
+  int64_t PrivateBytes() const;
   void Kill() const;
 
  private:
@@ -50,6 +56,10 @@ class Process {
   pid_t pid_ = 0;
   MessageSocket socket_;
   const int output_;
+  // Readable while ReadLines is to stop.
+  int stop_reading_ = -1;
+  // A rank has the kernel kill it when the thread that started it ends, and may outlast its task.
+  std::jthread parent_;
 };
 
 }  // namespace traind::agent

@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "worker/agent/coordinator_link.h"
+#include "worker/agent/idle_gangs.h"
 #include "worker/agent/model_access.h"
 #include "worker/agent/outbox.h"
 #include "worker/model/model_folder.h"
@@ -29,6 +30,8 @@ struct Node {
   std::atomic<int> running_ranks = 0;
   std::atomic<int64_t> started_ranks = 0;
   std::atomic<int64_t> failed_tasks = 0;
+  std::atomic<int64_t> warm_starts = 0;
+  IdleGangs idle_gangs;
 };
 
 // One task's surroundings. Its slow calls end with kCancelled once `stop` is requested.

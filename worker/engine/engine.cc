@@ -11,6 +11,7 @@
 #include "worker/engine/parallel/single_rank.h"
 #include "worker/engine/parallel/ucc_collectives.h"
 #include "worker/engine/parallel/watched_collectives.h"
+#include "worker/engine/train/gang.h"
 #include "worker/engine/train/session.h"
 #include "worker/model/checkpoint.h"
 
@@ -34,18 +35,41 @@ absl::StatusOr<std::unique_ptr<Collectives>> Connect(const RankTask& task, Rende
 
 absl::StatusOr<std::vector<GpuInfo>> ListGpus() { return CatchErrors(ListCudaDevices); }
 
-absl::StatusOr<RankSummary> RunRank(const RankTask& task, Rendezvous& rendezvous,
-                                    Observer& observer) {
+struct Rank::Resident {
+  std::unique_ptr<Device> device;
+  std::unique_ptr<Collectives> ranks;
+  std::unique_ptr<WatchedCollectives> watched;
+  std::unique_ptr<Gang> gang;
+};
+
+Rank::Rank(Rendezvous& rendezvous) : rendezvous_(rendezvous) {}
+Rank::~Rank() = default;
+
+absl::Status Rank::Start(const RankTask& task, Observer& observer) {
+  std::unique_ptr<TensorSource> weights;
+  if (task.rank == 0) {
+    ASSIGN_OR_RETURN(weights, OpenCheckpoint(task.model_folder, task.request.model));
+  }
+  resident_ = std::make_unique<Resident>();
+  auto& [device, ranks, watched, gang] = *resident_;
+  ASSIGN_OR_RETURN(device, OpenDevice(task.request.device, task.cuda_device, task.threads));
+  ASSIGN_OR_RETURN(ranks, Connect(task, rendezvous_));
+  watched = std::make_unique<WatchedCollectives>(*ranks, *task.control);
+  ASSIGN_OR_RETURN(gang, Gang::Start(task, *device, *watched, weights.get(), observer));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<RankSummary> Rank::Run(const RankTask& task, Observer& observer) {
   return CatchErrors([&]() -> absl::StatusOr<RankSummary> {
-    std::unique_ptr<TensorSource> weights;
-    if (task.rank == 0) {
-      ASSIGN_OR_RETURN(weights, OpenCheckpoint(task.model_folder, task.request.model));
-    }
-    ASSIGN_OR_RETURN(const auto device,
-                     OpenDevice(task.request.device, task.cuda_device, task.threads));
-    ASSIGN_OR_RETURN(const auto ranks, Connect(task, rendezvous));
-    WatchedCollectives watched(*ranks, *task.control);
-    return RunRankOn(task, *device, watched, weights.get(), observer);
+    RETURN_IF_ERROR(resident_ ? resident_->gang->Renew(task, observer) : Start(task, observer));
+    return RunOn(task, *resident_->gang, observer);
+  });
+}
+
+absl::Status Rank::Rest() {
+  return CatchErrors([&] {
+    resident_->gang->Rest();
+    return absl::OkStatus();
   });
 }
 

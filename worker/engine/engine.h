@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -25,11 +26,28 @@ struct GpuInfo {
 // but cannot be used are an error that says why.
 absl::StatusOr<std::vector<GpuInfo>> ListGpus();
 
-// Allocates, loads, checks, trains and exports. kAborted means that this rank only lost touch with
-// another, whose own error is the cause. A rank whose peer has died may also wait until it is
-// killed.
-absl::StatusOr<RankSummary> RunRank(const RankTask& task, Rendezvous& rendezvous,
-                                    Observer& observer);
+// One rank of a gang, which serves one run after another. After an error it is of no more use.
+class Rank {
+ public:
+  explicit Rank(Rendezvous& rendezvous);
+  ~Rank();
+
+  // Allocates, loads, checks, trains and exports. Only the first run meets the other ranks and
+  // loads the base, so later tasks must have its model, its place in the gang and its RunControl.
+  // kAborted means that this rank only lost touch with another, whose own error is the cause. A
+  // rank whose peer has died may also wait until it is killed.
+  absl::StatusOr<RankSummary> Run(const RankTask& task, Observer& observer);
+  // Between two runs: gives back all memory but the base's.
+  absl::Status Rest();
+
+ private:
+  struct Resident;
+
+  absl::Status Start(const RankTask& task, Observer& observer);
+
+  Rendezvous& rendezvous_;
+  std::unique_ptr<Resident> resident_;
+};
 
 struct GenerateTask {
   ModelConfig model;
@@ -57,12 +75,16 @@ struct MergeTask {
   // Unset keeps the checkpoint's.
   std::optional<DType> dtype;
   int threads = 1;
+  // The checkpoint is packed so, and expanded again, before the adapter is added.
+  Quantization quantization = Quantization::kNone;
 };
 
 struct MergeReport {
   DType dtype = DType::kF32;
   // The norm of the rounding error in the reopened weights, over the norm of the update; at most 1.
   double update_lost = 0;
+  // Of the base that was merged into.
+  Quantization quantization = Quantization::kNone;
 };
 
 // Writes the base with the adapter added in, a chunk at a time; then reopens and checks it.

@@ -18,6 +18,12 @@ struct RunControl {
   std::atomic<int64_t> progress = 0;
   // Inside a collective, where a lack of progress may be another rank's fault.
   std::atomic<bool> waiting = false;
+
+  // Between two runs.
+  void Reset() {
+    suspend = met = parted = waiting = false;
+    progress = 0;
+  }
 };
 
 }  // namespace traind::engine

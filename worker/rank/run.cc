@@ -24,7 +24,7 @@ absl::Status Train(AgentLink& link, v1::TaskEnd& end) {
   // First, so that adapter/ is whole as soon as its weights are.
   if (task.rank == 0) RETURN_IF_ERROR(ExportTokenizerTo(task.output_folder / "adapter", order));
   Reporter reporter(link);
-  ASSIGN_OR_RETURN(const engine::RankSummary summary, engine::RunRank(task, link, reporter));
+  ASSIGN_OR_RETURN(const engine::RankSummary summary, engine::Rank(link).Run(task, reporter));
   end.set_stopped(summary.suspended);
   if (summary.suspended) return absl::OkStatus();
   if (task.rank == 0 && task.write_merged) {

@@ -3,6 +3,8 @@
 #include <malloc.h>
 #include <xxhash.h>
 
+#include <fstream>
+
 #include "common/status_macros.h"
 #include "worker/engine/checks/choose_ops.h"
 #include "worker/engine/checks/verdict.h"
@@ -37,8 +39,8 @@ class HashedSource : public TensorSource {
 
 absl::Status ChooseOpsAndPlan(Gang& gang, int threads, Observer& observer) {
   ASSIGN_OR_RETURN(gang.plan, MakePlan(gang.request));
-  ASSIGN_OR_RETURN(ChosenOps chosen,
-                   ChooseOps(gang.request, gang.plan, threads, gang.device, gang.ranks, observer));
+  ASSIGN_OR_RETURN(ChosenOps chosen, ChooseOps(gang.request, gang.plan, threads, gang.device,
+                                               gang.ranks, observer, &gang.twin_verdicts));
   // The twins' temporaries would otherwise stay resident, outside the plan.
   ::malloc_trim(0);
   if (!chosen.fallbacks.empty()) {
@@ -79,6 +81,17 @@ absl::Status CheckLoadMemory(Gang& gang, Observer& observer) {
   return verdict.Fail(figures + ": it held more than its shard");
 }
 
+// See proc_pid_clear_refs(5).
+void ResetPeakHostBytes() { std::ofstream("/proc/self/clear_refs") << 5; }
+
+absl::Status ReportResidentBase(Gang& gang, Observer& observer) {
+  gang.summary.start_host_bytes = gang.summary.load_peak_host_bytes = PeakHostBytes();
+  RETURN_IF_ERROR((Verdict{observer, kWeightsCheck}.Pass(
+      absl::StrCat("all ", gang.base_norms.size(),
+                   " tensors were resident, and matched their checksums when they were loaded"))));
+  return Verdict{observer, kLoadMemoryCheck}.Pass("the base was resident, so nothing was loaded");
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Gang>> Gang::Start(const RankTask& task, Device& device,
@@ -98,6 +111,33 @@ absl::StatusOr<std::unique_ptr<Gang>> Gang::Start(const RankTask& task, Device& 
   RETURN_IF_ERROR(Load(*gang, weights, observer));
   RETURN_IF_ERROR(CheckLoadMemory(*gang, observer));
   return gang;
+}
+
+absl::Status Gang::Renew(const RankTask& task, Observer& observer) {
+  observer.OnProgress(Phase::kAllocate, 0, 0);
+  control->met = true;
+  device.Reset(task.threads);
+  profiler.Restart(task.profile);
+  ResetPeakHostBytes();
+  request = task.request;
+  summary = {.base_bytes = summary.base_bytes,
+             .device = device.Describe(),
+             .transport = ranks.transport(),
+             .transport_bytes_per_second = summary.transport_bytes_per_second};
+  const Plan loaded = plan;
+  RETURN_IF_ERROR(ChooseOpsAndPlan(*this, task.threads, observer));
+  // The scheduler cannot foresee a fallback to the twins, which changes the plan.
+  if (!HoldSameBase(loaded, plan)) {
+    return absl::FailedPreconditionError("the resident base is laid out for another plan");
+  }
+  return ReportResidentBase(*this, observer);
+}
+
+void Gang::Rest() {
+  ops = {};
+  profiler.Restart(/*enabled=*/false);
+  device.Reset(/*threads=*/1);
+  ::malloc_trim(0);
 }
 
 }  // namespace traind::engine

@@ -6,19 +6,25 @@
 
 #include "absl/status/statusor.h"
 #include "worker/engine/base/loader.h"
+#include "worker/engine/checks/choose_ops.h"
 #include "worker/engine/reports.h"
 #include "worker/engine/task.h"
 
 namespace traind::engine {
 
-// One rank's share of what outlasts a run: the device, the communicator, the ops that passed their
-// check, and the frozen base.
+// One rank's share of what outlasts a run: the device, the communicator, the frozen base, and what
+// the ops' checks found. The plan, the ops, the profiler and the summary are each run's own.
 struct Gang {
   // Compares the fused ops with their twins, plans memory, and loads the base. Rank 0 alone has
   // `weights`.
   static absl::StatusOr<std::unique_ptr<Gang>> Start(const RankTask& task, Device& device,
                                                      Collectives& ranks, TensorSource* weights,
                                                      Observer& observer);
+  // Start for a later run, on the base that is there. It is an error if the run's plan needs the
+  // base in another form.
+  absl::Status Renew(const RankTask& task, Observer& observer);
+  // Frees what the last run has left in the device's and the allocator's caches.
+  void Rest();
 
   Device& device;
   Collectives& ranks;
@@ -33,6 +39,7 @@ struct Gang {
   std::shared_ptr<RunControl> control;
   // Of the weights as they were read, whatever the number of ranks. On rank 0 alone.
   uint64_t base_hash = 0;
+  TwinVerdicts twin_verdicts;
 };
 
 }  // namespace traind::engine
