@@ -30,8 +30,8 @@ struct PlacedTensor {
   bool quantizable = false;
 };
 
-// The unit of sharding and gathering: a block, a slice of the vocabulary or the final norm, as
-// one flat buffer.
+// The unit of sharding and gathering, as one flat buffer: a block, some of its experts, a slice of
+// the vocabulary or the final norm.
 struct Unit {
   std::vector<PlacedTensor> tensors;
   int64_t bytes = 0;
@@ -45,8 +45,7 @@ struct NormOffsets {
 
 // Where things lie in every block's unit. What the family lacks is kAbsent.
 struct BlockOffsets {
-  // The experts' weights lie end to end, so kGateUp is [experts · 2 · width, hidden] and kMlpOut is
-  // [experts · hidden, width].
+  // Experts lie in units of their own, end to end: each one's gate, up and down.
   std::array<int64_t, kProjections> weights{}, biases{};
   // [experts, hidden].
   int64_t router = kAbsent;
@@ -67,15 +66,20 @@ class BaseLayout {
   int slices() const { return slices_; }
   // Of every slice but the last, which may be shorter.
   int64_t slice_rows() const { return slice_rows_; }
+  // A block's experts follow it in this many units, each with `experts_per_unit` but the last.
+  int expert_units() const { return expert_units_; }
+  int experts_per_unit() const { return experts_per_unit_; }
 
   int EmbeddingUnit(int slice) const { return slice; }
-  int BlockUnit(int layer) const { return slices_ + layer; }
-  int FinalNormUnit() const { return slices_ + layers_; }
+  int BlockUnit(int layer) const { return slices_ + layer * (1 + expert_units_); }
+  int ExpertsUnit(int layer, int index) const { return BlockUnit(layer) + 1 + index; }
+  int FinalNormUnit() const { return BlockUnit(layers_); }
   int HeadUnit(int slice) const { return tied_ ? slice : FinalNormUnit() + 1 + slice; }
 
  private:
   void AddVocabulary(const ModelConfig& model, const std::string& name, int64_t all_rows);
   void AddBlock(const ModelConfig& model, int layer);
+  void AddExperts(const ModelConfig& model, int layer);
   NormOffsets PlaceNorm(const ModelConfig& model, int layer, Norm norm);
   int64_t Place(std::vector<PlacedTensor> joined);
 
@@ -83,6 +87,8 @@ class BaseLayout {
   int layers_;
   bool tied_;
   int slices_ = 0;
+  int expert_units_ = 0;
+  int experts_per_unit_ = 0;
   int64_t slice_rows_ = 0;
   BlockOffsets block_offsets_;
   NormOffsets final_norm_;
