@@ -4,7 +4,7 @@ traind_library(traind_tokens SOURCES ${token_sources} PUBLIC common)
 
 # Cargo keeps its work in the user's cache, where every checkout shares it, so the library is copied.
 set(text_library "${CMAKE_CURRENT_BINARY_DIR}/libtraind_text.a")
-file(GLOB rust_sources CONFIGURE_DEPENDS text_ffi/Cargo.* text_ffi/src/*.rs)
+file(GLOB_RECURSE rust_sources CONFIGURE_DEPENDS text_ffi/Cargo.* text_ffi/src/*.rs)
 add_custom_command(OUTPUT "${text_library}"
   COMMAND "${TRAIND_TOOLCHAIN}/bin/cargo" build --release --locked --quiet
   COMMAND "${CMAKE_COMMAND}" -E copy "$ENV{CARGO_TARGET_DIR}/release/libtraind_text.a" "${text_library}"

@@ -12,6 +12,8 @@ namespace traind {
 
 enum class Overlong { kDrop, kTruncate, kFail };
 enum class TrainOn { kAnswers, kLastAnswer, kEverything };
+// What one row of a plain-text file is.
+enum class TextRows { kLines, kParagraphs, kFile };
 
 struct DataOptions {
   // Holds the tokenizer and its template, where the rows need them.
@@ -27,6 +29,7 @@ struct DataOptions {
   int64_t max_length = 2048;
   Overlong overlong = Overlong::kDrop;
   TrainOn train_on = TrainOn::kAnswers;
+  TextRows text_rows = TextRows::kLines;
   // True for `on_error: skip`.
   bool skip_bad_rows = false;
 };

@@ -1,5 +1,6 @@
 //! The C interface that `text_ffi.h` declares. Every call answers with a [`Reply`].
 
+mod rows;
 mod template;
 mod tokenizer;
 
