@@ -14,6 +14,8 @@ enum class Note {
   kReasoningDropped,
   kContextDiffers,
   kNoEndToken,
+  kSystemUnused,
+  kReadAsText,
   kPastModelContext,
 };
 

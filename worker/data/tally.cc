@@ -99,6 +99,13 @@ std::string Tally::Explain(Note note) const {
       return "where the chat template gives an answer another context than when generating it";
     case Note::kNoEndToken:
       return "with no end token from the template or tokenizer, so the model may not learn to stop";
+    case Note::kSystemUnused:
+      return "with a system column that is not read beside messages or a prompt; to use it, set "
+             "data.fields to {system: system}";
+    case Note::kReadAsText:
+      return "read by the text column alone, though they have instruction or conversations too; "
+             "to train only the answers, name that column in data.fields, as in "
+             "{instruction: instruction}";
     case Note::kPastModelContext:
       break;
   }
