@@ -5,18 +5,33 @@ import subprocess
 
 import pytest
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig
+from transformers.core_model_loading import revert_weight_conversion
 
-from tests.support.models import FAMILIES, LLAMA3_ROPE, SIZES
+from tests.support.models import (
+    FAMILIES,
+    LLAMA3_ROPE,
+    LONG_ROPE,
+    OTHER_FAMILIES,
+    YARN_ROPE,
+    class_of,
+    with_sizes,
+)
 from tests.support.trainctl import BIN
 
-SUPPORTED = ["llama", "mistral", "qwen2", "qwen3"]
+SUPPORTED = sorted({config["model_type"] for config in (FAMILIES | OTHER_FAMILIES).values()})
 SMALL = {"hidden_size": 256, "num_hidden_layers": 2}
 OLD_LLAMA3_ROPE = {key: value for key, value in LLAMA3_ROPE.items() if key != "rope_theta"}
+OLD_LONG_ROPE = {"type": "su"} | {
+    key: LONG_ROPE[key] * 2 for key in ("short_factor", "long_factor")
+}
+YARN_OPTIONS = {"beta_fast": 4, "beta_slow": 0.5, "truncate": False}
 
 CONFIGS = {
     **{f"defaults_of_{name}": {"model_type": name} for name in SUPPORTED},
-    **{name: SIZES | config for name, config in FAMILIES.items()},
+    # Its 24 layers of 128 experts would take transformers seconds to name.
+    "defaults_of_qwen3_moe": {"model_type": "qwen3_moe", "num_hidden_layers": 1},
+    **{name: with_sizes(config) for name, config in (FAMILIES | OTHER_FAMILIES).items()},
     "old_rope_keys": SMALL
     | {"model_type": "llama", "rope_theta": 5e5, "rope_scaling": OLD_LLAMA3_ROPE},
     "linear_rope": SMALL
@@ -33,6 +48,50 @@ CONFIGS = {
         "use_sliding_window": True,
         "layer_types": ["sliding_attention", "full_attention"],
     },
+    "yarn_for_qwen": SMALL
+    | {
+        "model_type": "qwen3",
+        "rope_theta": 1e6,
+        "rope_scaling": {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32768},
+    },
+    "yarn_with_options": SMALL
+    | {
+        "model_type": "llama",
+        "rope_parameters": YARN_ROPE | YARN_OPTIONS | {"mscale": 2.0, "mscale_all_dim": 0.5},
+    },
+    "yarn_with_its_scale": SMALL
+    | {"model_type": "llama", "rope_parameters": YARN_ROPE | {"attention_factor": 1.7}},
+    "old_phi3_keys": SMALL
+    | {
+        "model_type": "phi3",
+        "auto_map": {"AutoModelForCausalLM": "modeling_phi3.Phi3ForCausalLM"},
+        "num_attention_heads": 8,
+        "max_position_embeddings": 131072,
+        "partial_rotary_factor": 0.5,
+        "rope_scaling": OLD_LONG_ROPE | {"original_max_position_embeddings": 4096},
+    },
+    "old_gemma3_keys": SMALL
+    | {
+        "model_type": "gemma3_text",
+        "sliding_window_pattern": 2,
+        "rope_theta": 5e4,
+        "rope_local_base_freq": 300.0,
+        "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+    },
+    "gemma2_without_caps": SMALL
+    | {"model_type": "gemma2", "attn_logit_softcapping": None, "final_logit_softcapping": None},
+    "untied_gemma3": {"model_type": "gemma3", "tie_word_embeddings": False},
+    "falcon_11b": SMALL
+    | {
+        "model_type": "falcon",
+        "num_attention_heads": 8,
+        "num_kv_heads": 2,
+        "new_decoder_architecture": True,
+        "num_ln_in_parallel_attn": 1,
+        "tie_word_embeddings": False,
+    },
+    "listed_layers_without_rope": SMALL | {"model_type": "smollm3", "no_rope_layers": [0, 1]},
+    "qwen3_moe_with_a_window": SMALL | {"model_type": "qwen3_moe", "use_sliding_window": True},
 }
 
 
@@ -41,23 +100,71 @@ def describe(path):
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
+def text_tensors(model, config):
+    """By the names under which transformers saves them, less those that only images use."""
+    saved = revert_weight_conversion(model, dict(model.named_parameters()))
+    layers = getattr(config, "cross_attention_layers", [])
+    unused = ("vision_", "multi_modal_", *(f"language_model.model.layers.{n}." for n in layers))
+    return {name: list(value.shape) for name, value in saved.items() if not name.startswith(unused)}
+
+
+def assert_same_rope(ours, rotary, kind=""):
+    frequencies = getattr(rotary, f"{kind}inv_freq").tolist()
+    assert ours["frequencies"] == pytest.approx(frequencies, rel=2e-6, abs=0)
+    assert ours["scale"] == pytest.approx(getattr(rotary, f"{kind}attention_scaling"))
+    if rotary.rope_type == "longrope":
+        rotary(torch.zeros(1), torch.tensor([[1 << 20]]))
+        assert ours["long_frequencies"] == pytest.approx(rotary.inv_freq.tolist(), rel=2e-6, abs=0)
+    else:
+        assert ours["long_frequencies"] == []
+
+
+def assert_same_attention(ours, blocks, config):
+    layers = [
+        module
+        for block in blocks
+        for name, module in block.named_children()
+        if name in ("self_attn", "self_attention")
+    ]
+    every_layer = config.model_type in ("mistral", "mixtral", "phi3") and config.sliding_window
+    assert ours["windows"] == [
+        getattr(layer, "sliding_window", every_layer) or 0 for layer in layers
+    ]
+    assert ours["layers_without_rope"] == [
+        index for index, layer in enumerate(layers) if not getattr(layer, "use_rope", True)
+    ]
+    usual = ours["head_dim"] ** -0.5
+    assert (ours["attention_scale"] or usual) == pytest.approx(getattr(layers[0], "scaling", usual))
+
+
+def first_of(config, *keys):
+    return next((getattr(config, key) for key in keys if key in config), None)
+
+
 def assert_read_as_transformers_reads(path):
     described = describe(path)
     assert described.returncode == 0, described.stderr
     ours = json.loads(described.stdout)
-    config = AutoConfig.from_pretrained(path.parent)
+    whole = AutoConfig.from_pretrained(path.parent, trust_remote_code=False)
     with torch.device("meta"):
-        model = AutoModelForCausalLM.from_config(config)
-    every_layer = config.sliding_window if config.model_type == "mistral" else None
-    windows = [
-        getattr(layer.self_attn, "sliding_window", every_layer) for layer in model.model.layers
-    ]
-    frequencies = type(model.model.rotary_emb)(config).inv_freq.tolist()
+        model = class_of(whole).from_config(whole, trust_remote_code=False)
+    config = whole.get_text_config()
+    body = next(module for module in model.modules() if hasattr(module, "rotary_emb"))
+    rotary = type(body.rotary_emb)(config)
 
-    assert ours["tensors"] == {name: list(value.shape) for name, value in model.named_parameters()}
-    assert ours["rope_frequencies"] == pytest.approx(frequencies, rel=2e-6, abs=0), path
-    assert ours["windows"] == [window or 0 for window in windows]
-    assert ours["norm_epsilon"] == pytest.approx(config.rms_norm_eps)
+    assert dict(ours["tensors"]) == text_tensors(model, config), path
+    if config.model_type == "gemma3_text":
+        assert_same_rope(ours["rope"], rotary, "full_attention_")
+        assert_same_rope(ours["window_rope"], rotary, "sliding_attention_")
+    else:
+        assert_same_rope(ours["rope"], rotary)
+    assert_same_attention(ours, body.h if config.model_type == "falcon" else body.layers, config)
+    caps = [first_of(config, f"{kind}_logit_softcapping") or 0 for kind in ("attn", "final")]
+    assert ours["caps"] == caps
+    assert ours["activation"] == first_of(config, "hidden_activation", "hidden_act", "activation")
+    assert ours["experts_per_token"] == (first_of(config, "num_experts_per_tok") or 0)
+    epsilon = first_of(config, "rms_norm_eps", "layer_norm_epsilon")
+    assert ours["norm_epsilon"] == pytest.approx(epsilon)
     assert ours["max_positions"] == config.max_position_embeddings
 
 

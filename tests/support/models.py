@@ -1,5 +1,7 @@
 """Tiny random models, saved by transformers when a test first asks for one."""
 
+import copy
+
 from tests.support.tokenizer import write_tokenizer
 
 # No size is a multiple of a vector's width or of three ranks, where that can be avoided.
@@ -41,14 +43,123 @@ FAMILIES = {
     "qwen3": {"model_type": "qwen3", "head_dim": 16},
 }
 
+GEMMA = {"head_dim": 16, "num_key_value_heads": 1, "pad_token_id": None}
+GEMMA3 = GEMMA | {
+    "query_pre_attn_scalar": 9,
+    "sliding_window": 6,
+    "layer_types": ["sliding_attention", "full_attention", "sliding_attention"],
+    "rope_parameters": {
+        "full_attention": {"rope_type": "linear", "factor": 4.0, "rope_theta": 900.0},
+        "sliding_attention": {"rope_type": "default", "rope_theta": 30.0},
+    },
+}
+VISION = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_channels": 1}
+FALCON = {"model_type": "falcon", "ffn_hidden_size": 70}
+# Some rows are longer than the original context, and some shorter.
+LONG_ROPE = {
+    "rope_type": "longrope",
+    "rope_theta": 100.0,
+    "partial_rotary_factor": 0.8,
+    "factor": 25.6,
+    "short_factor": [1.0, 1.2, 1.5, 2.0],
+    "long_factor": [1.3, 2.0, 4.0, 9.0],
+}
+YARN_ROPE = {
+    "rope_type": "yarn",
+    "rope_theta": 50.0,
+    "factor": 16.0,
+    "original_max_position_embeddings": 32,
+}
+
+# Families whose blocks differ more from Llama's. Each feature is set so that it changes the loss.
+OTHER_FAMILIES = {
+    "gemma": GEMMA | {"model_type": "gemma"},
+    "gemma2": GEMMA
+    | {
+        "model_type": "gemma2",
+        "query_pre_attn_scalar": 9,
+        "sliding_window": 6,
+        "attn_logit_softcapping": 1.5,
+        "final_logit_softcapping": 2.0,
+    },
+    "gemma3_text": GEMMA3 | {"model_type": "gemma3_text"},
+    "gemma3": {
+        "model_type": "gemma3",
+        "text_config": GEMMA3,
+        "vision_config": VISION | {"num_attention_heads": 1, "image_size": 4, "patch_size": 2},
+        "mm_tokens_per_image": 1,
+    },
+    "mllama": {
+        "model_type": "mllama",
+        "text_config": {
+            "num_hidden_layers": 5,
+            "cross_attention_layers": [1, 3],
+            "rope_parameters": LLAMA3_ROPE,
+            "pad_token_id": None,
+        },
+        "vision_config": VISION
+        | {
+            "attention_heads": 1,
+            "num_global_layers": 1,
+            "intermediate_layers_indices": [0],
+            "vision_output_dim": 16,
+            "image_size": 4,
+            "patch_size": 2,
+        },
+    },
+    "falcon_7b": FALCON
+    | {"num_attention_heads": 71, "hidden_size": 142, "initializer_range": 0.08},
+    "falcon_40b": FALCON | {"new_decoder_architecture": True, "num_kv_heads": 2},
+    "falcon_serial": FALCON | {"parallel_attn": False, "multi_query": False, "bias": True},
+    "phi3": {
+        "model_type": "phi3",
+        "sliding_window": 9,
+        "original_max_position_embeddings": 20,
+        "rope_parameters": LONG_ROPE,
+        "pad_token_id": None,
+    },
+    "smollm3": {
+        "model_type": "smollm3",
+        "no_rope_layer_interval": 2,
+        "use_sliding_window": True,
+        "sliding_window": 6,
+        "rope_parameters": YARN_ROPE,
+        "pad_token_id": None,
+    },
+    "mixtral": {"model_type": "mixtral", "num_local_experts": 4, "sliding_window": 7},
+    "qwen3_moe": {
+        "model_type": "qwen3_moe",
+        "head_dim": 16,
+        "num_experts": 7,
+        "num_experts_per_tok": 3,
+        "moe_intermediate_size": 22,
+    },
+}
+
+
+def with_sizes(config, **sizes):
+    """A whole config, with `sizes` in place of the usual ones. It shares nothing with the tables
+    above, since transformers writes into what it is given."""
+    config = copy.deepcopy(config)
+    if "text_config" in config:
+        return config | {"text_config": SIZES | config["text_config"] | sizes}
+    return SIZES | config | sizes
+
+
+def class_of(config):
+    """The class that a published checkpoint was saved from, with its vision model if it has one."""
+    from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
+
+    return AutoModelForImageTextToText if "vision_config" in config else AutoModelForCausalLM
+
 
 def save_random_model(folder, dtype="float32", max_shard_size="5GB", **config):
     """Its norms and biases are random too, so that one left out changes the result."""
     import torch
-    from transformers import AutoConfig, AutoModelForCausalLM
+    from transformers import AutoConfig
 
     torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**(SIZES | config)))
+    model = class_of(config).from_config(AutoConfig.for_model(**with_sizes(config)))
     with torch.no_grad():
         for parameter in model.parameters():
             if parameter.ndim == 1:
@@ -58,7 +169,7 @@ def save_random_model(folder, dtype="float32", max_shard_size="5GB", **config):
 
 
 class TinyModels:
-    """Folders by name: the FAMILIES, which take rows of token ids, and "chat", which also has a
+    """Folders by name: the families, which take rows of token ids, and "chat", which also has a
     tokenizer and a chat template. Tests share them, so copy one before changing it."""
 
     def __init__(self, root):
@@ -70,4 +181,4 @@ class TinyModels:
             return folder
         if name == "chat":
             return save_random_model(folder, model_type="llama", vocab_size=write_tokenizer(folder))
-        return save_random_model(folder, **FAMILIES[name])
+        return save_random_model(folder, **(FAMILIES | OTHER_FAMILIES)[name])

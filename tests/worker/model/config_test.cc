@@ -39,10 +39,27 @@ TEST(Config, AWindowThatIsSwitchedOffIsNoWindow) {
 TEST(Config, WhatCannotBeComputedExactlyIsRefusedByName) {
   const std::pair<const char*, const char*> cases[] = {
       {R"("model_type": "mamba")", R"(model_type is "mamba")"},
-      {R"("rope_scaling": {"rope_type": "yarn"})", R"(rope_type is "yarn")"},
+      {R"("rope_scaling": {"rope_type": "dynamic"})", R"(rope_type is "dynamic")"},
+      {R"("rope_scaling": {"rope_type": "longrope", "long_factor": [1]})", "must be 2 numbers"},
+      {R"("rope_scaling": {"rope_type": "linear", "factor": 1e-300})", "not finite"},
+      {R"("model_type": "falcon", "alibi": true)", "alibi is true"},
+      {R"("model_type": "falcon", "new_decoder_architecture": true, "num_kv_heads": 3)",
+       "does not divide"},
+      {R"("model_type": "phi3", "auto_map": {"AutoModelForCausalLM": "own.Model"})", "remote code"},
+      {R"("model_type": "phi3", "partial_rotary_factor": 0.75)", "an even part"},
+      {R"("model_type": "smollm3", "num_key_value_heads": 1, "no_rope_layers": [1])",
+       "every layer"},
+      {R"("model_type": "mixtral", "output_router_logits": true)", "set it to false"},
+      {R"("model_type": "mixtral", "num_key_value_heads": 1, "num_local_experts": 1)",
+       "there are 1 experts"},
+      {R"("model_type": "qwen3_moe", "mlp_only_layers": [0])", "mlp_only_layers"},
+      {R"("model_type": "gemma3", "text_config": {"use_bidirectional_attention": true})",
+       "text_config: use_bidirectional_attention"},
+      {R"("model_type": "mllama", "text_config": {"num_hidden_layers": 1, "cross_attention_layers": [0]})",
+       "no layer for text"},
       {R"("rope_scaling": {"rope_type": "llama3"})", "factor is absent"},
       {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
-      {R"("hidden_act": "gelu")", "hidden_act"},
+      {R"("hidden_act": "relu")", "hidden_act"},
       {R"("attention_dropout": 0.1)", "attention_dropout"},
       {R"("quantization_config": {"quant_method": "gptq"})", R"(quantised by "gptq")"},
       {R"("auto_map": {"AutoModelForCausalLM": "own.Model"})", "remote code"},
@@ -56,6 +73,20 @@ TEST(Config, WhatCannotBeComputedExactlyIsRefusedByName) {
   for (const auto& [keys, cause] : cases) {
     EXPECT_THAT(ParseModelConfig(Config(keys)), IsBadInput(cause)) << keys;
   }
+}
+
+TEST(Config, ImageLayersAreLeftOutButKeepTheirNumbers) {
+  const ModelConfig model = Must(ParseModelConfig(R"({"model_type": "mllama",
+      "text_config": {"num_hidden_layers": 6, "cross_attention_layers": [2, 1, 5]}})"));
+  std::vector<int> numbers;
+  for (int layer = 0; layer <= model.layers; ++layer)
+    numbers.push_back(NumberOfLayer(model, layer));
+  EXPECT_THAT(numbers, ElementsAre(0, 3, 4, 6));
+  EXPECT_EQ(TextTensorName(model, "language_model.model.layers.1.mlp.up_proj.weight"),
+            std::nullopt);
+  EXPECT_EQ(TextTensorName(model, "model.vision_model.class_embedding"), std::nullopt);
+  EXPECT_EQ(TextTensorName(model, "model.language_model.layers.3.mlp.up_proj.weight"),
+            WeightName(model, {1, Module::kUp}));
 }
 
 TEST(Config, DeepNestingIsRefusedBeforeItIsParsed) {

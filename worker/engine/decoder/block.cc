@@ -1,36 +1,23 @@
 #include "worker/engine/decoder/block.h"
 
 namespace traind::engine {
-namespace {
-
-// The columns of a joined matrix. One without values has only the first three.
-struct QkvColumns {
-  QkvColumns(const ModelConfig& model, const Matrix& joined)
-      : qk(joined.Cols(0, model.query_size() + model.kv_size())),
-        q(joined.Cols(0, model.query_size())),
-        k(joined.Cols(q.cols, model.kv_size())),
-        v(joined.Cols(qk.cols, model.kv_size())) {}
-
-  Matrix qk, q, k, v;
-};
-
-}  // namespace
 
 Block::Block(const Pass& pass, const BaseLayout& layout, int layer, char* unit)
     : pass_(pass),
       ops_(pass.ops),
       space_(pass.space),
       model_(pass.model),
+      layout_(layout),
       offsets_(layout.block_offsets()),
       saved_(pass.space.SavedOf(layer)),
-      dtype_(layout.dtype()),
+      attention_(pass, layout, layer, unit),
       layer_(layer),
       unit_(unit),
       tokens_(pass.batch.host.tokens()),
       kept_(layer + 1 == pass.model.layers ? pass.batch.host.trained() : tokens_) {}
 
 Matrix Block::Weight(int64_t offset, int64_t rows, int64_t cols) const {
-  return offset == kAbsent ? Matrix{} : Matrix::Dense(unit_ + offset, dtype_, rows, cols);
+  return offset == kAbsent ? Matrix{} : Matrix::Dense(unit_ + offset, layout_.dtype(), rows, cols);
 }
 
 Linear Block::Project(Projection projection) const {
@@ -43,155 +30,153 @@ Linear Block::Project(Projection projection) const {
                   saved_.thin[projection])};
 }
 
-Matrix Block::Normed(const Matrix& x, int64_t weight_offset) const {
+Experts Block::Mixture() const {
+  const auto stack = [&](Projection projection) {
+    const LinearShape shape = JoinedShape(model_, projection);
+    return Weight(offsets_.weights[projection], model_.experts * shape.out, shape.in);
+  };
+  return Experts(pass_, layer_, kept_,
+                 {Weight(offsets_.router, model_.experts, model_.hidden_size), stack(kGateUp),
+                  stack(kMlpOut)});
+}
+
+Normalizer Block::NormOf(Norm norm) const {
+  const bool is_shared = norm == Norm::kMlp && WidthOf(model_, norm) == 0;
+  return {pass_, layout_, is_shared ? Norm::kAttention : norm, unit_};
+}
+
+Matrix Block::Normed(Norm norm, const Matrix& x) const {
   const Matrix out = space_(space_.normed, x.rows);
-  ops_.RmsNorm({x, Weight(weight_offset, 1, x.cols), model_.norm_epsilon, out});
+  NormOf(norm).Forward(x, {}, out);
   return out;
 }
 
-AttentionArgs Block::AttentionOfBatch() const {
-  const QkvColumns raw(model_, space_(saved_.qkv, tokens_));
-  const QkvColumns rotated =
-      model_.qk_norm ? QkvColumns(model_, space_(saved_.normed_qk, tokens_)) : raw;
-  return {.q = rotated.q,
-          .k = rotated.k,
-          .v = raw.v,
-          .head_dim = model_.head_dim,
-          .window = model_.windows[layer_],
-          .host_offsets = pass_.batch.host.offsets,
-          .offsets = pass_.batch.offsets,
-          .out = space_(saved_.attended, tokens_),
-          .log_sums =
-              Matrix::Dense(space_(saved_.log_sums, 0).data, DType::kF32, model_.heads, tokens_),
-          .may_round = dtype_ == DType::kBf16};
+// The backward pass of a parallel block does not need it.
+Matrix Block::AfterAttention() const {
+  return space_(model_.parallel ? space_.branch : saved_.middle, kept_);
 }
 
-void Block::Attend() const {
-  AttentionArgs args = AttentionOfBatch();
-  if (model_.qk_norm) {
-    const QkvColumns raw(model_, space_(saved_.qkv, tokens_));
-    ops_.RmsNorm({raw.q, Weight(offsets_.Of(Norm::kQuery).weight, 1, model_.head_dim),
-                  model_.norm_epsilon, args.q});
-    ops_.RmsNorm({raw.k, Weight(offsets_.Of(Norm::kKey).weight, 1, model_.head_dim),
-                  model_.norm_epsilon, args.k});
-  }
-  ops_.Rope({args.q.Cols(0, args.q.cols + args.k.cols), pass_.batch.positions,
-             space_(space_.rope_table, space_.rope_table.rows)});
-  if (const KeyValueCache* cache = pass_.cache) {
-    const auto append = [&](const Matrix& fresh, int64_t first_col) {
-      const Matrix all =
-          cache->layers[layer_].Top(cache->length + tokens_).Cols(first_col, fresh.cols);
-      ops_.Copy({.from = fresh, .to = all.Rows(cache->length, tokens_)});
-      return all;
-    };
-    args.k = append(args.k, 0);
-    args.v = append(args.v, model_.kv_size());
-  }
-  ops_.Attention(args);
+Matrix Block::MlpInput() const {
+  return model_.parallel && !narrows() ? Input() : space_(saved_.middle, kept_);
 }
 
-Matrix Block::ForwardToLastProjection() const {
-  Matrix residual = space_(space_.streams[layer_], tokens_);
-  Project(kQkv).Forward(Normed(residual, offsets_.Of(Norm::kAttention).weight), {},
-                        space_(saved_.qkv, tokens_));
-  Attend();
+void Block::AddAttention(const Matrix& out) const {
+  Matrix residual = Input();
+  Project(kQkv).Forward(Normed(Norm::kAttention, residual), {}, attention_.input());
+  attention_.Forward();
 
   Matrix attended = space_(saved_.attended, tokens_);
-  const Matrix middle = space_(saved_.middle, kept_);
   if (narrows()) {
     const auto keep_trained = [&](const Matrix& from, const Matrix& to) {
       ops_.Copy({from, to, CopyArgs::Mode::kGather, pass_.batch.trained_tokens});
       return to;
     };
     attended = keep_trained(attended, space_(space_.trained_attended, kept_));
-    residual = keep_trained(residual, middle);
+    residual = keep_trained(residual, space_(saved_.middle, kept_));
   }
-  Project(kAttentionOut).Forward(attended, residual, middle);
+  const Normalizer norm = NormOf(Norm::kAttentionOut);
+  if (!norm.present()) return Project(kAttentionOut).Forward(attended, residual, out);
+  const Matrix branch = space_(saved_.attention_out, kept_);
+  Project(kAttentionOut).Forward(attended, {}, branch);
+  norm.Forward(branch, residual, out);
+}
 
+void Block::RunMlp(const Matrix& addend, const Matrix& out) const {
+  const Matrix normed = Normed(Norm::kMlp, MlpInput());
+  if (model_.experts > 0) {
+    return out.present() ? Mixture().Forward(normed, addend, out) : Mixture().Recompute(normed);
+  }
   const Matrix gate_up = space_(saved_.gate_up, kept_), gated = space_(space_.gated, kept_);
-  Project(kGateUp).Forward(Normed(middle, offsets_.Of(Norm::kMlp).weight), {}, gate_up);
-  ops_.Gate({gate_up, gated});
-  return gated;
+  Project(kGateUp).Forward(normed, {}, gate_up);
+  ops_.Gate({gate_up, gated, model_.activation});
+  const Linear down = Project(kMlpOut);
+  out.present() ? down.Forward(gated, addend, out) : down.low_rank.ForwardThroughA(gated);
+}
+
+void Block::AddMlp(const Matrix& stream, const Matrix& out) const {
+  const Normalizer norm = NormOf(Norm::kMlpOut);
+  if (!norm.present()) return RunMlp(stream, out);
+  const Matrix branch = space_(saved_.mlp_out, kept_);
+  RunMlp({}, branch);
+  if (out.present()) norm.Forward(branch, stream, out);
 }
 
 void Block::Forward() const {
-  Project(kMlpOut).Forward(ForwardToLastProjection(), space_(saved_.middle, kept_),
-                           space_(space_.streams[layer_ + 1], kept_));
+  AddAttention(AfterAttention());
+  AddMlp(AfterAttention(), space_(space_.streams[layer_ + 1], kept_));
+}
+
+Matrix Block::BranchGradient(Norm norm, const Region& output) const {
+  const Matrix grad = space_(space_.grad_stream, kept_);
+  if (WidthOf(model_, norm) == 0) return grad;
+  const Matrix grad_branch = space_(space_.branch, kept_);
+  NormOf(norm).Backward(space_(output, kept_), grad, {}, grad_branch);
+  return grad_branch;
 }
 
 void Block::BackwardThroughMlp() const {
-  const Matrix grad = space_(space_.grad_stream, kept_), gated = space_(space_.gated, kept_);
-  const Matrix gate_up = space_(saved_.gate_up, kept_), middle = space_(saved_.middle, kept_);
-  const Matrix grad_normed = space_(space_.grad_normed, kept_);
+  const Matrix grad_out = BranchGradient(Norm::kMlpOut, saved_.mlp_out);
+  const Matrix input = MlpInput(), grad_normed = space_(space_.grad_normed, kept_);
+  if (model_.experts > 0) {
+    Experts experts = Mixture();
+    experts.Backward(grad_out, experts.needs_input() ? Normed(Norm::kMlp, input) : Matrix{},
+                     grad_normed);
+  } else {
+    const Matrix gate_up = space_(saved_.gate_up, kept_), gated = space_(space_.gated, kept_);
+    const Linear down = Project(kMlpOut), up = Project(kGateUp);
+    down.Backward(grad_out, gated);
+    ops_.GateBackward({gate_up, gated, model_.activation});
+    down.low_rank.BackwardThroughA(gated);
+    up.Backward(gate_up, grad_normed);
+    if (!up.low_rank.empty()) up.low_rank.BackwardThroughA(Normed(Norm::kMlp, input));
+  }
+  const Matrix grad = space_(space_.grad_stream, kept_);
+  NormOf(Norm::kMlp).Backward(input, grad_normed, grad, grad);
+}
 
-  const Linear down = Project(kMlpOut);
-  down.Backward(grad, gated);
-  ops_.GateBackward({gate_up, gated});
-  down.low_rank.BackwardThroughA(gated);
-
-  const Linear up = Project(kGateUp);
-  up.Backward(gate_up, grad_normed);
-  if (!up.low_rank.empty())
-    up.low_rank.BackwardThroughA(Normed(middle, offsets_.Of(Norm::kMlp).weight));
-  ops_.RmsNormBackward({middle, Weight(offsets_.Of(Norm::kMlp).weight, 1, middle.cols),
-                        model_.norm_epsilon, grad_normed, grad, grad});
+void Block::Spread(const Matrix& from, const Matrix& to) const {
+  ops_.Copy({from, to, CopyArgs::Mode::kScatter, pass_.batch.trained_tokens});
 }
 
 void Block::BackwardThroughOutput() const {
   const Linear output = Project(kAttentionOut);
-  const Matrix grad = space_(space_.grad_stream, kept_);
+  const Matrix grad = BranchGradient(Norm::kAttentionOut, saved_.attention_out);
   const Matrix grad_attended = space_(space_.grad_attended, tokens_);
   if (!narrows()) {
     output.Backward(grad, grad_attended);
     return output.low_rank.BackwardThroughA(space_(saved_.attended, tokens_));
   }
-  // Both gradients go back to their tokens' rows, by way of buffers that are free now.
-  const auto spread = [&](const Matrix& from, const Matrix& to) {
-    ops_.Copy({from, to, CopyArgs::Mode::kScatter, pass_.batch.trained_tokens});
-  };
-  const Matrix narrow_attended = space_(space_.grad_qkv, kept_).Cols(0, grad_attended.cols);
-  const Matrix narrow_stream = space_(space_.grad_normed, kept_);
-  output.Backward(grad, narrow_attended);
+  // By way of a buffer that is free now.
+  const Matrix narrow = space_(space_.grad_qkv, kept_).Cols(0, grad_attended.cols);
+  output.Backward(grad, narrow);
   output.low_rank.BackwardThroughA(space_(space_.trained_attended, kept_));
-  spread(narrow_attended, grad_attended);
-  ops_.Copy({.from = grad, .to = narrow_stream});
-  spread(narrow_stream, space_(space_.grad_stream, tokens_));
+  Spread(narrow, grad_attended);
 }
 
 void Block::BackwardThroughAttention(bool is_lowest) const {
-  const Matrix grad_qkv = space_(space_.grad_qkv, tokens_);
-  const QkvColumns grads(model_, grad_qkv);
-  ops_.AttentionBackward(
-      {AttentionOfBatch(), space_(space_.grad_attended, tokens_), grads.q, grads.k, grads.v});
-  ops_.Rope(
-      {grads.qk, pass_.batch.positions, space_(space_.rope_table, space_.rope_table.rows), true});
-  if (model_.qk_norm) {
-    const QkvColumns raw(model_, space_(saved_.qkv, tokens_));
-    const auto through_norm = [&](const Matrix& x, int64_t offset, const Matrix& grad) {
-      ops_.RmsNormBackward(
-          {x, Weight(offset, 1, model_.head_dim), model_.norm_epsilon, grad, {}, grad});
-    };
-    through_norm(raw.q, offsets_.Of(Norm::kQuery).weight, grads.q);
-    through_norm(raw.k, offsets_.Of(Norm::kKey).weight, grads.k);
-  }
-
   const Linear qkv = Project(kQkv);
-  const Matrix input = space_(space_.streams[layer_], tokens_);
-  const Matrix grad = space_(space_.grad_stream, tokens_);
   const Matrix grad_normed = is_lowest ? Matrix{} : space_(space_.grad_normed, tokens_);
-  qkv.Backward(grad_qkv, grad_normed);
-  if (!qkv.low_rank.empty())
-    qkv.low_rank.BackwardThroughA(Normed(input, offsets_.Of(Norm::kAttention).weight));
+  qkv.Backward(attention_.Backward(), grad_normed);
+  if (!qkv.low_rank.empty()) qkv.low_rank.BackwardThroughA(Normed(Norm::kAttention, Input()));
   if (is_lowest) return;
-  ops_.RmsNormBackward({input, Weight(offsets_.Of(Norm::kAttention).weight, 1, input.cols),
-                        model_.norm_epsilon, grad_normed, grad, grad});
+  const Matrix grad = space_(space_.grad_stream, tokens_);
+  NormOf(Norm::kAttention).Backward(Input(), grad_normed, grad, grad);
 }
 
 void Block::Backward(bool is_lowest) const {
-  if (space_.Recomputes(layer_))
-    Project(kMlpOut).low_rank.ForwardThroughA(ForwardToLastProjection());
-  BackwardThroughMlp();
+  if (space_.Recomputes(layer_)) {
+    AddAttention(AfterAttention());
+    AddMlp(AfterAttention(), {});
+  }
+  // In a parallel block, the MLP's part of the gradient must not go through attention.
+  if (!model_.parallel) BackwardThroughMlp();
   BackwardThroughOutput();
+  if (model_.parallel) BackwardThroughMlp();
+  if (narrows()) {
+    const Matrix narrow = space_(space_.grad_normed, kept_);
+    ops_.Copy({.from = space_(space_.grad_stream, kept_), .to = narrow});
+    Spread(narrow, space_(space_.grad_stream, tokens_));
+  }
   BackwardThroughAttention(is_lowest);
 }
 

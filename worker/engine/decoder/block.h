@@ -1,6 +1,8 @@
 #ifndef TRAIND_WORKER_ENGINE_DECODER_BLOCK_H_
 #define TRAIND_WORKER_ENGINE_DECODER_BLOCK_H_
 
+#include "worker/engine/decoder/attention.h"
+#include "worker/engine/decoder/experts.h"
 #include "worker/engine/decoder/linear.h"
 
 namespace traind::engine {
@@ -20,26 +22,38 @@ class Block {
   void Backward(bool is_lowest) const;
 
  private:
-  // Everything that the backward pass needs. Gives the input of the last projection.
-  Matrix ForwardToLastProjection() const;
-  void Attend() const;
+  // Each gives the stream with its branch added, in `out`. Where the MLP has no `out`, it computes
+  // only what the backward pass needs.
+  void AddAttention(const Matrix& out) const;
+  void AddMlp(const Matrix& stream, const Matrix& out) const;
+  void RunMlp(const Matrix& addend, const Matrix& out) const;
+
   void BackwardThroughMlp() const;
   void BackwardThroughOutput() const;
   void BackwardThroughAttention(bool is_lowest) const;
+  // The gradient of a branch's output, from the stream's, through the norm that it may have.
+  Matrix BranchGradient(Norm norm, const Region& output) const;
+  // From the trained tokens' rows back to all.
+  void Spread(const Matrix& from, const Matrix& to) const;
 
-  AttentionArgs AttentionOfBatch() const;
-  Matrix Normed(const Matrix& x, int64_t weight_offset) const;
+  Matrix Input() const { return space_(space_.streams[layer_], tokens_); }
+  Matrix AfterAttention() const;
+  Matrix MlpInput() const;
+  Normalizer NormOf(Norm norm) const;
+  Matrix Normed(Norm norm, const Matrix& x) const;
   Matrix Weight(int64_t offset, int64_t rows, int64_t cols) const;
   Linear Project(Projection projection) const;
+  Experts Mixture() const;
   bool narrows() const { return kept_ < tokens_; }
 
   const Pass& pass_;
   const Ops& ops_;
   const Workspace& space_;
   const ModelConfig& model_;
+  const BaseLayout& layout_;
   const BlockOffsets& offsets_;
   const SavedRegions& saved_;
-  DType dtype_;
+  SelfAttention attention_;
   int layer_;
   char* unit_;
   // Rows of the input, and of the output.

@@ -58,9 +58,9 @@ absl::StatusOr<VocabularySlice> Decoder::NextSlice(int unit, int slice) {
   return VocabularySlice{first_id, Matrix::Dense(data, layout_.dtype(), rows, model_.hidden_size)};
 }
 
-absl::StatusOr<Matrix> Decoder::NextFinalNorm() {
+absl::StatusOr<Normalizer> Decoder::NextFinalNorm(const Pass& pass) {
   ASSIGN_OR_RETURN(char* data, base_.Next(layout_.FinalNormUnit()));
-  return Matrix::Dense(data, layout_.dtype(), 1, model_.hidden_size);
+  return Normalizer(pass, layout_, Norm::kFinal, data);
 }
 
 absl::Status Decoder::VisitHead(absl::FunctionRef<void(const VocabularySlice&)> visit) {
@@ -76,15 +76,15 @@ absl::Status Decoder::Forward(const Pass& pass) {
   for (int index = 0; index < layout_.slices(); ++index) {
     ASSIGN_OR_RETURN(const VocabularySlice slice, NextSlice(layout_.EmbeddingUnit(index), index));
     ops_.Copy({slice.weight, space_(space_.streams.front(), batch.tokens()),
-               CopyArgs::Mode::kGather, pass.batch.ids, slice.first_id});
+               CopyArgs::Mode::kGather, pass.batch.ids, slice.first_id, model_.embedding_scale});
   }
   for (int layer = 0; layer < model_.layers; ++layer) {
     ASSIGN_OR_RETURN(char* unit, base_.Next(layout_.BlockUnit(layer)));
     Block(pass, layout_, layer, unit).Forward();
   }
-  ASSIGN_OR_RETURN(const Matrix norm, NextFinalNorm());
-  ops_.RmsNorm({space_(space_.streams.back(), batch.trained()), norm, model_.norm_epsilon,
-                space_(space_.normed, batch.trained())});
+  ASSIGN_OR_RETURN(const Normalizer norm, NextFinalNorm(pass));
+  norm.Forward(space_(space_.streams.back(), batch.trained()), {},
+               space_(space_.normed, batch.trained()));
   return absl::OkStatus();
 }
 
@@ -101,13 +101,9 @@ absl::Status Decoder::Backward(const Pass& pass, float grad_scale) {
     RETURN_IF_ERROR(VisitHead([&](const VocabularySlice& slice) { head.VisitAgain(slice); }));
     head.FinishAdapterGradient();
   }
-  ASSIGN_OR_RETURN(const Matrix norm, NextFinalNorm());
-  ops_.RmsNormBackward({space_(space_.streams.back(), trained),
-                        norm,
-                        model_.norm_epsilon,
-                        space_(space_.grad_normed, trained),
-                        {},
-                        space_(space_.grad_stream, trained)});
+  ASSIGN_OR_RETURN(const Normalizer norm, NextFinalNorm(pass));
+  norm.Backward(space_(space_.streams.back(), trained), space_(space_.grad_normed, trained), {},
+                space_(space_.grad_stream, trained));
   const int lowest = LowestLayer(*pass.adapters);
   for (int layer = model_.layers - 1; layer >= lowest; --layer) {
     ASSIGN_OR_RETURN(char* unit, base_.Next(layout_.BlockUnit(layer)));
@@ -121,16 +117,19 @@ absl::Status Decoder::Train(const MicroBatch& batch, const Adapters& adapters, f
   base_.Follow(Schedule(&adapters));
   if (batch.tokens() == 0) return base_.FinishPass();
   const DeviceBatch placed(batch, space_, device_);
-  const Pass pass{model_, ops_,      space_,
-                  placed, &adapters, static_cast<float>(adapters.config().dropout)};
+  const Pass pass{model_,  ops_,      space_,
+                  placed,  &adapters, static_cast<float>(adapters.config().dropout),
+                  nullptr, &device_};
   absl::Status status;
   const auto work = [&] {
     base_.Follow(Schedule(&adapters));
     status = Forward(pass);
     if (status.ok()) status = Backward(pass, grad_scale);
   };
-  // A collective inside a graph would have no time-out.
-  may_replay && !base_.sharded() ? device_.Replay(ReplayKey(batch, grad_scale), work) : work();
+  // A collective inside a graph would have no time-out, and the host reads experts' choices.
+  may_replay && !base_.sharded() && model_.experts == 0
+      ? device_.Replay(ReplayKey(batch, grad_scale), work)
+      : work();
   return status;
 }
 
@@ -148,7 +147,7 @@ absl::StatusOr<std::vector<float>> Decoder::Losses(const MicroBatch& batch,
   base_.Follow(Schedule(nullptr));
   if (batch.tokens() > 0) {
     const DeviceBatch placed(batch, space_, device_);
-    const Pass pass{model_, ops_, space_, placed, adapters, dropout};
+    const Pass pass{model_, ops_, space_, placed, adapters, dropout, nullptr, &device_};
     RETURN_IF_ERROR(Forward(pass));
     const Head head(pass, std::nullopt);
     RETURN_IF_ERROR(VisitHead([&](const VocabularySlice& slice) { head.Visit(slice); }));
@@ -163,13 +162,16 @@ absl::StatusOr<std::vector<float>> Decoder::Logits(const MicroBatch& batch,
                                                    const Adapters* adapters, KeyValueCache& cache) {
   base_.Follow(Schedule(nullptr));
   const DeviceBatch placed(batch, space_, device_);
-  const Pass pass{model_, ops_, space_, placed, adapters, 0, &cache};
+  const Pass pass{model_, ops_, space_, placed, adapters, 0, &cache, &device_};
   RETURN_IF_ERROR(Forward(pass));
   cache.length += batch.tokens();
   const Head head(pass, std::nullopt);
   std::vector<float> logits;
   RETURN_IF_ERROR(VisitHead(
       [&](const VocabularySlice& slice) { AppendRow(head.Logits(slice, 0, 1), 0, logits); }));
+  if (const float cap = model_.logit_cap; cap > 0) {
+    for (float& logit : logits) logit = cap * std::tanh(logit / cap);
+  }
   return logits;
 }
 

@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "worker/engine/base/base.h"
 #include "worker/engine/decoder/head.h"
+#include "worker/engine/decoder/norm.h"
 
 namespace traind::engine {
 
@@ -39,7 +40,7 @@ class Decoder {
   absl::Status Backward(const Pass& pass, float grad_scale);
   absl::Status VisitHead(absl::FunctionRef<void(const VocabularySlice&)> visit);
   absl::StatusOr<VocabularySlice> NextSlice(int unit, int slice);
-  absl::StatusOr<Matrix> NextFinalNorm();
+  absl::StatusOr<Normalizer> NextFinalNorm(const Pass& pass);
   void AppendRow(const Matrix& matrix, int64_t row, std::vector<float>& values) const;
 
   const ModelConfig& model_;

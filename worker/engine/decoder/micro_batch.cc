@@ -6,6 +6,21 @@
 #include "common/random.h"
 
 namespace traind::engine {
+namespace {
+
+// Each token's row of the RoPE tables.
+std::vector<int32_t> TableRows(const MicroBatch& batch, const Workspace& space) {
+  std::vector<int32_t> rows = batch.positions;
+  for (size_t row = 0; row < batch.row_lengths.size(); ++row) {
+    const int32_t first = space.FirstPosition(batch.row_lengths[row]);
+    for (int32_t token = batch.offsets[row]; token < batch.offsets[row + 1]; ++token) {
+      rows[token] += first;
+    }
+  }
+  return rows;
+}
+
+}  // namespace
 
 void MicroBatch::Add(const Example& example, uint64_t key) {
   auto length = static_cast<int32_t>(example.ids.size()) - 1;
@@ -23,6 +38,7 @@ void MicroBatch::Add(const Example& example, uint64_t key) {
     dropout_keys.push_back(dropout_key);
   }
   offsets.push_back(static_cast<int32_t>(tokens()));
+  row_lengths.push_back(static_cast<int32_t>(example.ids.size()));
 }
 
 DeviceBatch::DeviceBatch(const MicroBatch& host, const Workspace& space, Device& device)
@@ -36,7 +52,7 @@ DeviceBatch::DeviceBatch(const MicroBatch& host, const Workspace& space, Device&
     return table.Rows(row++, 1).Cols(0, std::ssize(values));
   };
   ids = place(host.ids);
-  positions = place(host.positions);
+  positions = place(TableRows(host, space));
   dropout_keys = place(host.dropout_keys);
   offsets = place(host.offsets);
   trained_tokens = place(host.trained_tokens);
