@@ -65,12 +65,12 @@ absl::StatusOr<LoraConfig> ResolveLora(const TaskContext& context, const ModelCo
 void DescribeModel(const ModelConfig& model, const LoraConfig& lora, v1::Preparation& out) {
   out.set_model_type(model.model_type);
   out.set_model_parameters(CountParameters(model));
-  out.set_model_layers(model.layers);
+  out.set_model_layers(NumberOfLayer(model, model.layers));
   out.set_adapter_parameters(LayOutAdapters(model, lora).elements);
   for (const ModuleId id : lora.targets) {
     v1::AdaptedModule& module = *out.add_modules();
-    module.set_layer(id.layer);
-    module.set_module(NameOf(id.module));
+    module.set_layer(NumberOfLayer(model, id.layer));
+    module.set_module(NameOf(model, id.module));
   }
 }
 
