@@ -19,6 +19,17 @@ CLI::Option* AddParsed(CLI::App& app, const std::string& flag, Target& target, P
   return app.add_option_function<std::string>(flag, read, help);
 }
 
+void AddKeepWarm(CLI::App& app, Options& options) {
+  const auto parse = [](const std::string& text) -> absl::StatusOr<absl::Duration> {
+    if (text == "0" || text == "0s") return absl::ZeroDuration();
+    return ParseDuration(text);
+  };
+  AddParsed(app, "--keep-warm", options.keep_warm, parse,
+            "How long idle ranks keep their base for the next job; 0 ends them with their job")
+      ->type_name("TIME")
+      ->default_str(absl::FormatDuration(options.keep_warm));
+}
+
 void AddAccessFlags(CLI::App& app, Options& options) {
   CLI::Option* certificate =
       app.add_option("--tls-cert", options.tls_certificate, "The certificate chain, in PEM");
@@ -66,6 +77,7 @@ int main(int argc, char** argv) {
                  "Seconds without a heartbeat after which a worker is lost")
       ->check(CLI::Range(1.0, 3600.0))
       ->capture_default_str();
+  traind::server::AddKeepWarm(app, options);
   traind::server::AddAccessFlags(app, options);
   traind::server::AddLimitFlags(app, options);
   app.add_option("--log-level", log_level)

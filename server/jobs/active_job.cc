@@ -11,6 +11,7 @@
 #include "server/jobs/job_state.h"
 #include "server/jobs/retry.h"
 #include "server/jobs/tasks.h"
+#include "server/scheduler/warm_gang.h"
 #include "worker/task/job_error.h"
 #include "worker/task/requests.h"
 
@@ -26,6 +27,12 @@ Ending FailureAfter(const v1::TaskEnd& result, v1::JobError error, const std::st
   Ending ending = Ending::Failure(error);
   *ending.result.mutable_outputs() = result.outputs();
   return ending;
+}
+
+// Ranks can break while they are idle in ways that show only now, such as a connection that was
+// cut.
+bool FailedToStartWarm(const Gang& gang) {
+  return !gang.members().front().task.run().take_gang().empty() && !gang.stepped();
 }
 
 }  // namespace
@@ -172,7 +179,9 @@ absl::Status ActiveJob::Run(const Placement& placement, Gang::Sink sink) {
   events.push_back(PhaseEvent(v1::PHASE_START));
   RETURN_IF_ERROR(Record(std::move(events)));
   model_holder_ = placement.ranks.front().incarnation;
-  gang_ = cluster_.Launch(MakeRunTasks(job(), prepared_, placement), std::move(sink));
+  const WarmGang warm{job().spec().model(), placement};
+  gang_ = cluster_.Launch(MakeRunTasks(job(), prepared_, placement), std::move(sink),
+                          job().spec().resources().warm() ? &warm : nullptr);
   return absl::OkStatus();
 }
 
@@ -246,7 +255,8 @@ absl::Status ActiveJob::Restart(const v1::Interruption& interruption) {
 
 absl::Status ActiveJob::Conclude(const v1::TaskEnd& result) {
   if (result.has_error() || result.stopped()) {
-    const Setback setback = JudgeSetback(job(), result, gang_->suspending(), gang_->eviction());
+    const bool blameless = gang_->suspending() || FailedToStartWarm(*gang_);
+    const Setback setback = JudgeSetback(job(), result, blameless, gang_->eviction());
     const auto* error = std::get_if<v1::JobError>(&setback);
     const std::optional<v1::JobError> failure = error != nullptr ? *error : Overtime();
     if (!failure) return Restart(std::get<v1::Interruption>(setback));

@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "common/spec/job_spec.h"
 #include "server/scheduler/storage_access.h"
+#include "server/scheduler/warm_gang.h"
 
 namespace traind::server {
 namespace {
@@ -92,7 +93,9 @@ class Round {
       return job.had_model ? Decision(WaitFor(hosts.status())) : Refuse{hosts.status()};
     const WorkerView* best = std::ranges::max(*hosts, {}, [&](const WorkerView* host) {
       return std::tuple(host->info.name() != job.suspect, host->preparing < kMaxPreparing,
-                        std::ssize(host->free_slots) - host->preparing, -host->preparing);
+                        HasWarmModel(*host, job.spec),
+                        std::ssize(host->free_slots) - host->preparing, -host->preparing,
+                        -std::ssize(host->warm_gangs));
     });
     if (best->preparing >= kMaxPreparing) {
       return Block(kind, {"the workers are preparing other jobs"});
@@ -121,9 +124,10 @@ class Round {
   Decision DecideRun(const PlacementRequest& request, const std::string& kind) {
     absl::StatusOr<Placement> now = Place(request, now_.workers());
     if (now.ok()) {
-      now_.Take(SharesOf(*now));
-      soon_.Take(SharesOf(*now));
-      return *std::move(now);
+      Placement placement = MindWarmGangs(request, now_.workers(), *std::move(now));
+      now_.Take(SharesOf(placement));
+      soon_.Take(SharesOf(placement));
+      return placement;
     }
     const absl::StatusOr<Placement> eventual = PlaceEventually(request);
     if (absl::IsUnavailable(eventual.status())) return Block(kind, WaitFor(eventual.status()));

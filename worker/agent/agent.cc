@@ -35,11 +35,14 @@ bool Agent::Beat(const std::stop_token& stop) {
   const bool changed = connected_.exchange(orders.ok()) != orders.ok() || first;
   if (!orders.ok()) {
     if (changed) LogWarning("waiting for the coordinator: ", orders.status().message());
+    // Only the coordinator ends them in time, and a new one would not know them.
+    node_.idle_gangs.KeepOnly({});
     SleepFor(absl::Milliseconds(100), stop);
     return false;
   }
   if (changed) LogInfo("connected to the coordinator");
   if (orders->orders_version() != orders_.orders_version()) orders_ = *orders;
+  TendIdleGangs(orders_);
   Obey(orders_);
   AnswerQuestions(orders_);
   heartbeat_.set_orders_version(orders_.orders_version());
@@ -56,6 +59,7 @@ bool Agent::IsBusy() const {
 
 void Agent::Drain(absl::Duration timeout, const std::stop_token& stop) {
   heartbeat_.set_draining(true);
+  node_.idle_gangs.KeepOnly({});
   const absl::Time deadline = absl::Now() + timeout;
   absl::Time answered = absl::Now();
   while (IsBusy() && !stop.stop_requested() &&
@@ -92,6 +96,18 @@ void Agent::Obey(const v1::HeartbeatResponse& orders) {
   has_run_task_ = std::ranges::any_of(orders.tasks(), &v1::Task::has_run);
 }
 
+// Before any task starts, since it may need their room.
+void Agent::TendIdleGangs(const v1::HeartbeatResponse& orders) {
+  std::set<std::string> wanted(orders.warm_gangs().begin(), orders.warm_gangs().end());
+  for (const v1::Task& task : orders.tasks()) wanted.insert(task.run().take_gang());
+  std::set<std::string> held = node_.idle_gangs.KeepOnly(wanted);
+  for (const v1::Task& task : orders.tasks()) held.insert(task.run().keep_gang());
+  heartbeat_.clear_lost_gangs();
+  for (const std::string& id : orders.warm_gangs()) {
+    if (!held.contains(id)) heartbeat_.add_lost_gangs(id);
+  }
+}
+
 void Agent::AnswerQuestions(const v1::HeartbeatResponse& orders) {
   const ModelAnswers::Answers& answers =
       model_answers_.Refresh({orders.model_folders().begin(), orders.model_folders().end()});
@@ -99,17 +115,23 @@ void Agent::AnswerQuestions(const v1::HeartbeatResponse& orders) {
 }
 
 // The coordinator subtracts what it has planned for our ranks, so they must not be counted here
-// too.
+// too. Idle ranks give way to any job, so theirs is as good as free.
 void Agent::RefreshMemory() {
   v1::WorkerInfo& info = *heartbeat_.mutable_worker();
   if (info.device() != v1::DEVICE_KIND_CPU || has_run_task_ || node_.running_ranks > 0) return;
-  info.set_memory_bytes(0, AvailableMemory().value_or(info.memory_bytes(0)));
+  const std::optional<int64_t> idle = node_.idle_gangs.bytes();
+  const absl::StatusOr<int64_t> available = AvailableMemory();
+  if (idle && available.ok()) info.set_memory_bytes(0, *available + *idle);
 }
 
 void Agent::Measure(Scrape& scrape) const {
   scrape.Gauge("traind_worker_connected", "1 if the last heartbeat was answered.", connected_);
   scrape.Gauge("traind_worker_slots", "How many ranks can run at once.", slots_);
-  scrape.Gauge("traind_worker_ranks", "Rank processes that are running.", node_.running_ranks);
+  scrape.Gauge("traind_worker_ranks", "Rank processes that work for a job.", node_.running_ranks);
+  scrape.Gauge("traind_worker_warm_ranks", "Idle rank processes that keep a base loaded.",
+               node_.idle_gangs.ranks());
+  scrape.Counter("traind_worker_warm_starts_total", "Attempts that found their base loaded here.",
+                 node_.warm_starts);
   scrape.Counter("traind_worker_ranks_started_total", "Rank processes started.",
                  node_.started_ranks);
   scrape.Counter("traind_worker_tasks_failed_total", "Preparations and attempts that failed here.",

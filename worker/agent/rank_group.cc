@@ -9,6 +9,7 @@
 #include "common/daemon/log.h"
 #include "common/rpc/timestamp.h"
 #include "common/status_macros.h"
+#include "worker/agent/muster.h"
 #include "worker/agent/process.h"
 #include "worker/task/first_error.h"
 #include "worker/task/job_error.h"
@@ -78,35 +79,42 @@ class Outcome {
 // One rank's process, with a thread for its messages and one for its output.
 class Rank {
  public:
-  Rank(TaskContext& context, const v1::RankOrder& order, std::unique_ptr<Process> process,
+  Rank(TaskContext& context, const v1::RankOrder& order, Process& process, const Muster& muster,
        Outcome& outcome, const FileListener& listener)
       : context_(context),
         rank_(order.slot().rank()),
-        process_(std::move(process)),
+        process_(process),
+        first_round_(muster.rounds),
         outcome_(outcome),
-        listener_(listener) {
+        listener_(listener),
+        heard_(muster.warm) {
     ++context.node.running_ranks;
-    ++context.node.started_ranks;
-    Log(absl::StrCat("started on worker ", context.node.name, " as process ", process_->pid()));
-    output_ = std::jthread([this] { RelayOutput(); });
+    if (!muster.why_cold.empty()) Log("the warm ranks cannot be used: " + muster.why_cold);
+    Log(absl::StrCat("started on worker ", context.node.name, " as process ", process_.pid(),
+                     muster.warm ? ", which holds the base already" : ""));
+    output_ = std::jthread([this](const std::stop_token& stop) { RelayOutput(stop); });
     messages_ = std::jthread([this, &order](const std::stop_token& stop) {
-      process_->socket().Send(order);
+      v1::WorkerMessage message;
+      *message.mutable_order() = order;
+      Send(message);
       End(RelayMessages(stop));
     });
   }
 
   ~Rank() {
-    Kill();
+    if (!spared_) Kill();
     messages_ = {};
     output_ = {};
     --context_.node.running_ranks;
   }
 
-  void Kill() { process_->Kill(); }
+  void Kill() { process_.Kill(); }
+  // Once it has ended its order.
+  void Spare() { spared_ = true; }
 
   // Call it once a tick.
   void CheckPulse() {
-    const absl::Duration limit = heard_ || process_->IsStopped() ? kFrozenAfter : kTimeToStart;
+    const absl::Duration limit = heard_ || process_.IsStopped() ? kFrozenAfter : kTimeToStart;
     if (ended_ || ++silent_ticks_ * kTick < limit) return;
     End(Failure(MakeJobError(v1::ERROR_REASON_STALLED,
                              absl::StrCat("the process is frozen: it gave no sign of life for ",
@@ -116,7 +124,7 @@ class Rank {
  private:
   void Send(const v1::WorkerMessage& message) {
     absl::MutexLock lock(send_mutex_);
-    process_->socket().Send(message);
+    process_.socket().Send(message);
   }
 
   void Log(std::string_view text) {
@@ -129,22 +137,23 @@ class Rank {
     context_.outbox.Post(std::move(update));
   }
 
-  void RelayOutput() {
+  void RelayOutput(const std::stop_token& stop) {
     int64_t lines = 0;
-    process_->ReadLines([&](std::string_view line) {
+    const auto relay = [&](std::string_view line) {
       if (line.empty()) return;
       last_line_ = line;
       peer_died_ |= ShowsDeadPeer(line);
       if (++lines <= kMaxLogLines) Log(line);
       if (lines == kMaxLogLines) Log("the rest of this rank's output is left out");
-    });
+    };
+    process_.ReadLines(relay, stop);
   }
 
   v1::TaskEnd RelayMessages(const std::stop_token& stop) {
     // Exchanges run beside this loop, so that a rank that dies while it waits is noticed.
     std::jthread exchange;
-    int64_t round = 0;
-    for (v1::RankMessage message; process_->socket().Receive(message);) {
+    int64_t round = first_round_;
+    for (v1::RankMessage message; process_.socket().Receive(message);) {
       heard_ = true;
       silent_ticks_ = 0;
       if (message.has_pulse()) {
@@ -189,7 +198,7 @@ class Rank {
   }
 
   v1::JobError ExplainDeath() {
-    const Process::Exit exit = process_->AwaitExit();
+    const Process::Exit exit = process_.AwaitExit();
     // Anything that it started would keep its output open.
     Kill();
     output_.join();
@@ -217,41 +226,56 @@ class Rank {
 
   TaskContext& context_;
   const int rank_;
-  const std::unique_ptr<Process> process_;
+  Process& process_;
+  const int64_t first_round_;
   Outcome& outcome_;
   const FileListener& listener_;
   absl::Mutex send_mutex_;
-  std::atomic<bool> heard_ = false;
+  std::atomic<bool> heard_;
   std::atomic<bool> ended_ = false;
   std::atomic<int> silent_ticks_ = 0;
   std::string last_line_;
   bool peer_died_ = false;
+  bool spared_ = false;
   std::jthread output_;
   std::jthread messages_;
 };
 
-}  // namespace
+// A job that was asked to stop or pause leaves no process.
+bool MayStay(const TaskContext& context, const v1::TaskEnd& end) {
+  return !context.task.run().keep_gang().empty() && !end.has_error() &&
+         !context.stop.stop_requested() && !context.suspend.stop_requested();
+}
 
-absl::StatusOr<v1::TaskEnd> RunRanks(TaskContext& context, std::span<const v1::RankOrder> orders,
-                                     const FileListener& listener) {
+v1::TaskEnd Watch(TaskContext& context, std::span<const v1::RankOrder> orders, const Muster& muster,
+                  const FileListener& listener) {
   Outcome outcome(static_cast<int>(orders.size()));
   const std::stop_callback on_stop(context.stop, [&] { outcome.Settle(); });
   std::list<Rank> ranks;
-  for (const v1::RankOrder& order : orders) {
-    // The last two arguments are for whoever reads `ps`.
-    ASSIGN_OR_RETURN(std::unique_ptr<Process> process,
-                     Process::Start({context.node.rank_program.native(), "run",
-                                     context.task.job_id(), absl::StrCat(order.slot().rank())},
-                                    {{"OMP_NUM_THREADS", absl::StrCat(order.slot().threads())}}));
-    ranks.emplace_back(context, order, std::move(process), outcome, listener);
+  for (size_t index = 0; index < orders.size(); ++index) {
+    ranks.emplace_back(context, orders[index], *muster.ranks.processes[index], muster, outcome,
+                       listener);
   }
   std::optional<v1::TaskEnd> end;
   while (!(end = outcome.Await(kTick))) {
     for (Rank& rank : ranks) rank.CheckPulse();
   }
-  for (Rank& rank : ranks) rank.Kill();
-  if (!end->has_error()) RETURN_IF_ERROR(context.CheckStop());
+  end->set_kept_gang(MayStay(context, *end));
+  for (Rank& rank : ranks) end->kept_gang() ? rank.Spare() : rank.Kill();
   return *std::move(end);
+}
+
+}  // namespace
+
+absl::StatusOr<v1::TaskEnd> RunRanks(TaskContext& context, std::span<const v1::RankOrder> orders,
+                                     const FileListener& listener) {
+  ASSIGN_OR_RETURN(Muster muster, MusterRanks(context, orders));
+  v1::TaskEnd end = Watch(context, orders, muster, listener);
+  if (!end.has_error()) RETURN_IF_ERROR(context.CheckStop());
+  if (end.kept_gang()) {
+    context.node.idle_gangs.Add(context.task.run().keep_gang(), std::move(muster.ranks));
+  }
+  return end;
 }
 
 }  // namespace traind::agent

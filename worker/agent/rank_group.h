@@ -18,7 +18,7 @@ struct FileListener {
 
 // Runs a process for each order, and relays what they say, until all have finished, one has failed
 // or frozen, or the task is stopped. The end has the failure's cause, or says that they were
-// suspended. No process is left when it returns.
+// suspended. No process is left when it returns, unless the end says that they stay, idle.
 absl::StatusOr<v1::TaskEnd> RunRanks(TaskContext& context, std::span<const v1::RankOrder> orders,
                                      const FileListener& listener);
 

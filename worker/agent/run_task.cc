@@ -89,6 +89,7 @@ absl::StatusOr<std::vector<v1::RankOrder>> MakeOrders(TaskContext& context) {
   const v1::RunTask& run = context.task.run();
   v1::RankOrder shared;
   *shared.mutable_run() = run;
+  shared.set_job_id(context.task.job_id());
   ASSIGN_OR_RETURN(*shared.mutable_train_tokens(),
                    FetchTokens(context, run.prepared().train_tokens(), "train.tokens"));
   if (run.prepared().has_eval_tokens()) {

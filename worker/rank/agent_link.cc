@@ -16,8 +16,7 @@ absl::StatusOr<AgentLink*> AgentLink::Connect() {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   static AgentLink* const link = new AgentLink;
   struct stat info{};
-  if (fstat(kRankSocket, &info) != 0 || !S_ISSOCK(info.st_mode) ||
-      !link->socket_.Receive(link->order_)) {
+  if (fstat(kRankSocket, &info) != 0 || !S_ISSOCK(info.st_mode)) {
     return BadInput("`run` is for traind-worker to start; to train, use trainctl submit");
   }
   std::thread(&AgentLink::SendForever, link).detach();
@@ -41,11 +40,21 @@ void AgentLink::SendForever() {
 
 void AgentLink::ReceiveForever() {
   for (v1::WorkerMessage message; socket_.Receive(message);) {
+    if (message.has_order()) control_->Reset();
     if (message.suspend()) control_->suspend = true;
     absl::MutexLock lock(mutex_);
     if (message.has_exchange()) answer_ = message.exchange();
+    if (message.has_order()) next_order_ = message.order();
+    if (message.ping()) unsent_.emplace_back().set_pulse(true);
   }
   std::_Exit(1);
+}
+
+void AgentLink::AwaitOrder() {
+  order_ = {};
+  const auto ordered = [this] { return next_order_.has_value(); };
+  absl::MutexLock lock(mutex_, absl::Condition(&ordered));
+  order_ = *std::exchange(next_order_, std::nullopt);
 }
 
 void AgentLink::Send(v1::RankMessage message) {

@@ -21,8 +21,10 @@ class AgentLink : public engine::Rendezvous {
  public:
   static absl::StatusOr<AgentLink*> Connect();
 
+  // Waits for the next order, which order() then gives.
+  void AwaitOrder();
   const v1::RankOrder& order() const { return order_; }
-  // Hears when the worker asks for a suspension.
+  // Hears when the worker asks for a suspension. Each order resets it.
   const std::shared_ptr<engine::RunControl>& control() const { return control_; }
   // Neither waits for the worker.
   void Send(v1::RankMessage message);
@@ -43,6 +45,7 @@ class AgentLink : public engine::Rendezvous {
   // The first stays here while it is being sent.
   std::deque<v1::RankMessage> unsent_ ABSL_GUARDED_BY(mutex_);
   std::optional<v1::ExchangeResponse> answer_ ABSL_GUARDED_BY(mutex_);
+  std::optional<v1::RankOrder> next_order_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace traind::rank

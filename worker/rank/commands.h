@@ -2,6 +2,7 @@
 #define TRAIND_WORKER_RANK_COMMANDS_H_
 
 #include <cstdint>
+#include <span>
 #include <string>
 
 #include "absl/status/status.h"
@@ -10,8 +11,10 @@
 // What traind-rank does. Results go to standard output, and progress to standard error.
 namespace traind::rank {
 
-// Runs one rank for the worker that started this process. The rank's own error goes to the worker.
-absl::Status RunForWorker();
+// Runs one rank for the worker that started this process, in one job after another for as long as
+// it is told to stay. The rank's own error goes to the worker. `title` is the word of the command
+// line in which `ps` shows the job.
+absl::Status RunForWorker(std::span<char> title);
 
 absl::Status PrintDevices();
 

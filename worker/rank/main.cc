@@ -1,5 +1,6 @@
 #include <CLI/CLI.hpp>
 #include <cstdlib>
+#include <cstring>
 #include <iostream>
 
 #include "common/printable.h"
@@ -49,7 +50,7 @@ int Main(int argc, char** argv) {
   GenerateOptions generate;
   MergeOptions merge;
   app.add_subcommand("run", "Run a rank for a worker")->allow_extras()->callback([&] {
-    status = RunForWorker();
+    status = RunForWorker(argc > 2 ? std::span(argv[2], std::strlen(argv[2])) : std::span<char>());
   });
   app.add_subcommand("devices", "List the GPUs, as JSON")->callback([&] {
     status = PrintDevices();

@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <cstdio>
+
 #include "common/status_macros.h"
 #include "worker/data/text_codec.h"
 #include "worker/engine/engine.h"
@@ -17,14 +20,14 @@ absl::Status ExportTokenizerTo(const Path& folder, const v1::RankOrder& order) {
   return ExportTokenizer(order.model_folder(), use_template, custom_template, folder);
 }
 
-absl::Status Train(AgentLink& link, v1::TaskEnd& end) {
+absl::Status Train(AgentLink& link, engine::Rank& rank, v1::TaskEnd& end) {
   const v1::RankOrder& order = link.order();
   ASSIGN_OR_RETURN(engine::RankTask task, TaskOf(order));
   task.control = link.control();
   // First, so that adapter/ is whole as soon as its weights are.
   if (task.rank == 0) RETURN_IF_ERROR(ExportTokenizerTo(task.output_folder / "adapter", order));
   Reporter reporter(link);
-  ASSIGN_OR_RETURN(const engine::RankSummary summary, engine::Rank(link).Run(task, reporter));
+  ASSIGN_OR_RETURN(const engine::RankSummary summary, rank.Run(task, reporter));
   end.set_stopped(summary.suspended);
   if (summary.suspended) return absl::OkStatus();
   if (task.rank == 0 && task.write_merged) {
@@ -35,16 +38,35 @@ absl::Status Train(AgentLink& link, v1::TaskEnd& end) {
   return absl::OkStatus();
 }
 
+void Show(std::string_view text, std::span<char> title) {
+  std::ranges::fill(title, ' ');
+  text.copy(title.data(), title.size());
+}
+
+// Whether the rank is fit, and meant, to stay for another. The watchdog has ended by the time that
+// the end is posted, so nothing of this order comes after it.
+bool CarryOut(AgentLink& link, engine::Rank& rank, v1::TaskEnd& end) {
+  const std::jthread watchdog = StartWatchdog(link);
+  const absl::Status status = Train(link, rank, end);
+  if (!status.ok()) *end.mutable_error() = ToJobError(status);
+  return status.ok() && !link.order().run().keep_gang().empty() && rank.Rest().ok();
+}
+
 }  // namespace
 
-absl::Status RunForWorker() {
+absl::Status RunForWorker(std::span<char> title) {
   ASSIGN_OR_RETURN(AgentLink* const link, AgentLink::Connect());
-  StartWatchdog(*link);
-  v1::TaskUpdate update;
-  v1::TaskEnd& end = *update.mutable_end();
-  const absl::Status status = Train(*link, end);
-  if (!status.ok()) *end.mutable_error() = ToJobError(status);
-  link->Post(std::move(update));
+  engine::Rank rank(*link);
+  for (bool stays = true; stays;) {
+    link->AwaitOrder();
+    Show(link->order().job_id(), title);
+    v1::TaskUpdate update;
+    stays = CarryOut(*link, rank, *update.mutable_end());
+    if (stays) Show("idle", title);
+    // What the libraries have printed belongs in this job's log.
+    std::fflush(nullptr);
+    link->Post(std::move(update));
+  }
   link->Flush();
   return absl::OkStatus();
 }

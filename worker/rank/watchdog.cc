@@ -1,9 +1,7 @@
 #include "worker/rank/watchdog.h"
 
-#include <thread>
-
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
+#include "absl/synchronization/notification.h"
 #include "worker/task/job_error.h"
 #include "worker/task/link_watch.h"
 #include "worker/task/stall_clock.h"
@@ -29,7 +27,7 @@ v1::JobError CutOff(const std::string& address) {
                    absl::FormatDuration(kLinkPatience)));
 }
 
-v1::JobError PulseUntilFault(AgentLink& link) {
+std::optional<v1::JobError> PulseUntilFault(AgentLink& link, const absl::Notification& done) {
   const engine::RunControl& control = *link.control();
   const v1::ResourceSpec& resources = link.order().run().prepared().spec().resources();
   StallClock clock(absl::Seconds(resources.stall_seconds()));
@@ -38,7 +36,7 @@ v1::JobError PulseUntilFault(AgentLink& link) {
   pulse.set_pulse(true);
   while (true) {
     link.Send(pulse);
-    absl::SleepFor(kTick);
+    if (done.WaitForNotificationWithTimeout(kTick)) return std::nullopt;
     if (control.parted) continue;
     if (const std::optional<std::string> peer = links.Tick(kTick)) return CutOff(*peer);
     const bool waiting = control.waiting;
@@ -50,12 +48,16 @@ v1::JobError PulseUntilFault(AgentLink& link) {
 
 }  // namespace
 
-void StartWatchdog(AgentLink& link) {
-  std::thread([&link] {
+std::jthread StartWatchdog(AgentLink& link) {
+  return std::jthread([&link](const std::stop_token& stop) {
+    absl::Notification done;
+    const std::stop_callback wake(stop, [&] { done.Notify(); });
+    const std::optional<v1::JobError> fault = PulseUntilFault(link, done);
+    if (!fault) return;
     v1::TaskUpdate update;
-    *update.mutable_end()->mutable_error() = PulseUntilFault(link);
+    *update.mutable_end()->mutable_error() = *fault;
     link.Post(std::move(update));
-  }).detach();
+  });
 }
 
 }  // namespace traind::rank
