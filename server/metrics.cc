@@ -26,14 +26,18 @@ void MeasureCluster(const Cluster& cluster, Scrape& scrape) {
   for (const v1::DeviceKind kind : {v1::DEVICE_KIND_CPU, v1::DEVICE_KIND_CUDA}) {
     int slots = 0;
     int free = 0;
+    int warm = 0;
     for (const v1::Worker& worker : workers) {
       if (worker.device() != kind) continue;
       slots += worker.slots();
       free += worker.free_slots();
+      for (const v1::WarmGang& gang : worker.warm_gangs()) warm += gang.slots();
     }
     const Scrape::Labels labels = {{"device", DeviceName(kind)}};
     scrape.Gauge("traind_slots", "Slots for ranks.", slots, labels);
-    scrape.Gauge("traind_free_slots", "Slots that no rank holds.", free, labels);
+    scrape.Gauge("traind_free_slots", "Slots that no job holds.", free, labels);
+    scrape.Gauge("traind_warm_slots", "Free slots whose idle rank keeps a base loaded.", warm,
+                 labels);
   }
 }
 

@@ -23,6 +23,12 @@ std::string SparseTable(Row headings, std::vector<Row> rows, const Screen& scree
   return Table(headings, rows, screen);
 }
 
+std::string WarmGangs(const v1::Worker& worker) {
+  return absl::StrJoin(worker.warm_gangs(), ", ", [](std::string* out, const v1::WarmGang& gang) {
+    absl::StrAppend(out, Printable(gang.model()), " (", Plural(gang.ranks(), "rank"), ")");
+  });
+}
+
 }  // namespace
 
 std::string JobTable(const std::vector<v1::Job>& jobs, absl::Time now, const Screen& screen) {
@@ -52,10 +58,12 @@ std::string WorkerTable(const std::vector<v1::Worker>& workers, const Screen& sc
                     absl::StrCat(worker.free_slots(), " of ", worker.slots()),
                     absl::StrCat(FormatBytes(worker.free_memory_bytes()), " of ",
                                  FormatBytes(worker.memory_bytes())),
-                    Labels(worker.labels()), Printable(absl::StrJoin(worker.job_ids(), " "))});
+                    Labels(worker.labels()), Printable(absl::StrJoin(worker.job_ids(), " ")),
+                    WarmGangs(worker)});
   }
-  return SparseTable({"NAME", "STATE", "DEVICE", ">FREE SLOTS", ">FREE MEMORY", "LABELS", "JOBS"},
-                     rows, screen);
+  return SparseTable(
+      {"NAME", "STATE", "DEVICE", ">FREE SLOTS", ">FREE MEMORY", "LABELS", "JOBS", "WARM"}, rows,
+      screen);
 }
 
 std::string LogText(const v1::LogLine& line, const Screen& screen) {

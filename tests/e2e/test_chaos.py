@@ -184,7 +184,9 @@ def test_no_run_of_faults_changes_a_byte(tiny_models, model_root, tmp_path):
     faults = choose_faults(count, dice)
     path = write_long_job(tmp_path / "job", tiny_models["llama3"], steps_per_epoch=8)
     disk = FaultyDisk(tmp_path / "disk")
-    options = {"workers": 2, "slots": 1, "env": disk.env, "flags": {"worker-timeout": LEASE}}
+    # A job that starts warm passes no gate of loading.
+    flags = {"worker-timeout": LEASE, "keep-warm": 0}
+    options = {"workers": 2, "slots": 1, "env": disk.env, "flags": flags}
     attempts = []
     with Cluster(tmp_path / "cluster", model_root, **options) as cluster:
         unbroken = Job(cluster, path).finish(tmp_path / "unbroken")

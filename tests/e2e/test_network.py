@@ -69,7 +69,7 @@ def test_three_hosts_train_over_tcp_and_outlast_partitions(
     for host in network.hosts:
         cluster.add_worker_on(host, env=disk.env)
     train_a_few_steps()
-    job = Job(cluster, job_file, *THREE_RANKS)
+    job = Job(cluster, job_file, *THREE_RANKS, "resources.warm=false")
 
     disk.await_hits()
     network.isolate(0, 1, 2)

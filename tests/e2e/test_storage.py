@@ -142,7 +142,7 @@ def test_a_job_waits_out_a_disk_that_is_really_full(disk, job_file, unbroken, mo
         cluster = HostedCluster(host, state.parent, model_root)
         cluster.add_worker_on(host, env=disk.env)
         disk.set(Mode.HOLD, "traind-rank", "model.safetensors")
-        job = Job(cluster, job_file, *SHORT, NO_RETRY)
+        job = Job(cluster, job_file, *SHORT, NO_RETRY, "resources.warm=false")
         disk.await_hits()
         filler = host.path(state / "filler")
         with suppress(OSError), filler.open("wb", buffering=0) as stream:

@@ -51,14 +51,14 @@ def assert_only_steps_since_a_checkpoint_were_repeated(events):
 
 
 def ranks_of(*workers):
-    """The ids of these workers' rank processes, by rank."""
+    """The ids of these workers' rank processes, by rank, without those that only keep a base."""
     parents = {worker.pid for worker in workers}
     found = {}
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
             parent = int((process / "stat").read_text().rpartition(") ")[2].split()[1])
             words = (process / "cmdline").read_text().split("\0")
-            if parent in parents and words[1:2] == ["run"]:
+            if parent in parents and words[1:2] == ["run"] and words[2].strip() != "idle":
                 found[int(words[3])] = int(process.name)
     return found
 
