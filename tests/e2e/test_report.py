@@ -8,6 +8,7 @@ from statistics import mean
 
 import pytest
 
+from tests.e2e.conftest import CHAT_ROWS
 from tests.support.cluster import wait_until
 from tests.support.jobs import run_job, token_rows, write_job
 from tests.support.scalars import by_layer, float32, read_scalars
@@ -117,6 +118,16 @@ def test_a_name_stays_text_in_the_report(page):
     page.click("#settings summary")
     assert LABEL in page.inner_text("#settings")
     assert page.locator("b, img").count() == 0 and page.locator("script").count() == 2
+
+
+def test_samples_and_alarms_are_shown_as_text(visit, shared_cluster, tiny_models, tmp_path):
+    train = {"max_steps": 3, "learning_rate": 1, "allow_untrained_loss": True}
+    train |= {"sample_prompts": [LABEL], "sample_max_tokens": 4}
+    output = run_job(shared_cluster.trainctl, tmp_path, tiny_models["chat"], CHAT_ROWS, train=train)
+    page = visit(output.folder / "report.html")
+    prompt, *answers = page.locator("#samples td").all_text_contents()
+    assert prompt == LABEL and len(answers) == 2 and page.locator("img").count() == 0
+    assert output.summary["guards"][0]["message"] in page.inner_text("main")
 
 
 def test_a_name_stays_text_in_the_terminal(shared_cluster, output):
