@@ -126,7 +126,8 @@ def test_the_newest_checkpoints_are_kept_and_each_is_a_peft_adapter(
     assert [each["step"]["step"] for each in stored] == [8, 10]
     job("fetch", "--checkpoint", 8, "--out", tmp_path / "at-8")
     fetched = {file.name: file.read_bytes() for file in (tmp_path / "at-8" / "adapter").iterdir()}
-    assert fetched == {file.name: file.read_bytes() for file in short.adapter.iterdir()}
+    but_the_card = [file for file in short.adapter.iterdir() if file.name != "README.md"]
+    assert fetched == {file.name: file.read_bytes() for file in but_the_card}
     assert "tokenizer.json" in fetched
     pruned = job("fetch", "--checkpoint", 6, "--out", tmp_path / "at-6", code=2)
     assert "it keeps 8, 10" in pruned.stderr

@@ -55,7 +55,7 @@ TEST(JobSpecTest, DefaultsLeaveAZeroAlone) {
 
 TEST(JobSpecTest, EveryProblemIsNamedByItsField) {
   v1::JobSpec spec;
-  spec.mutable_model()->set_quantization("nf4");
+  spec.mutable_model()->set_quantization("int8");
   spec.mutable_train()->set_learning_rate(NAN);
   spec.mutable_train()->set_max_steps(0);
   spec.mutable_resources()->set_memory_limit("20");
