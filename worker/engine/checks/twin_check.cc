@@ -7,6 +7,7 @@
 
 #include "common/bytes.h"
 #include "worker/engine/checks/trial.h"
+#include "worker/engine/ops/adafactor.h"
 
 namespace traind::engine {
 namespace {
@@ -188,7 +189,22 @@ class Exercise {
     }
   }
 
-  void Adafactor() {}
+  void Adafactor() {
+    std::vector<int32_t> shapes;
+    int64_t moments = 0;
+    for (size_t i = 0; i < segments_.size(); ++i) {
+      const int64_t rows = i % 2 == 0 ? s_.r : segments_[i].size / s_.r;
+      shapes.insert(shapes.end(), {static_cast<int32_t>(rows), static_cast<int32_t>(moments)});
+      moments += rows + segments_[i].size / rows;
+    }
+    // The update is limited only where the gradients are not clipped.
+    for (const auto& [max_norm, squares] : {std::pair{0.5f, 1.f}, {0.f, 1.f}, {1.f, -1.f}}) {
+      ops_.Adafactor({Flat(), Flat(), trial_.Dense(1, moments, 0.05f, 0.1f),
+                      trial_.Place(segments_), shapes, trial_.Indices(shapes),
+                      trial_.Dense(1, 4, 0.5f, squares), max_norm, 0.1f, 0.3f, 3,
+                      trial_.Dense(1, 4)});
+    }
+  }
 
   void ProductNorms() {
     ops_.ProductNorms({Flat(), trial_.Place(segments_), s_.r, trial_.Dense(1, 2)});
@@ -297,7 +313,8 @@ class Exercise {
 };
 
 float ToleranceOf(std::string_view op, const TwinShapes& shapes) {
-  if (op == "SquaredNorms" || op == "AdamW" || op == "ProductNorms" || op == "Route")
+  if (op == "SquaredNorms" || op == "AdamW" || op == "Adafactor" || op == "ProductNorms" ||
+      op == "Route")
     return kF32Tolerance;
   const bool multiplies = op == "Multiply" || op.starts_with("Attention");
   const bool rounds = multiplies && shapes.bf16_products && shapes.weight_dtype == DType::kBf16;

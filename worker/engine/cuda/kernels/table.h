@@ -1,6 +1,7 @@
 #ifndef TRAIND_WORKER_ENGINE_CUDA_KERNELS_TABLE_H_
 #define TRAIND_WORKER_ENGINE_CUDA_KERNELS_TABLE_H_
 
+#include "worker/engine/cuda/kernels/adafactor.h"
 #include "worker/engine/cuda/kernels/bias.h"
 #include "worker/engine/cuda/kernels/copy.h"
 #include "worker/engine/cuda/kernels/dropout.h"
@@ -48,6 +49,7 @@ Ops MakeOps(const Queue& queue, const GemmRunner& run_gemm, const TemporaryAlloc
   ops.LogitGradient = run;
   ops.SquaredNorms = run;
   ops.AdamW = run;
+  ops.Adafactor = run;
   ops.ProductNorms = run;
   return ops;
 }

@@ -26,6 +26,7 @@ Ops CpuOps(ThreadPool& pool, bool bf16_products) {
   cpu::AddMlpOps(pool, ops);
   cpu::AddLossOps(pool, ops);
   cpu::AddOptimizerOps(pool, ops);
+  cpu::AddAdafactor(pool, ops);
   return ops;
 }
 

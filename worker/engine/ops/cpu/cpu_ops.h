@@ -27,6 +27,7 @@ void AddRowOps(ThreadPool& pool, Ops& ops);
 void AddMlpOps(ThreadPool& pool, Ops& ops);
 void AddLossOps(ThreadPool& pool, Ops& ops);
 void AddOptimizerOps(ThreadPool& pool, Ops& ops);
+void AddAdafactor(ThreadPool& pool, Ops& ops);
 
 }  // namespace cpu
 }  // namespace traind::engine

@@ -165,6 +165,7 @@ Ops ReferenceOps(DeviceKind device, int threads) {
   reference::AddMlpOps(view, ops);
   reference::AddAttention(view, ops);
   reference::AddTrainingOps(view, ops);
+  reference::AddAdafactor(view, ops);
   return ops;
 }
 

@@ -54,6 +54,7 @@ void AddLayerOps(Views view, Ops& ops);
 void AddMlpOps(Views view, Ops& ops);
 void AddAttention(Views view, Ops& ops);
 void AddTrainingOps(Views view, Ops& ops);
+void AddAdafactor(Views view, Ops& ops);
 
 }  // namespace traind::engine::reference
 
