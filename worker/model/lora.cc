@@ -52,6 +52,22 @@ absl::StatusOr<std::vector<ModuleId>> ResolveTargets(const ModelConfig& model,
   return std::vector(targets.begin(), targets.end());
 }
 
+absl::StatusOr<std::vector<ModuleId>> KeepLayers(const ModelConfig& model,
+                                                 std::vector<ModuleId> targets,
+                                                 const std::vector<int>& numbers) {
+  const std::set<int> wanted(numbers.begin(), numbers.end());
+  std::set<int> unused = wanted;
+  std::erase_if(targets, [&](ModuleId id) {
+    if (id.module == Module::kHead) return false;
+    unused.erase(NumberOfLayer(model, id.layer));
+    return !wanted.contains(NumberOfLayer(model, id.layer));
+  });
+  if (unused.empty()) return targets;
+  const int last = NumberOfLayer(model, model.layers) - 1, number = *unused.rbegin();
+  if (number > last) return BadInput("there is no layer ", number, "; the model has 0 to ", last);
+  return BadInput("layer ", number, " has none of lora.target_modules; leave it out");
+}
+
 std::vector<std::string> TargetNames(const ModelConfig& model,
                                      const std::vector<ModuleId>& targets) {
   // A short name would match modules of the vision model too.

@@ -14,10 +14,11 @@ namespace {
 using Shard = std::vector<TensorSpec>;
 
 // A tensor that is larger than the bound has a file of its own.
-std::vector<Shard> SplitIntoShards(const ModelConfig& config, DType dtype, int64_t max_bytes) {
+std::vector<Shard> SplitIntoShards(const std::vector<TensorSpec>& tensors, DType dtype,
+                                   int64_t max_bytes) {
   std::vector<Shard> shards;
   int64_t filled = 0;
-  for (const TensorSpec& tensor : ListTensors(config)) {
+  for (const TensorSpec& tensor : tensors) {
     const int64_t bytes = tensor.elements() * SizeOf(dtype);
     if (shards.empty() || filled + bytes > max_bytes) {
       shards.emplace_back();
@@ -31,9 +32,13 @@ std::vector<Shard> SplitIntoShards(const ModelConfig& config, DType dtype, int64
 
 absl::Status WriteWeights(const Path& folder, const ModelConfig& config, DType dtype,
                           TensorSource& weights, int64_t max_file_bytes) {
-  const std::vector<Shard> shards = SplitIntoShards(config, dtype, max_file_bytes);
+  std::vector<TensorSpec> tensors = ListTensors(config);
+  for (const TensorSpec& tensor : weights.ImageTensors()) tensors.push_back(tensor);
+  const std::vector<Shard> shards = SplitIntoShards(tensors, dtype, max_file_bytes);
   if (shards.size() == 1) return WriteSafetensors(folder / kWeightsFile, shards[0], dtype, weights);
-  Json index = {{"metadata", {{"total_size", CountParameters(config) * SizeOf(dtype)}}}};
+  int64_t elements = 0;
+  for (const TensorSpec& tensor : tensors) elements += tensor.elements();
+  Json index = {{"metadata", {{"total_size", elements * SizeOf(dtype)}}}};
   for (size_t i = 0; i < shards.size(); ++i) {
     const std::string name =
         absl::StrFormat("model-%05d-of-%05d.safetensors", i + 1, shards.size());
@@ -67,6 +72,12 @@ absl::Status WriteModel(const Path& folder, const Path& base_folder, const Model
   ASSIGN_OR_RETURN(Json json, ReadJsonObject(base_folder / kConfigFile));
   SetDType(dtype, json);
   json["tie_word_embeddings"] = config.tied;
+  if (const auto text = json.find("text_config"); text != json.end() && text->is_object()) {
+    SetDType(dtype, *text);
+    (*text)["tie_word_embeddings"] = config.tied;
+  }
+  // The code that it names is not exported.
+  json.erase("auto_map");
   RETURN_IF_ERROR(CreateFolders(folder));
   RETURN_IF_ERROR(WriteWeights(folder, config, dtype, weights, max_file_bytes));
   RETURN_IF_ERROR(CopyIfListed(base_folder, folder, kGenerationConfigFile));

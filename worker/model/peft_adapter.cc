@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <memory>
 #include <nlohmann/json.hpp>
 #include <set>
 
 #include "common/status_macros.h"
 #include "worker/model/json.h"
+#include "worker/model/peft_tokens.h"
 #include "worker/model/safetensors.h"
 
 namespace traind {
@@ -15,30 +18,41 @@ namespace {
 constexpr int64_t kMaxRank = 65'536;
 
 // Options that, where set, make a layer compute something other than W·x + (alpha / r)·B·A·x.
-constexpr const char* kUnsupportedOptions[] = {
-    "use_dora",          "use_rslora",        "use_qalora",
-    "use_bdlora",        "lora_bias",         "fan_in_fan_out",
-    "rank_pattern",      "alpha_pattern",     "modules_to_save",
-    "target_parameters", "layer_replication", "trainable_token_indices",
-    "arrow_config",      "kasa_config",       "alora_invocation_tokens",
-    "monteclora_config", "velora_config"};
+constexpr const char* kUnsupportedOptions[] = {"use_dora",
+                                               "use_qalora",
+                                               "use_bdlora",
+                                               "lora_bias",
+                                               "fan_in_fan_out",
+                                               "rank_pattern",
+                                               "alpha_pattern",
+                                               "modules_to_save",
+                                               "target_parameters",
+                                               "layer_replication",
+                                               "arrow_config",
+                                               "kasa_config",
+                                               "alora_invocation_tokens",
+                                               "monteclora_config",
+                                               "velora_config"};
 
 // PEFT saves the frozen head beside an adapter on it.
 constexpr char kFrozenHeadName[] = "base_model.model.lm_head.base_layer.weight";
 
-std::string FactorName(ModuleId id, std::string_view factor) {
-  return absl::StrCat("base_model.model.", PathOf(id), ".lora_", factor, ".weight");
+std::string FactorName(const ModelConfig& model, ModuleId id, std::string_view factor) {
+  return absl::StrCat("base_model.model.", PathOf(model, id), ".lora_", factor, ".weight");
 }
 
-// The factors in the order of the flat buffer, which they fill with no gaps.
+// The factors and trained rows in the order of the flat buffer, which they fill with no gaps.
 std::vector<TensorSpec> ListFactors(const ModelConfig& model, const LoraConfig& lora) {
   const AdapterLayout layout = LayOutAdapters(model, lora);
   std::vector<TensorSpec> factors;
   for (const AdapterSlot& slot : layout.slots) {
-    factors.push_back({FactorName(slot.id, "A"), {lora.r, slot.in}});
+    factors.push_back({FactorName(model, slot.id, "A"), {slot.r, slot.in}});
   }
   for (const AdapterSlot& slot : layout.slots) {
-    factors.push_back({FactorName(slot.id, "B"), {slot.out, lora.r}});
+    factors.push_back({FactorName(model, slot.id, "B"), {slot.out, slot.r}});
+  }
+  for (const TokenSlot& slot : layout.token_slots) {
+    factors.push_back({TrainedRowsName(model, slot.of_head), {slot.rows, slot.cols}});
   }
   return factors;
 }
@@ -90,7 +104,7 @@ absl::StatusOr<std::vector<ModuleId>> TargetsInWeights(const Path& folder,
   ASSIGN_OR_RETURN(const auto file, SafetensorsFile::Open(folder / kAdapterWeightsFile));
   std::vector<ModuleId> targets = ListModules(model);
   std::erase_if(targets,
-                [&](ModuleId id) { return !file.tensors().contains(FactorName(id, "A")); });
+                [&](ModuleId id) { return !file.tensors().contains(FactorName(model, id, "A")); });
   if (targets.empty()) return BadInput("the adapter fits no layer of this model");
   return targets;
 }
@@ -103,6 +117,11 @@ absl::StatusOr<LoraConfig> ParseConfig(const Json& json, const Path& folder,
                   .alpha = fields.Positive("lora_alpha", 8),
                   .dropout = fields.Number("lora_dropout", 0)};
   if (lora.dropout < 0 || lora.dropout >= 1) fields.Refuse("lora_dropout", "but must be in [0, 1)");
+  if (fields.Flag("use_rslora", false)) lora.alpha *= std::sqrt(static_cast<double>(lora.r));
+  const ListedTokens tokens = ReadListedTokens(fields, model);
+  lora.tokens = tokens.embedding;
+  std::ranges::sort(lora.tokens);
+  lora.head_rows = !tokens.head.empty();
   const Json* names = fields.Find("target_modules");
   const bool by_name = names != nullptr && names->is_array() &&
                        !IsSet(fields.Find("layers_to_transform")) &&
@@ -111,6 +130,7 @@ absl::StatusOr<LoraConfig> ParseConfig(const Json& json, const Path& folder,
   RETURN_IF_ERROR(fields.status());
   ASSIGN_OR_RETURN(lora.targets,
                    by_name ? ResolveTargets(model, listed) : TargetsInWeights(folder, model));
+  RETURN_IF_ERROR(CheckHeadIsFree(model, lora));
   return lora;
 }
 
@@ -133,7 +153,7 @@ absl::Status CheckFactors(const SafetensorsFile& file, const ModelConfig& model,
 Json MakeConfig(const ModelConfig& model, const LoraConfig& lora, const BaseName& base) {
   // Some servers read alpha as an integer.
   const bool whole = std::abs(lora.alpha) < 1e15 && lora.alpha == std::trunc(lora.alpha);
-  return {
+  Json config = {
       {"peft_type", "LORA"},
       {"task_type", "CAUSAL_LM"},
       {"base_model_name_or_path", base.source},
@@ -148,8 +168,64 @@ Json MakeConfig(const ModelConfig& model, const LoraConfig& lora, const BaseName
       {"init_lora_weights", true},
       {"modules_to_save", nullptr},
       {"use_dora", false},
+      // rsLoRA's scale is in alpha, where every reader finds it.
       {"use_rslora", false},
   };
+  if (!lora.tokens.empty()) config[kTokensOption] = TokensOption(model, lora);
+  return config;
+}
+
+// An adapter's file, by the offsets of the flat buffer.
+class FlatFile {
+ public:
+  FlatFile(SafetensorsFile file, const std::vector<TensorSpec>& factors,
+           std::map<std::string, std::vector<int32_t>> listed_ids)
+      : file_(std::move(file)), listed_ids_(std::move(listed_ids)) {
+    for (int64_t offset = 0; const TensorSpec& factor : factors) {
+      factors_[offset] = factor;
+      offset += factor.elements();
+    }
+  }
+
+  absl::Status Read(int64_t offset, std::span<float> values) const {
+    while (!values.empty()) {
+      const TensorSpec& factor = factors_.at(offset);
+      const std::span<float> part = values.first(factor.elements());
+      RETURN_IF_ERROR(file_.Read(factor.name, 0, factor.elements(), DType::kF32, part.data()));
+      if (!std::ranges::all_of(part, [](float value) { return std::isfinite(value); })) {
+        return BadInput(file_.path().native(), ": ", factor.name,
+                        " has values that are not finite");
+      }
+      if (listed_ids_.contains(factor.name)) SortRowsById(listed_ids_.at(factor.name), part);
+      values = values.subspan(part.size());
+      offset += factor.elements();
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  SafetensorsFile file_;
+  std::map<int64_t, TensorSpec> factors_;
+  // For each tensor of trained rows, their tokens.
+  std::map<std::string, std::vector<int32_t>> listed_ids_;
+};
+
+absl::StatusOr<std::map<std::string, std::vector<int32_t>>> ReadListedIds(const Path& folder,
+                                                                          const ModelConfig& model,
+                                                                          const LoraConfig& lora) {
+  std::map<std::string, std::vector<int32_t>> listed;
+  if (lora.tokens.empty()) return listed;
+  ASSIGN_OR_RETURN(const Json json, ReadJsonObject(folder / kAdapterConfigFile));
+  JsonFields fields(json);
+  const ListedTokens tokens = ReadListedTokens(fields, model);
+  listed[TrainedRowsName(model, false)] = tokens.embedding;
+  if (lora.head_rows) listed[TrainedRowsName(model, true)] = tokens.head;
+  for (const auto& [name, ids] : listed) {
+    if (!std::ranges::is_permutation(ids, lora.tokens)) {
+      return BadInput((folder / kAdapterConfigFile).native(), " has other trained tokens");
+    }
+  }
+  return listed;
 }
 
 }  // namespace
@@ -163,21 +239,21 @@ absl::StatusOr<LoraConfig> ReadAdapterConfig(const Path& folder, const ModelConf
   return lora;
 }
 
+absl::StatusOr<AdapterReader> OpenAdapter(const Path& folder, const ModelConfig& model,
+                                          const LoraConfig& lora) {
+  ASSIGN_OR_RETURN(auto file, SafetensorsFile::Open(folder / kAdapterWeightsFile));
+  const std::vector<TensorSpec> factors = ListFactors(model, lora);
+  RETURN_IF_ERROR(CheckFactors(file, model, factors));
+  ASSIGN_OR_RETURN(auto listed_ids, ReadListedIds(folder, model, lora));
+  return std::bind_front(
+      &FlatFile::Read, std::make_shared<FlatFile>(std::move(file), factors, std::move(listed_ids)));
+}
+
 absl::Status ReadAdapterValues(const Path& folder, const ModelConfig& model, const LoraConfig& lora,
                                std::span<float> values) {
   RETURN_IF_ERROR(CheckSize(model, lora, std::ssize(values)));
-  ASSIGN_OR_RETURN(const auto file, SafetensorsFile::Open(folder / kAdapterWeightsFile));
-  const std::vector<TensorSpec> factors = ListFactors(model, lora);
-  RETURN_IF_ERROR(CheckFactors(file, model, factors));
-  for (const TensorSpec& factor : factors) {
-    const std::span<float> part = values.first(factor.elements());
-    RETURN_IF_ERROR(file.Read(factor.name, 0, factor.elements(), DType::kF32, part.data()));
-    if (!std::ranges::all_of(part, [](float value) { return std::isfinite(value); })) {
-      return BadInput(file.path().native(), ": ", factor.name, " has values that are not finite");
-    }
-    values = values.subspan(part.size());
-  }
-  return absl::OkStatus();
+  ASSIGN_OR_RETURN(const AdapterReader read, OpenAdapter(folder, model, lora));
+  return read(0, values);
 }
 
 absl::Status WriteAdapter(const Path& folder, const ModelConfig& model, const LoraConfig& lora,

@@ -20,48 +20,53 @@ absl::Status Compare(const Path& folder, const PlanRequest& request,
                      std::span<const float> values) {
   ASSIGN_OR_RETURN(const LoraConfig lora, ReadAdapterConfig(folder, request.model));
   if (lora.r != request.lora.r || lora.scale() != request.lora.scale() ||
-      lora.targets != request.lora.targets) {
-    return absl::DataLossError("its config has another rank, scale or targets");
+      lora.targets != request.lora.targets || lora.tokens != request.lora.tokens ||
+      lora.head_rows != request.lora.head_rows) {
+    return absl::DataLossError("its config has another rank, scale, targets or tokens");
   }
   std::vector<float> reopened(values.size());
   RETURN_IF_ERROR(ReadAdapterValues(folder, request.model, lora, reopened));
+  const auto differs = [&](int64_t offset, int64_t count) {
+    return !std::ranges::equal(values.subspan(offset, count),
+                               std::span(reopened).subspan(offset, count));
+  };
   for (const AdapterSlot& slot : LayOutAdapters(request.model, lora).slots) {
-    for (const auto& [offset, width] :
-         {std::pair{slot.a_offset, slot.in}, {slot.b_offset, slot.out}}) {
-      if (!std::ranges::equal(values.subspan(offset, width * lora.r),
-                              std::span(reopened).subspan(offset, width * lora.r))) {
-        return absl::DataLossError(absl::StrCat(PathOf(slot.id), " has other values"));
-      }
+    if (differs(slot.a_offset, slot.r * slot.in) || differs(slot.b_offset, slot.out * slot.r)) {
+      return absl::DataLossError(absl::StrCat(PathOf(request.model, slot.id), " has other values"));
     }
   }
+  if (differs(0, std::ssize(values))) return absl::DataLossError("its trained tokens differ");
   return absl::OkStatus();
 }
 
-absl::Status ExportMerged(const RankTask& task, DType base_dtype, Observer& observer) {
+absl::Status ExportMerged(const RankTask& task, DType dtype, int64_t step, Observer& observer) {
   const Verdict verdict{observer, kMergedExportCheck};
   MergeTask merge{task.request.model,
                   task.model_folder,
                   task.output_folder / "adapter",
                   task.output_folder / "merged",
-                  base_dtype,
+                  dtype,
                   task.threads};
   absl::StatusOr<MergeReport> report = WriteMerged(merge);
   const double lost = report.ok() ? report->update_lost : 0;
   // The disk was checked before training, but only for the narrow form.
   const auto room = static_cast<int64_t>(std::filesystem::space(task.output_folder).available);
-  if (lost > kRuinousLoss && base_dtype != DType::kF32 && room > 4 * CountParameters(merge.model)) {
+  if (lost > kRuinousLoss && !task.merged_dtype && dtype != DType::kF32 &&
+      room > 4 * CountParameters(merge.model)) {
     std::filesystem::remove_all(merge.output_folder);
     merge.dtype = DType::kF32;
     report = WriteMerged(merge);
   }
   if (!report.ok()) return verdict.Fail(std::string(report.status().message()));
+  observer.OnFinding({step, MergeOutcome{report->dtype, report->update_lost}});
   const std::string figures =
-      absl::StrFormat("rounding to %s loses %.1f%% of the update", NameOf(base_dtype), 100 * lost);
+      absl::StrFormat("rounding to %s loses %.1f%% of the update", NameOf(dtype), 100 * lost);
   if (lost <= kNotableLoss)
     return verdict.Pass("merged/ reopens as the base plus the adapter; " + figures);
-  return verdict.Warn(figures + (report->dtype == base_dtype
-                                     ? "; `trainctl merge --dtype fp32` keeps it"
-                                     : ", so merged/ is in fp32"));
+  return verdict.Warn(
+      figures + (report->dtype == dtype
+                     ? "; `output.merged_dtype: fp32` or `trainctl merge --dtype fp32` keeps it"
+                     : ", so merged/ is in fp32"));
 }
 
 }  // namespace
@@ -95,7 +100,8 @@ absl::Status Export(const RankTask& task, DType base_dtype, const TrainedAdapter
   RETURN_IF_ERROR(
       WriteAdapter(folder, task.request.model, task.request.lora, task.base_name, trained.values));
   RETURN_IF_ERROR(CheckExport(folder, task.request, trained, observer));
-  return task.write_merged ? ExportMerged(task, base_dtype, observer) : absl::OkStatus();
+  if (!task.write_merged) return absl::OkStatus();
+  return ExportMerged(task, task.merged_dtype.value_or(base_dtype), trained.last_step, observer);
 }
 
 }  // namespace traind::engine

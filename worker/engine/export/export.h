@@ -16,6 +16,7 @@ struct TrainedAdapter {
   float change = 0;
   // Whether any step had a learning rate above zero.
   bool was_updated = false;
+  int64_t last_step = 0;
 };
 
 // Writes adapter/ and, where the task asks, merged/, and checks each by opening it again.

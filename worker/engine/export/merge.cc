@@ -15,57 +15,96 @@ namespace {
 
 constexpr int64_t kChunkElements = 1 << 19;
 
-// The base's tensors with the adapter added in, computed as they are read.
+// The base's tensors with the adapter added in, computed as they are read. Of the adapter it holds
+// only the part for the tensor in hand.
 class MergedTensors : public TensorSource {
  public:
-  MergedTensors(const ModelConfig& model, const LoraConfig& lora, std::span<float> values,
+  MergedTensors(const ModelConfig& model, const LoraConfig& lora, AdapterReader read_adapter,
                 TensorSource& base, int threads)
       : lora_(lora),
-        values_(values),
+        read_adapter_(std::move(read_adapter)),
         base_(base),
         device_(OpenCpuDevice(threads)),
-        ops_(device_->FusedOps()) {
-    for (const AdapterSlot& slot : LayOutAdapters(model, lora).slots) {
-      slots_[PathOf(slot.id) + ".weight"] = slot;
+        ops_(device_->FusedOps()),
+        embedding_(EmbeddingName(model)) {
+    const std::string head = WeightName(model, ModuleId{model.layers, Module::kHead});
+    const AdapterLayout layout = LayOutAdapters(model, lora);
+    for (const AdapterSlot& slot : layout.slots) slots_[WeightName(model, slot.id)] = slot;
+    for (const TokenSlot& slot : layout.token_slots) {
+      token_slots_[slot.of_head ? head : embedding_] = slot;
     }
-    if (model.tied) tied_head_ = PathOf({model.layers, Module::kHead}) + ".weight";
+    if (model.tied) tied_head_ = head;
   }
 
   absl::Status ReadBase(const std::string& name, int64_t first, int64_t count, DType dtype,
                         void* out) {
-    return base_.Read(name == tied_head_ ? kEmbeddingName : name, first, count, dtype, out);
+    return base_.Read(name == tied_head_ ? embedding_ : name, first, count, dtype, out);
   }
 
   absl::Status Read(const std::string& name, int64_t first, int64_t count, DType dtype,
                     void* out) override {
-    const auto found = slots_.find(name);
-    if (found == slots_.end()) return ReadBase(name, first, count, dtype, out);
-    const AdapterSlot& slot = found->second;
-    const int64_t first_row = first / slot.in, rows = CeilDiv(first + count, slot.in) - first_row;
-    rows_.resize(rows * slot.in);
+    const bool adapted = slots_.contains(name);
+    if (!adapted && !token_slots_.contains(name)) return ReadBase(name, first, count, dtype, out);
+    const int64_t width = adapted ? slots_.at(name).in : token_slots_.at(name).cols;
+    const int64_t first_row = first / width, rows = CeilDiv(first + count, width) - first_row;
+    rows_.resize(rows * width);
     RETURN_IF_ERROR(
-        ReadBase(name, first_row * slot.in, std::ssize(rows_), DType::kF32, rows_.data()));
-    const Matrix a = Matrix::Dense(&values_[slot.a_offset], DType::kF32, lora_.r, slot.in);
-    const Matrix b = Matrix::Dense(&values_[slot.b_offset], DType::kF32, slot.out, lora_.r);
-    const Matrix weight = Matrix::Dense(rows_.data(), DType::kF32, rows, slot.in);
-    ops_.Multiply({.main = {b.Rows(first_row, rows), a},
-                   .scale = lora_.scale(),
-                   .addend = weight,
-                   .out = weight});
-    ConvertElements(&rows_[first % slot.in], DType::kF32, out, dtype, count);
+        ReadBase(name, first_row * width, std::ssize(rows_), DType::kF32, rows_.data()));
+    const Matrix weight = Matrix::Dense(rows_.data(), DType::kF32, rows, width);
+    RETURN_IF_ERROR(adapted ? AddProduct(slots_.at(name), first_row, weight)
+                            : ReplaceRows(token_slots_.at(name), first_row, weight));
+    ConvertElements(&rows_[first % width], DType::kF32, out, dtype, count);
     return absl::OkStatus();
   }
 
   int64_t bytes_read() const override { return base_.bytes_read(); }
+  std::vector<TensorSpec> ImageTensors() const override { return base_.ImageTensors(); }
 
  private:
+  // The last of the adapter's tensors that was read.
+  struct Held {
+    int64_t offset = -1;
+    std::vector<float> values;
+  };
+
+  absl::StatusOr<Matrix> Hold(int64_t offset, int64_t rows, int64_t cols, Held& held) {
+    if (held.offset != offset) {
+      held.values.resize(rows * cols);
+      RETURN_IF_ERROR(read_adapter_(offset, held.values));
+      held.offset = offset;
+    }
+    return Matrix::Dense(held.values.data(), DType::kF32, rows, cols);
+  }
+
+  absl::Status AddProduct(const AdapterSlot& slot, int64_t first_row, const Matrix& weight) {
+    ASSIGN_OR_RETURN(const Matrix a, Hold(slot.a_offset, slot.r, slot.in, a_));
+    ASSIGN_OR_RETURN(const Matrix b, Hold(slot.b_offset, slot.out, slot.r, b_));
+    ops_.Multiply({.main = {b.Rows(first_row, weight.rows), a},
+                   .scale = lora_.scale(),
+                   .addend = weight,
+                   .out = weight});
+    return absl::OkStatus();
+  }
+
+  absl::Status ReplaceRows(const TokenSlot& slot, int64_t first_row, const Matrix& weight) {
+    ASSIGN_OR_RETURN(const Matrix trained, Hold(slot.offset, slot.rows, slot.cols, a_));
+    for (int64_t i = 0; i < slot.rows; ++i) {
+      const int64_t row = lora_.tokens[i] - first_row;
+      if (row < 0 || row >= weight.rows) continue;
+      std::copy_n(trained.row<float>(i), slot.cols, weight.row<float>(row));
+    }
+    return absl::OkStatus();
+  }
+
   const LoraConfig& lora_;
-  std::span<float> values_;
+  AdapterReader read_adapter_;
   TensorSource& base_;
   std::unique_ptr<Device> device_;
   Ops ops_;
   std::map<std::string, AdapterSlot> slots_;
-  std::string tied_head_;
+  std::map<std::string, TokenSlot> token_slots_;
+  std::string embedding_, tied_head_;
+  Held a_, b_;
   std::vector<float> rows_;
 };
 
@@ -112,10 +151,9 @@ absl::StatusOr<double> ShareLost(const Path& folder, const ModelConfig& model, D
 
 absl::StatusOr<MergeReport> WriteMerged(const MergeTask& task) {
   ASSIGN_OR_RETURN(const LoraConfig lora, ReadAdapterConfig(task.adapter_folder, task.model));
-  std::vector<float> values(LayOutAdapters(task.model, lora).elements);
-  RETURN_IF_ERROR(ReadAdapterValues(task.adapter_folder, task.model, lora, values));
+  ASSIGN_OR_RETURN(AdapterReader adapter, OpenAdapter(task.adapter_folder, task.model, lora));
   ASSIGN_OR_RETURN(const auto base, OpenCheckpoint(task.model_folder, task.model));
-  MergedTensors merged(task.model, lora, values, *base, task.threads);
+  MergedTensors merged(task.model, lora, std::move(adapter), *base, task.threads);
 
   ModelConfig model = task.model;
   if (lora.targets.back().module == Module::kHead) model.tied = false;
