@@ -6,10 +6,12 @@ import warnings
 from dataclasses import dataclass
 
 import torch
+import transformers
 from peft import LoraConfig, PeftModel, get_peft_model
+from peft.optimizers import create_loraplus_optimizer
 from peft.tuners.lora import LoraLayer
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoModelForCausalLM, get_scheduler
+from transformers import Adafactor, AutoConfig, get_scheduler
 
 from tests.support.jobs import UNTRAINED
 
@@ -28,7 +30,9 @@ class Run:
 
 
 def load(folder, adapter=None):
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    """As the class that was saved. The other attentions leave out Gemma's cap."""
+    kind = getattr(transformers, AutoConfig.from_pretrained(folder).architectures[0])
+    model = kind.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
     return PeftModel.from_pretrained(model, adapter, is_trainable=True) if adapter else model
 
 
@@ -54,11 +58,24 @@ def logits(model, rows):
         return model(input_ids=padded(rows, "input_ids", 0)).logits
 
 
+def loss_and_accuracy(model, rows):
+    """Means over all trained tokens. No token sees the padding, which follows it."""
+    # transformers picks LongRoPE's frequencies by the padded batch, and we by the row.
+    rope = getattr(model.config.get_text_config(), "rope_parameters", None) or {}
+    batches = [[row] for row in rows] if rope.get("rope_type") == "longrope" else [rows]
+    total = hits = trained = 0
+    for batch in batches:
+        labels = padded(batch, "labels", UNTRAINED)
+        output = model(input_ids=padded(batch, "input_ids", 0), labels=labels)
+        count = (labels[:, 1:] != UNTRAINED).sum().item()
+        total += output.loss * count
+        hits += (output.logits[:, :-1].argmax(-1) == labels[:, 1:]).sum().item()
+        trained += count
+    return total / trained, hits / trained
+
+
 def loss(model, rows):
-    """The mean over all trained tokens. No token sees the padding, which follows it."""
-    return model(
-        input_ids=padded(rows, "input_ids", 0), labels=padded(rows, "labels", UNTRAINED)
-    ).loss
+    return loss_and_accuracy(model, rows)[0]
 
 
 def mean_loss(model, rows):
@@ -69,10 +86,11 @@ def mean_loss(model, rows):
 def factors(model):
     """Copies of A and B, the scale and the base weight, by layer and module."""
     found = {}
+    layers = model.config.get_text_config().num_hidden_layers
     for name, module in model.named_modules():
         if isinstance(module, LoraLayer):
             parts = name.split(".")
-            layer = model.config.num_hidden_layers if parts[-1] == "lm_head" else int(parts[-3])
+            layer = layers if parts[-1] == "lm_head" else int(parts[-3])
             a, b = (f["default"].weight.detach().clone() for f in (module.lora_A, module.lora_B))
             found[layer, parts[-1]] = (a, b, module.scaling["default"], module.base_layer.weight)
     return found
@@ -91,13 +109,24 @@ def deltas_between(before, after):
     return deltas
 
 
+def optimizer_of(model, parameters, settings):
+    kind, options = torch.optim.AdamW, {}
+    if settings.get("optimizer") == "adafactor":
+        # What transformers' Trainer gives it.
+        kind, options = Adafactor, {"scale_parameter": False, "relative_step": False}
+    rate, decay = settings["learning_rate"], settings["weight_decay"]
+    if ratio := settings.get("loraplus_ratio"):
+        return create_loraplus_optimizer(
+            model, kind, lr=rate, loraplus_lr_ratio=ratio, loraplus_weight_decay=decay, **options
+        )
+    return kind(parameters, lr=rate, weight_decay=decay, **options)
+
+
 def train(model_folder, adapter, rows, settings, eval_rows=None, with_deltas=True):
     """`settings` is a job's `train` section, with no key left to its default."""
     model = load(model_folder, adapter)
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    optimizer = torch.optim.AdamW(
-        parameters, lr=settings["learning_rate"], weight_decay=settings["weight_decay"]
-    )
+    optimizer = optimizer_of(model, parameters, settings)
     steps, size = settings["max_steps"], settings["global_batch_size"]
     schedule = get_scheduler(
         SCHEDULES[settings["schedule"]], optimizer, settings["warmup_steps"], steps
@@ -107,7 +136,7 @@ def train(model_folder, adapter, rows, settings, eval_rows=None, with_deltas=Tru
     for step in range(1, steps + 1):
         batch = batches[(step - 1) % len(batches)]
         before = factors(model) if with_deltas else None
-        step_loss = loss(model, batch)
+        step_loss, accuracy = loss_and_accuracy(model, batch)
         step_loss.backward()
         norm = torch.nn.utils.clip_grad_norm_(parameters, settings["max_grad_norm"] or torch.inf)
         line = {
@@ -116,12 +145,15 @@ def train(model_folder, adapter, rows, settings, eval_rows=None, with_deltas=Tru
             "grad_norm": norm.item(),
             "learning_rate": schedule.get_last_lr()[0],
             "tokens": sum(len(row["input_ids"]) for row in batch),
+            "token_accuracy": accuracy,
         }
         optimizer.step()
         optimizer.zero_grad()
         schedule.step()
         if eval_rows and (step % settings["eval_every"] == 0 or step == steps):
-            line["eval_loss"] = mean_loss(model, eval_rows)
+            with torch.no_grad():
+                eval_loss, line["eval_token_accuracy"] = loss_and_accuracy(model, eval_rows)
+            line["eval_loss"] = eval_loss.item()
         run.metrics.append(line)
         if with_deltas:
             changes = deltas_between(before, factors(model))

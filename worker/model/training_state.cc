@@ -12,7 +12,7 @@ namespace traind {
 namespace {
 
 constexpr std::array<char, 8> kMagic = {'t', 'r', 'a', 'i', 'n', 'd', 'c', 'k'};
-constexpr int64_t kVersion = 1;
+constexpr int64_t kVersion = 2;
 constexpr std::string_view kDamageMark = "traind/damaged-checkpoint";
 
 // Padded with zeros.
@@ -30,6 +30,12 @@ struct Head {
 };
 static_assert(sizeof(Head) == 168);
 
+// Follows the head from format 2 on.
+struct Counts {
+  int64_t elements = 0;
+  int64_t history = 0;
+};
+
 Text ToText(std::string_view text) {
   Text padded = {};
   text.copy(padded.data(), padded.size());
@@ -43,10 +49,10 @@ std::string_view BytesOf(std::span<const T> values) {
   return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
 }
 
-absl::Status Write(const Path& path, const Head& head, std::span<const float> numbers) {
+absl::Status Write(const Path& path, std::initializer_list<std::string_view> parts) {
   ASSIGN_OR_RETURN(File file, File::Create(path));
   Sha256 hash;
-  for (const std::string_view part : {BytesOf(std::span(&head, 1)), BytesOf(numbers)}) {
+  for (const std::string_view part : parts) {
     hash.Add(part);
     RETURN_IF_ERROR(file.Append(part));
   }
@@ -69,6 +75,14 @@ absl::StatusOr<bool> IsWhole(const File& file, int64_t bytes) {
   return hash.Finish() == FromText(stored);
 }
 
+absl::Status ReadPart(const File& file, int64_t step, int64_t offset, void* part, int64_t bytes) {
+  const absl::Status read = file.ReadAt(offset, part, bytes);
+  return absl::IsDataLoss(read) ? DamagedState(step, "it is cut off") : read;
+}
+
+// No count that the checksum has yet to vouch for may overflow a size.
+bool IsPlausible(int64_t count) { return count >= 0 && count < int64_t{1} << 48; }
+
 }  // namespace
 
 absl::Status WriteTrainingState(const Path& path, const TrainingStateHeader& header,
@@ -78,7 +92,9 @@ absl::Status WriteTrainingState(const Path& path, const TrainingStateHeader& hea
                   .base = header.base,
                   .data = ToText(header.data),
                   .writer = ToText(header.writer)};
-  absl::Status status = Write(path, head, numbers);
+  const Counts counts{header.elements, std::ssize(header.history)};
+  absl::Status status = Write(path, {BytesOf(std::span(&head, 1)), BytesOf(std::span(&counts, 1)),
+                                     BytesOf(std::span(header.history)), BytesOf(numbers)});
   std::error_code ignored;
   if (!status.ok()) std::filesystem::remove(path, ignored);
   return status;
@@ -86,22 +102,37 @@ absl::Status WriteTrainingState(const Path& path, const TrainingStateHeader& hea
 
 absl::StatusOr<TrainingStateHeader> ReadTrainingState(const Path& path, int64_t step,
                                                       int64_t elements, std::span<float> numbers) {
-  constexpr int64_t kHeadBytes = sizeof(Head);
   ASSIGN_OR_RETURN(const File file, File::OpenToRead(path));
   Head head;
-  const absl::Status read = file.ReadAt(0, &head, kHeadBytes);
-  if (absl::IsDataLoss(read)) return DamagedState(step, "it is cut off");
-  RETURN_IF_ERROR(read);
+  RETURN_IF_ERROR(ReadPart(file, step, 0, &head, sizeof(head)));
   if (head.magic == kMagic && head.version > kVersion) {
     return absl::FailedPreconditionError(
         absl::StrCat("the checkpoint of step ", step, " has format ", head.version,
                      ", and this program reads formats up to ", kVersion, "; upgrade it"));
   }
-  ASSIGN_OR_RETURN(const bool whole, IsWhole(file, kHeadBytes + 12 * elements));
+  int64_t offset = sizeof(head);
+  Counts counts{.elements = head.numbers / 3};
+  if (head.version > 1) {
+    RETURN_IF_ERROR(ReadPart(file, step, offset, &counts, sizeof(counts)));
+    offset += sizeof(counts);
+  }
+  bool whole = IsPlausible(head.numbers) && IsPlausible(counts.history) &&
+               counts.elements == elements && head.numbers >= std::ssize(numbers);
+  if (whole) {
+    ASSIGN_OR_RETURN(whole, IsWhole(file, offset + 8 * counts.history + 4 * head.numbers));
+  }
   if (!whole) return DamagedState(step, "its size or its checksum is wrong");
   if (head.step != step) return DamagedState(step, absl::StrCat("it is of step ", head.step));
-  RETURN_IF_ERROR(file.ReadAt(kHeadBytes, numbers.data(), std::ssize(std::as_bytes(numbers))));
-  return TrainingStateHeader{step, head.base, FromText(head.data), FromText(head.writer)};
+  TrainingStateHeader header{step,
+                             head.base,
+                             FromText(head.data),
+                             FromText(head.writer),
+                             elements,
+                             std::vector<double>(counts.history)};
+  RETURN_IF_ERROR(file.ReadAt(offset, header.history.data(), 8 * counts.history));
+  RETURN_IF_ERROR(
+      file.ReadAt(offset + 8 * counts.history, numbers.data(), 4 * std::ssize(numbers)));
+  return header;
 }
 
 absl::Status DamagedState(int64_t step, std::string_view cause) {

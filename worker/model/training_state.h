@@ -5,12 +5,13 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/file.h"
 
 // The file of a job's checkpoint; docs/recovery.md gives its layout. Its numbers are the adapters'
-// values, as LayOutAdapters places them, and then their first and their second moments.
+// values, as LayOutAdapters places them, then the optimizer's moments, and then any best values.
 namespace traind {
 
 struct TrainingStateHeader {
@@ -22,6 +23,10 @@ struct TrainingStateHeader {
   std::string data;
   // Names the attempt, so that no two checkpoints are the same file and each can be removed alone.
   std::string writer;
+  // How many of the numbers are the adapters' values.
+  int64_t elements = 0;
+  // What the guards and early stopping remember. Format 1 has none.
+  std::vector<double> history;
 };
 
 // A failure leaves no file.
@@ -29,7 +34,7 @@ absl::Status WriteTrainingState(const Path& path, const TrainingStateHeader& hea
                                 std::span<const float> numbers);
 
 // Checks the whole file, which must be of `step` and for adapters of `elements` values, and fills
-// `numbers` with as many of its first numbers as fit.
+// `numbers` with its first numbers, of which it must have that many.
 absl::StatusOr<TrainingStateHeader> ReadTrainingState(const Path& path, int64_t step,
                                                       int64_t elements, std::span<float> numbers);
 

@@ -8,7 +8,8 @@ namespace {
 class TrainingStateTest : public testing::Test {
  protected:
   TrainingStateTest() {
-    EXPECT_OK(WriteTrainingState(path_, {7, 99, std::string(64, 'd'), "writer"}, numbers_));
+    EXPECT_OK(
+        WriteTrainingState(path_, {7, 99, std::string(64, 'd'), "writer", 2, {0.1, 8}}, numbers_));
     bytes_ = Must(ReadFile(path_));
   }
 
@@ -30,6 +31,7 @@ TEST_F(TrainingStateTest, ItReadsBackWholeOrAsItsValuesAlone) {
   EXPECT_EQ(header.base, 99);
   EXPECT_EQ(header.data, std::string(64, 'd'));
   EXPECT_EQ(header.writer, "writer");
+  EXPECT_THAT(header.history, testing::ElementsAre(0.1, 8));
   EXPECT_OK(ReadTrainingState(path_, 7, 2, values));
   EXPECT_THAT(values, testing::ElementsAre(1, 2));
 }
@@ -46,8 +48,8 @@ TEST_F(TrainingStateTest, EveryCutAndEveryChangedByteIsNoticed) {
 TEST_F(TrainingStateTest, AnotherStepOrSizeIsDamageButANewerFormatIsNot) {
   EXPECT_TRUE(IsDamagedState(ReadTrainingState(path_, 8, 2, numbers_).status()));
   EXPECT_TRUE(IsDamagedState(ReadTrainingState(path_, 7, 3, numbers_).status()));
-  bytes_[8] = 2;
-  EXPECT_THAT(ReadAs(bytes_), FailsWith(absl::StatusCode::kFailedPrecondition, "format 2"));
+  bytes_[8] = 3;
+  EXPECT_THAT(ReadAs(bytes_), FailsWith(absl::StatusCode::kFailedPrecondition, "format 3"));
 }
 
 }  // namespace

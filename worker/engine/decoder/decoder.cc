@@ -7,12 +7,13 @@
 #include "common/random.h"
 #include "common/status_macros.h"
 #include "worker/engine/decoder/block.h"
+#include "worker/engine/decoder/trained_rows.h"
 
 namespace traind::engine {
 namespace {
 
 // The backward pass stops here: no gradient is needed below the lowest adapter.
-int LowestLayer(const Adapters& adapters) { return adapters.config().targets.front().layer; }
+int LowestLayer(const Adapters& adapters) { return std::max(0, adapters.lowest_layer()); }
 
 // Covers all that differs between the ops of two training passes.
 uint64_t ReplayKey(const MicroBatch& batch, float grad_scale) {
@@ -78,6 +79,7 @@ absl::Status Decoder::Forward(const Pass& pass) {
     ops_.Copy({slice.weight, space_(space_.streams.front(), batch.tokens()),
                CopyArgs::Mode::kGather, pass.batch.ids, slice.first_id, model_.embedding_scale});
   }
+  EmbedTrainedRows(pass, space_(space_.streams.front(), batch.tokens()));
   for (int layer = 0; layer < model_.layers; ++layer) {
     ASSIGN_OR_RETURN(char* unit, base_.Next(layout_.BlockUnit(layer)));
     Block(pass, layout_, layer, unit).Forward();
@@ -107,8 +109,9 @@ absl::Status Decoder::Backward(const Pass& pass, float grad_scale) {
   const int lowest = LowestLayer(*pass.adapters);
   for (int layer = model_.layers - 1; layer >= lowest; --layer) {
     ASSIGN_OR_RETURN(char* unit, base_.Next(layout_.BlockUnit(layer)));
-    Block(pass, layout_, layer, unit).Backward(layer == lowest);
+    Block(pass, layout_, layer, unit).Backward(layer == pass.adapters->lowest_layer());
   }
+  AddEmbeddingGradient(pass, space_(space_.grad_stream, pass.batch.host.tokens()));
   return absl::OkStatus();
 }
 
@@ -156,6 +159,12 @@ absl::StatusOr<std::vector<float>> Decoder::Losses(const MicroBatch& batch,
   }
   RETURN_IF_ERROR(base_.FinishPass());
   return losses;
+}
+
+std::vector<float> Decoder::Hits(const MicroBatch& batch) const {
+  std::vector<float> hits;
+  if (batch.tokens() > 0) AppendRow(space_(space_.losses, 2).Cols(0, batch.trained()), 1, hits);
+  return hits;
 }
 
 absl::StatusOr<std::vector<float>> Decoder::Logits(const MicroBatch& batch,

@@ -26,6 +26,8 @@ class Decoder {
   // Each trained token's loss. `adapters` may be null.
   absl::StatusOr<std::vector<float>> Losses(const MicroBatch& batch, const Adapters* adapters,
                                             float dropout = 0);
+  // After Losses over `batch`: 1 for each trained token that was the first choice, and else 0.
+  std::vector<float> Hits(const MicroBatch& batch) const;
   // The logits of the batch's one trained token. Adds the batch to `cache`.
   absl::StatusOr<std::vector<float>> Logits(const MicroBatch& batch, const Adapters* adapters,
                                             KeyValueCache& cache);

@@ -11,6 +11,7 @@ Head::Head(const Pass& pass, std::optional<float> grad_scale)
       tokens_(pass.batch.host.trained()),
       low_rank_(pass, pass.adapters ? &pass.adapters->OfHead() : nullptr,
                 pass.batch.trained_dropout_keys, pass.space.head_thin),
+      runs_(pass.adapters ? pass.adapters->head_runs() : std::span<const TokenRun>()),
       gradient_in_one_visit_(grad_scale && low_rank_.empty()),
       input_(pass.space(pass.space.normed, tokens_)),
       state_(pass.space(pass.space.softmax_state, tokens_)),
@@ -26,8 +27,32 @@ void Head::ForEachChunk(const Body& body) const {
     body(first, std::min(size, tokens_ - first));
 }
 
+template <typename Body>
+void Head::ForEachPart(const VocabularySlice& slice, const Body& body) const {
+  const int64_t end = slice.first_id + slice.weight.rows;
+  int64_t next = slice.first_id;
+  const auto take = [&](const Matrix& rows, int64_t first_id, int64_t until) {
+    if (until <= next) return;
+    body(VocabularySlice{next, rows.Rows(next - first_id, until - next)});
+    next = until;
+  };
+  for (const TokenRun& run : runs_) {
+    take(slice.weight, slice.first_id, std::min(end, run.first_id));
+    take(run.rows, run.first_id, std::min(end, run.first_id + run.rows.rows));
+  }
+  take(slice.weight, slice.first_id, end);
+}
+
 Matrix Head::Logits(const VocabularySlice& slice, int64_t first, int64_t count) const {
-  const Matrix logits = pass_.space(pass_.space.logits, count).Cols(0, slice.weight.rows);
+  ForEachPart(slice, [&](const VocabularySlice& part) {
+    Project(part, first, count, part.first_id - slice.first_id);
+  });
+  return pass_.space(pass_.space.logits, count).Cols(0, slice.weight.rows);
+}
+
+Matrix Head::Project(const VocabularySlice& slice, int64_t first, int64_t count,
+                     int64_t col) const {
+  const Matrix logits = pass_.space(pass_.space.logits, count).Cols(col, slice.weight.rows);
   auto terms = low_rank_.ForwardTerms();
   for (auto& [factors, first_col] : terms) {
     factors = {factors.left.Rows(first, count), factors.right.Cols(slice.first_id, logits.cols)};
@@ -49,12 +74,17 @@ void Head::AddWeightedRows(const VocabularySlice& slice, const Matrix& weights,
 }
 
 void Head::Visit(const VocabularySlice& slice) const {
+  ForEachPart(slice, [&](const VocabularySlice& part) { VisitPart(part); });
+}
+
+void Head::VisitPart(const VocabularySlice& slice) const {
   const Matrix& targets = pass_.batch.targets;
   ForEachChunk([&](int64_t first, int64_t count) {
-    const Matrix logits = Logits(slice, first, count);
+    const Matrix logits = Project(slice, first, count);
     ops_.SoftmaxSlice({logits, slice.first_id, targets.Cols(first, count),
                        state_.Rows(first, count),
-                       gradient_in_one_visit_ ? weighted_rows_.Rows(first, count) : Matrix{}});
+                       gradient_in_one_visit_ ? weighted_rows_.Rows(first, count) : Matrix{},
+                       pass_.model.logit_cap});
     if (gradient_in_one_visit_) AddWeightedRows(slice, logits, first);
   });
   if (gradient_in_one_visit_) {
@@ -63,10 +93,35 @@ void Head::Visit(const VocabularySlice& slice) const {
 }
 
 void Head::FinishLoss() const {
-  const Matrix losses = pass_.space(pass_.space.losses, 1).Cols(0, tokens_);
-  ops_.FinishLoss(gradient_in_one_visit_
-                      ? FinishLossArgs{state_, losses, weighted_rows_, grad_, *grad_scale_, grad_}
-                      : FinishLossArgs{state_, losses});
+  const Matrix results = pass_.space(pass_.space.losses, 2).Cols(0, tokens_);
+  FinishLossArgs args =
+      gradient_in_one_visit_
+          ? FinishLossArgs{state_, results.Top(1), weighted_rows_, grad_, *grad_scale_, grad_}
+          : FinishLossArgs{state_, results.Top(1)};
+  args.soft_cap = pass_.model.logit_cap;
+  args.hits = results.Rows(1, 1);
+  ops_.FinishLoss(args);
+  if (!grad_scale_) return;
+  const Matrix hit_sum = pass_.adapters->hit_sum();
+  ops_.Multiply({.main = {args.hits, pass_.space(pass_.space.ones, tokens_)},
+                 .addend = hit_sum,
+                 .out = hit_sum,
+                 .label = kHeadProduct});
+  AddTrainedRowsGradient();
+}
+
+void Head::AddTrainedRowsGradient() const {
+  for (const TokenRun& run : runs_) {
+    ForEachChunk([&](int64_t first, int64_t count) {
+      const Matrix grad = Project({run.first_id, run.rows}, first, count);
+      ops_.LogitGradient({grad, run.first_id, pass_.batch.targets.Cols(first, count),
+                          state_.Rows(first, count), *grad_scale_, pass_.model.logit_cap});
+      ops_.Multiply({.main = {grad.Transposed(), input_.Rows(first, count)},
+                     .addend = run.grads,
+                     .out = run.grads,
+                     .label = kAdapterProduct});
+    });
+  }
 }
 
 void Head::VisitAgain(const VocabularySlice& slice) const {
@@ -75,7 +130,7 @@ void Head::VisitAgain(const VocabularySlice& slice) const {
   ForEachChunk([&](int64_t first, int64_t count) {
     const Matrix grad = Logits(slice, first, count);
     ops_.LogitGradient({grad, slice.first_id, pass_.batch.targets.Cols(first, count),
-                        state_.Rows(first, count), *grad_scale_});
+                        state_.Rows(first, count), *grad_scale_, pass_.model.logit_cap});
     AddWeightedRows(slice, grad, first);
     const Matrix grad_thin = low_rank_.grad_thin().Rows(first, count);
     ops_.Multiply({.main = {grad, adapter.b.Rows(slice.first_id, grad.cols)},

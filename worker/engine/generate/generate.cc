@@ -1,21 +1,16 @@
 #include "worker/engine/generate/generate.h"
 
 #include <algorithm>
-#include <cmath>
-#include <numeric>
 
 #include "common/status_macros.h"
 #include "worker/engine/base/loader.h"
 #include "worker/engine/checks/choose_ops.h"
-#include "worker/engine/decoder/decoder.h"
+#include "worker/engine/decoder/continuation.h"
 #include "worker/engine/parallel/single_rank.h"
 #include "worker/model/checkpoint.h"
 
 namespace traind::engine {
 namespace {
-
-// A long prompt goes through in pieces of this many tokens, which bounds the workspace.
-constexpr int64_t kPromptPiece = 512;
 
 class WarningsOnly : public Observer {
  public:
@@ -32,35 +27,14 @@ class WarningsOnly : public Observer {
   const GenerateTask& task_;
 };
 
-// Tokens from position `first` on, of which only the last needs its logits.
-MicroBatch Continuation(std::span<const int32_t> ids, int64_t first) {
-  const auto count = static_cast<int32_t>(ids.size());
-  MicroBatch batch{.ids = {ids.begin(), ids.end()},
-                   .positions = std::vector<int32_t>(count),
-                   .dropout_keys = std::vector<int32_t>(count),
-                   .offsets = {0, count},
-                   .trained_tokens = {count - 1},
-                   .targets = {0},
-                   .trained_dropout_keys = {0}};
-  std::iota(batch.positions.begin(), batch.positions.end(), first);
-  return batch;
-}
-
 absl::Status Decode(const GenerateTask& task, Decoder& decoder, const Adapters* adapters,
-                    KeyValueCache& cache, const std::function<void(int32_t)>& on_token) {
-  std::vector<int32_t> ids = task.prompt;
-  while (std::ssize(ids) < std::ssize(task.prompt) + task.max_new_tokens) {
-    const auto piece = std::span(ids).subspan(
-        cache.length, std::min(kPromptPiece, std::ssize(ids) - cache.length));
-    ASSIGN_OR_RETURN(const std::vector<float> logits,
-                     decoder.Logits(Continuation(piece, cache.length), adapters, cache));
-    if (cache.length < std::ssize(ids)) continue;
-    if (!std::isfinite(std::reduce(logits.begin(), logits.end(), 0.0))) {
-      return absl::DataLossError("the model's logits are not finite");
-    }
-    ids.push_back(static_cast<int32_t>(std::ranges::max_element(logits) - logits.begin()));
-    if (std::ranges::count(task.stop_tokens, ids.back()) > 0) break;
-    on_token(ids.back());
+                    Continuation& continuation, const std::function<void(int32_t)>& on_token) {
+  for (int64_t count = 0; count < task.max_new_tokens;) {
+    ASSIGN_OR_RETURN(const std::optional<int32_t> token, continuation.Advance(decoder, adapters));
+    if (!token) continue;
+    if (std::ranges::count(task.stop_tokens, *token) > 0) break;
+    on_token(*token);
+    ++count;
   }
   return absl::OkStatus();
 }
@@ -91,11 +65,9 @@ absl::Status GenerateOn(const GenerateTask& task, Device& device,
   if (!task.adapter_folder.empty()) {
     ASSIGN_OR_RETURN(request.lora, ReadAdapterConfig(task.adapter_folder, model));
   }
-  // With no backward pass, all blocks can share one set of buffers.
-  const Plan plan{.base_dtype = BaseDType(request),
-                  .activation_dtype = ActivationDType(request),
-                  .micro_batch_tokens = std::min(kPromptPiece, std::ssize(task.prompt)),
-                  .recomputed_blocks = model.layers - 1};
+  const Plan plan = PlanForDecoding(
+      model, {.base_dtype = BaseDType(request), .activation_dtype = ActivationDType(request)},
+      std::ssize(task.prompt));
   SingleRank alone;
   WarningsOnly observer(task);
   ASSIGN_OR_RETURN(const ChosenOps chosen,
@@ -110,16 +82,9 @@ absl::Status GenerateOn(const GenerateTask& task, Device& device,
   RETURN_IF_ERROR(
       LoadBase(model, weights.get(), base, device, alone, [](int64_t, int64_t) {}).status());
 
-  Matrix all =
-      Matrix::Dense(nullptr, plan.activation_dtype, model.layers * positions, 2 * model.kv_size());
-  const Buffer memory = device.Allocate(all.bytes());
-  all.data = memory.get();
-  KeyValueCache cache;
-  for (int layer = 0; layer < model.layers; ++layer) {
-    cache.layers.push_back(all.Rows(layer * positions, positions));
-  }
+  Continuation continuation(model, plan, device, task.prompt, task.max_new_tokens);
   Decoder decoder(request, plan, base, device, ops);
-  return Decode(task, decoder, adapters.get(), cache, on_token);
+  return Decode(task, decoder, adapters.get(), continuation, on_token);
 }
 
 }  // namespace traind::engine

@@ -1,8 +1,10 @@
 #include "worker/engine/train/checkpointer.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "common/status_macros.h"
+#include "worker/engine/parallel/host_messages.h"
 #include "worker/model/training_state.h"
 
 namespace traind::engine {
@@ -17,15 +19,19 @@ constexpr std::chrono::seconds kQuickWrite(1);
 
 Checkpointer::Checkpointer(const RankTask& task, Gang& gang, Observer& observer)
     : task_(task), gang_(gang), observer_(observer) {
-  if (task.rank != 0 || task.checkpoints.folder.empty()) return;
-  copy_.resize(3 * LayOutAdapters(task.request.model, task.request.lora).elements);
+  const AdapterLayout layout = LayOutAdapters(task.request.model, task.request.lora);
+  elements_ = layout.elements;
+  numbers_ = (task.request.keep_best ? 2 : 1) * elements_ +
+             OptimizerFloats(layout, task.request.adafactor);
+  if (task.rank == 0 && !task.checkpoints.folder.empty()) copy_.resize(numbers_);
 }
 
-absl::Status Checkpointer::Read(int64_t elements) {
+absl::Status Checkpointer::Read(std::vector<double>& history) {
   const int64_t step = task_.first_step - 1;
-  copy_.resize(3 * elements);
+  copy_.resize(numbers_);
   ASSIGN_OR_RETURN(const TrainingStateHeader header,
-                   ReadTrainingState(task_.checkpoints.resume_from, step, elements, copy_));
+                   ReadTrainingState(task_.checkpoints.resume_from, step, elements_, copy_));
+  history = header.history;
   if (header.data != task_.checkpoints.data) {
     return BadInput("the checkpoint of step ", step,
                     " was trained on other data; submit the job again");
@@ -36,14 +42,24 @@ absl::Status Checkpointer::Read(int64_t elements) {
                   "; submit the job again, or fetch that checkpoint and name it in lora.init_from");
 }
 
-absl::Status Checkpointer::Restore(const Optimizer& optimizer) {
-  const auto state = optimizer.state();
-  if (task_.rank == 0) RETURN_IF_ERROR(Read(state[0].cols));
-  for (int64_t offset = 0; const Matrix& part : state) {
+absl::Status Checkpointer::Restore(const RunState& state) {
+  std::vector<double> history;
+  if (task_.rank == 0) RETURN_IF_ERROR(Read(history));
+  int64_t offset = 0;
+  for (const Matrix& part : state.optimizer.state()) {
     if (task_.rank == 0) gang_.device.Upload(copy_.data() + offset, part.data, part.bytes());
     RETURN_IF_ERROR(gang_.ranks.Broadcast(part.data, part.bytes()));
     offset += part.cols;
   }
+  if (task_.rank == 0) std::copy(copy_.begin() + offset, copy_.end(), state.best_values.begin());
+
+  ASSIGN_OR_RETURN(const auto sizes, CollectFromAll(gang_.device, gang_.ranks, history.size()));
+  history.resize(sizes[0]);
+  if (!history.empty()) {
+    RETURN_IF_ERROR(
+        ShareFromFirst(gang_.device, gang_.ranks, std::as_writable_bytes(std::span(history))));
+  }
+  state.history = History::Unpack(history);
   return absl::OkStatus();
 }
 
@@ -51,11 +67,11 @@ bool Checkpointer::IsFreeBy(Clock::time_point time) const {
   return !writing_.valid() || writing_.wait_until(time) == std::future_status::ready;
 }
 
-void Checkpointer::AfterStep(const StepReport& report, const Optimizer& optimizer) {
+void Checkpointer::AfterStep(const StepReport& report, const RunState& state) {
   const std::optional<int64_t>& every = task_.checkpoints.every;
   if (every ? report.step % *every != 0 : Clock::now() - last_time_ < kDefaultInterval) return;
   if (IsFreeBy(last_time_ + kQuickWrite)) {
-    Take(report, optimizer);
+    Take(report, state);
   } else if (every && !std::exchange(passed_over_, true)) {
     observer_.OnWarning(absl::StrCat(
         "step ", report.step,
@@ -64,20 +80,22 @@ void Checkpointer::AfterStep(const StepReport& report, const Optimizer& optimize
   }
 }
 
-void Checkpointer::Take(const StepReport& report, const Optimizer& optimizer) {
+void Checkpointer::Take(const StepReport& report, const RunState& state) {
   if (task_.rank != 0 || task_.checkpoints.folder.empty()) return;
   if (writing_.valid()) writing_.get();
   last_time_ = Clock::now();
-  for (int64_t offset = 0; const Matrix& part : optimizer.state()) {
+  int64_t offset = 0;
+  for (const Matrix& part : state.optimizer.state()) {
     gang_.device.Download(part.data, copy_.data() + offset, part.bytes());
     offset += part.cols;
   }
-  writing_ = std::async(std::launch::async, [this, report] {
-    const CheckpointOptions& options = task_.checkpoints;
-    observer_.OnCheckpoint(
-        report,
-        WriteTrainingState(options.folder / absl::StrCat(report.step),
-                           {report.step, gang_.base_hash, options.data, options.writer}, copy_));
+  std::ranges::copy(state.best_values, copy_.begin() + offset);
+  const CheckpointOptions& options = task_.checkpoints;
+  const TrainingStateHeader header{report.step,    gang_.base_hash, options.data,
+                                   options.writer, elements_,       state.history.Pack()};
+  writing_ = std::async(std::launch::async, [this, report, header] {
+    const Path path = task_.checkpoints.folder / absl::StrCat(report.step);
+    observer_.OnCheckpoint(report, WriteTrainingState(path, header, copy_));
   });
 }
 

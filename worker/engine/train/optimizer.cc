@@ -4,7 +4,18 @@
 #include <cmath>
 #include <numbers>
 
+#include "worker/engine/ops/adafactor.h"
+
 namespace traind::engine {
+namespace {
+
+Buffer CopyToDevice(std::span<const std::byte> bytes, Device& device) {
+  Buffer buffer = device.Allocate(std::ssize(bytes));
+  device.Upload(bytes.data(), buffer.get(), std::ssize(bytes));
+  return buffer;
+}
+
+}  // namespace
 
 double LearningRateAt(const TrainOptions& options, int64_t step) {
   const auto done = static_cast<double>(step - 1);
@@ -23,52 +34,64 @@ double LearningRateAt(const TrainOptions& options, int64_t step) {
   return options.learning_rate;
 }
 
-Optimizer::Optimizer(const Adapters& adapters, const TrainOptions& options, Device& device,
-                     const Ops& ops)
-    : adapters_(adapters),
-      options_(options),
-      device_(device),
-      ops_(ops),
-      first_moments_(device.Allocate(adapters.values().bytes())),
-      second_moments_(device.Allocate(adapters.values().bytes())) {
-  for (const AdapterSlot& slot : adapters.layout().slots) {
-    segments_.push_back({slot.a_offset, slot.in * adapters.config().r});
-    segments_.push_back({slot.b_offset, slot.out * adapters.config().r});
-  }
-  const int64_t bytes = std::ssize(std::as_bytes(std::span(segments_)));
-  device_segments_ = device.Allocate(bytes);
-  device.Upload(segments_.data(), device_segments_.get(), bytes);
+Optimizer::Optimizer(const Adapters& adapters, const TrainOptions& options, bool adafactor,
+                     Device& device, const Ops& ops)
+    : adapters_(adapters), options_(options), adafactor_(adafactor), device_(device), ops_(ops) {
+  const int64_t floats = OptimizerFloats(adapters.layout(), adafactor);
+  moment_memory_ = device.Allocate(4 * floats);
+  moments_ = Matrix::Dense(moment_memory_.get(), DType::kF32, 1, floats);
+  AddSegments(static_cast<float>(options.loraplus_ratio));
+  device_segments_ = CopyToDevice(std::as_bytes(std::span(segments_)), device);
+  device_shapes_ = CopyToDevice(std::as_bytes(std::span(shapes_)), device);
   measures_ = device.Allocate(4 * (3 * std::ssize(segments_) + Adapters::kRiders));
 }
 
-std::array<Matrix, 3> Optimizer::state() const {
-  const Matrix values = adapters_.values();
-  return {values, Matrix::Dense(first_moments_.get(), DType::kF32, 1, values.cols),
-          Matrix::Dense(second_moments_.get(), DType::kF32, 1, values.cols)};
+void Optimizer::AddSegments(float loraplus_ratio) {
+  int64_t moments = 0;
+  const auto add = [&](int64_t offset, int64_t rows, int64_t cols, float rate, int32_t stacked) {
+    segments_.push_back({offset, rows * cols, rate, stacked});
+    shapes_.insert(shapes_.end(), {static_cast<int32_t>(rows), static_cast<int32_t>(moments)});
+    moments += rows + cols;
+  };
+  for (const AdapterSlot& slot : adapters_.layout().slots) {
+    add(slot.a_offset, slot.r, slot.in, 1, slot.stacked);
+    add(slot.b_offset, slot.out, slot.r, loraplus_ratio, slot.stacked);
+  }
+  for (const TokenSlot& slot : adapters_.layout().token_slots) {
+    add(slot.offset, slot.rows, slot.cols, 1, 1);
+  }
+}
+
+void Optimizer::Apply(int64_t step, const Segments& segments, const Matrix& grad_squares,
+                      const Matrix& delta_squares) {
+  const Matrix values = adapters_.values(), grads = adapters_.grads();
+  const auto max_norm = static_cast<float>(options_.max_grad_norm);
+  const auto rate = static_cast<float>(LearningRateAt(options_, step));
+  const auto decay = static_cast<float>(options_.weight_decay);
+  if (adafactor_) {
+    const Matrix shapes = Matrix::Dense(device_shapes_.get(), DType::kI32, 1, std::ssize(shapes_));
+    ops_.Adafactor({values, grads, moments_, segments, shapes_, shapes, grad_squares, max_norm,
+                    rate, decay, step, delta_squares});
+  } else {
+    ops_.AdamW({values, grads, moments_.Cols(0, values.cols),
+                moments_.Cols(values.cols, values.cols), segments, grad_squares, max_norm, rate,
+                decay, step, delta_squares});
+  }
 }
 
 UpdateMeasures Optimizer::Update(int64_t step) {
-  const int64_t count = std::ssize(segments_);
+  const int64_t count = std::ssize(segments_), pairs = std::ssize(adapters_.layout().slots);
   const Segments segments{segments_, static_cast<const Segment*>(device_segments_.get())};
-  const int64_t riders = 2 * count + count / 2;
+  const int64_t riders = 2 * count + pairs;
   const Matrix all = Matrix::Dense(measures_.get(), DType::kF32, 1, riders + Adapters::kRiders);
-  const Matrix grad_squares = all.Cols(0, count), delta_squares = all.Cols(count, count);
-  const auto [values, first_moments, second_moments] = state();
 
-  ops_.SquaredNorms({adapters_.grads(), segments, grad_squares});
-  ops_.AdamW({.values = values,
-              .grads = adapters_.grads(),
-              .first_moments = first_moments,
-              .second_moments = second_moments,
-              .segments = segments,
-              .grad_squares = grad_squares,
-              .max_grad_norm = static_cast<float>(options_.max_grad_norm),
-              .learning_rate = static_cast<float>(LearningRateAt(options_, step)),
-              .weight_decay = static_cast<float>(options_.weight_decay),
-              .step = step,
-              .delta_squares = delta_squares});
+  ops_.SquaredNorms({adapters_.grads(), segments, all.Cols(0, count)});
+  Apply(step, segments, all.Cols(0, count), all.Cols(count, count));
   adapters_.Publish(ops_);
-  ops_.ProductNorms({values, segments, adapters_.config().r, all.Cols(2 * count, count / 2)});
+  ops_.ProductNorms({adapters_.values(),
+                     {segments.host.first(2 * pairs), segments.device},
+                     adapters_.config().r,
+                     all.Cols(2 * count, pairs)});
   ops_.Copy({.from = adapters_.riders(), .to = all.Cols(riders, Adapters::kRiders)});
   constexpr float kZeros[Adapters::kRiders] = {};
   device_.Upload(kZeros, adapters_.riders().data, sizeof(kZeros));
@@ -77,6 +100,7 @@ UpdateMeasures Optimizer::Update(int64_t step) {
   device_.Download(all.data, host.data(), all.bytes());
   const auto first = host.begin();
   return {host[riders],
+          host[riders + 1],
           host[riders + 2],
           {first, first + count},
           {first + count, first + 2 * count},

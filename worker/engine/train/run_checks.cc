@@ -58,7 +58,10 @@ absl::StatusOr<float> Probe::ChangeBy(Decoder& decoder, const Adapters& adapters
 absl::Status CheckFreshAdapters(const Gang& gang, float change, Observer& observer) {
   const Verdict verdict{observer, kFreshAdaptersCheck};
   // Adding zero is exact, but a GPU may then pick another product routine, which rounds otherwise.
-  const float rounding = gang.plan.activation_dtype == DType::kF32 ? 1e-4f : 0.5f;
+  // So may a CPU for trained rows, which are in fp32 where the base's are not.
+  const DType narrowest =
+      gang.request.lora.tokens.empty() ? gang.plan.activation_dtype : gang.plan.base_dtype;
+  const float rounding = narrowest == DType::kF32 ? 1e-4f : 0.5f;
   if (change <= rounding) return verdict.Pass("fresh adapters leave the base's output unchanged");
   return verdict.Fail(absl::StrFormat(
       "fresh adapters must leave the base's output unchanged, but they move a token's loss by %g",
@@ -78,20 +81,6 @@ absl::Status CheckAdaptersEqual(Gang& gang, const Adapters& adapters, std::strin
   }
   return verdict.Pass(
       absl::StrFormat("the adapters' hash is %016x on every rank %s", hashes[0], when));
-}
-
-std::optional<std::string> FindDivergence(const ModelConfig& model, double first_loss,
-                                          const StepReport& step) {
-  const ModuleDelta& largest =
-      *std::ranges::max_element(step.deltas, {}, &ModuleDelta::adapter_ratio);
-  const double worst_healthy_loss = std::max(std::log(model.vocab_size), 1.5 * first_loss);
-  if (largest.adapter_ratio <= 1 && step.loss <= worst_healthy_loss) return std::nullopt;
-  return absl::StrFormat(
-      "training has probably diverged: at step %d the loss is %.2f, from %.2f at first, and the "
-      "adapter of layer %d (%s) is %.2g times the size of its base weight. Try a lower "
-      "train.learning_rate",
-      step.step, step.loss, first_loss, largest.id.layer, PathOf(largest.id),
-      largest.adapter_ratio);
 }
 
 absl::Status CheckFirstLoss(const RankTask& task, double loss, Observer& observer) {

@@ -1,8 +1,7 @@
 #ifndef TRAIND_WORKER_ENGINE_TRAIN_RUN_CHECKS_H_
 #define TRAIND_WORKER_ENGINE_TRAIN_RUN_CHECKS_H_
 
-#include <optional>
-#include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -31,11 +30,6 @@ absl::Status CheckFreshAdapters(const Gang& gang, float change, Observer& observ
 // `when` is such as "before step 1".
 absl::Status CheckAdaptersEqual(Gang& gang, const Adapters& adapters, std::string_view when,
                                 Observer& observer);
-
-// A warning, where the loss is worse than guessing and well above the first, or an adapter has
-// outgrown the weight that it adapts.
-std::optional<std::string> FindDivergence(const ModelConfig& model, double first_loss,
-                                          const StepReport& step);
 
 // A model that knows nothing has a loss of ln(vocabulary).
 absl::Status CheckFirstLoss(const RankTask& task, double loss, Observer& observer);

@@ -21,6 +21,15 @@ double Sum(const std::vector<float>& values) {
 
 bool NotFinite(float value) { return !std::isfinite(value); }
 
+// Of every rank's `own`.
+absl::StatusOr<double> Total(Gang& gang, double own) {
+  ASSIGN_OR_RETURN(const auto parts,
+                   CollectFromAll(gang.device, gang.ranks, std::bit_cast<uint64_t>(own)));
+  double total = 0;
+  for (const uint64_t bits : parts) total += std::bit_cast<double>(bits);
+  return total;
+}
+
 }  // namespace
 
 Trainer::Trainer(Gang& gang, Decoder& decoder, const Adapters& adapters, const TokenFile& rows,
@@ -31,11 +40,12 @@ Trainer::Trainer(Gang& gang, Decoder& decoder, const Adapters& adapters, const T
       rows_(rows),
       options_(options),
       order_(rows.size(), options.batches),
-      optimizer_(adapters, options, gang.device, gang.ops) {
+      optimizer_(adapters, options, gang.request.adafactor, gang.device, gang.ops) {
+  const ModelConfig& model = gang.request.model;
   for (const ModuleId id : adapters.config().targets) {
-    const bool is_embedding = id.module == Module::kHead && gang.request.model.tied;
+    const bool is_embedding = id.module == Module::kHead && model.tied;
     base_norms_.push_back(
-        gang.base_norms.at(is_embedding ? kEmbeddingName : PathOf(id) + ".weight"));
+        gang.base_norms.at(is_embedding ? EmbeddingName(model) : WeightName(model, id)));
   }
 }
 
@@ -45,6 +55,7 @@ absl::StatusOr<StepReport> Trainer::Step(int64_t step) {
   const uint64_t dropout_key = Mix(Mix(options_.batches.seed, kDropoutStream), step);
   ASSIGN_OR_RETURN(const Share share,
                    ShareRows(gang_, rows_, order_.ExamplesOf(step), dropout_key));
+  trained_tokens_ = share.trained;
   // The mean is over the whole step's tokens, however they are divided.
   const auto trained = static_cast<double>(std::max<int64_t>(1, share.trained));
   const bool may_replay = !gang_.profiler.enabled() && !gang_.request.reference_ops;
@@ -61,8 +72,8 @@ absl::StatusOr<StepReport> Trainer::Step(int64_t step) {
                     .grad_norm = std::sqrt(Sum(measures.grad_squares)),
                     .learning_rate = LearningRateAt(options_, step),
                     .tokens = share.tokens,
+                    .token_accuracy = measures.hit_sum / trained,
                     .deltas = Deltas(measures),
-
                     .suspend = measures.suspend_votes > 0,
                     .wait_seconds = gang_.profiler.EndStep(),
                     .peak_host_bytes = PeakHostBytes(),
@@ -97,7 +108,8 @@ std::vector<ModuleDelta> Trainer::Deltas(const UpdateMeasures& measures) const {
                        std::sqrt(std::max(0.f, measures.product_squares[i]));
     deltas.push_back({id, std::sqrt(measures.delta_squares[2 * i]),
                       std::sqrt(measures.delta_squares[2 * i + 1]), norm,
-                      base_norms_[i] > 0 ? static_cast<float>(norm / base_norms_[i]) : 0});
+                      base_norms_[i] > 0 ? static_cast<float>(norm / base_norms_[i]) : 0,
+                      std::sqrt(measures.grad_squares[2 * i] + measures.grad_squares[2 * i + 1])});
     ++i;
   }
   return deltas;
@@ -108,8 +120,11 @@ std::vector<ModuleDelta> Trainer::Deltas(const UpdateMeasures& measures) const {
 absl::StatusOr<std::string> Trainer::FindNonFinite(const Share& share,
                                                    const UpdateMeasures& measures) {
   const std::vector<ModuleId>& targets = adapters_.config().targets;
+  const ModelConfig& model = gang_.request.model;
   const auto name = [&](std::string_view what, size_t target) {
-    return absl::StrCat(what, " layer ", targets[target].layer, " (", PathOf(targets[target]), ")");
+    if (target >= targets.size()) return absl::StrCat(what, " the trainable tokens");
+    return absl::StrCat(what, " layer ", NumberOfLayer(model, targets[target].layer), " (",
+                        PathOf(model, targets[target]), ")");
   };
   if (NotFinite(measures.loss_sum)) {
     int first = gang_.request.model.layers;
@@ -121,9 +136,11 @@ absl::StatusOr<std::string> Trainer::FindNonFinite(const Share& share,
     ASSIGN_OR_RETURN(const auto firsts, CollectFromAll(gang_.device, gang_.ranks, first));
     first = static_cast<int>(std::ranges::min(firsts));
     if (first == gang_.request.model.layers) return "the loss, from the last layer (lm_head) on,";
-    return absl::StrCat("the loss, from the output of layer ", first, " on,");
+    return absl::StrCat("the loss, from the output of layer ", NumberOfLayer(model, first), " on,");
   }
-  for (size_t i = measures.grad_squares.size(); i-- > 0;) {
+  const size_t count = measures.grad_squares.size(), paired = 2 * targets.size();
+  for (size_t turn = 0; turn < count; ++turn) {
+    const size_t i = turn < paired ? paired - 1 - turn : turn;
     if (NotFinite(measures.grad_squares[i])) return name("the gradient of", i / 2);
   }
   for (size_t i = 0; i < targets.size(); ++i) {
@@ -135,8 +152,8 @@ absl::StatusOr<std::string> Trainer::FindNonFinite(const Share& share,
   return "the gradient's norm";
 }
 
-absl::StatusOr<double> Trainer::Evaluate(const TokenFile& file) {
-  double sum = 0;
+absl::StatusOr<Evaluation> Trainer::Evaluate(const TokenFile& file) {
+  double sum = 0, hits = 0;
   int64_t trained = 0;
   for (int64_t first = 0; first < file.size(); first += kEvalRowsAtOnce) {
     std::vector<int64_t> rows(std::min(kEvalRowsAtOnce, file.size() - first));
@@ -146,19 +163,17 @@ absl::StatusOr<double> Trainer::Evaluate(const TokenFile& file) {
     for (const MicroBatch& batch : share.batches) {
       ASSIGN_OR_RETURN(const std::vector<float> losses, decoder_.Losses(batch, &adapters_));
       sum += Sum(losses);
-
+      hits += Sum(decoder_.Hits(batch));
       ++gang_.control->progress;
     }
   }
-  ASSIGN_OR_RETURN(const auto sums,
-                   CollectFromAll(gang_.device, gang_.ranks, std::bit_cast<uint64_t>(sum)));
-  sum = 0;
-  for (const uint64_t bits : sums) sum += std::bit_cast<double>(bits);
+  ASSIGN_OR_RETURN(sum, Total(gang_, sum));
+  ASSIGN_OR_RETURN(hits, Total(gang_, hits));
   if (!std::isfinite(sum)) {
     return absl::OutOfRangeError(
         "the evaluation loss is not finite. Try a lower train.learning_rate");
   }
-  return sum / static_cast<double>(trained);
+  return Evaluation{sum / static_cast<double>(trained), hits / static_cast<double>(trained)};
 }
 
 }  // namespace traind::engine

@@ -24,8 +24,10 @@ class Trainer {
 
   // A loss, gradient or update that is not finite is kOutOfRange, naming the step and first layer.
   absl::StatusOr<StepReport> Step(int64_t step);
-  // The mean loss over all the trained tokens of `file`, without dropout.
-  absl::StatusOr<double> Evaluate(const TokenFile& file);
+  // Of the last step.
+  int64_t trained_tokens() const { return trained_tokens_; }
+  // Over all the trained tokens of `file`, without dropout.
+  absl::StatusOr<Evaluation> Evaluate(const TokenFile& file);
 
  private:
   absl::Status SumOverRanks();
@@ -42,6 +44,7 @@ class Trainer {
   Optimizer optimizer_;
   // Of the base weight under each adapter.
   std::vector<double> base_norms_;
+  int64_t trained_tokens_ = 0;
 };
 
 }  // namespace traind::engine

@@ -1,0 +1,195 @@
+#include "worker/engine/train/guards.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+
+namespace traind::engine {
+namespace {
+
+// Of an adapter's base weight, in one step at the peak rate.
+constexpr double kFastestGrowth = 0.1;
+// Further down a warm-up, a step's growth is lost in the rounding of the norms.
+constexpr double kLongestForecast = 1e4;
+
+constexpr int kDeadSteps = 10;
+// A healthy step moves each value by about the learning rate; this is for all of them together.
+constexpr double kLeastMove = 1e-3;
+// Below this loss there is nothing left to learn, and gradients may vanish.
+constexpr double kSolvedLoss = 0.01;
+
+constexpr size_t kFewestLosses = 8;
+constexpr size_t kMostLosses = 32;
+constexpr double kSpikeDeviations = 6;
+// Four times the usual spread of single tokens' losses, which a step of few tokens still has.
+constexpr double kTokenNoise = 10;
+constexpr int kMostSpikes = 5;
+
+double Mean(const std::vector<double>& values) {
+  return std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
+}
+
+double Deviation(const std::vector<double>& values) {
+  const double mean = Mean(values);
+  double squares = 0;
+  for (const double value : values) squares += (value - mean) * (value - mean);
+  return std::sqrt(squares / static_cast<double>(values.size() - 1));
+}
+
+const ModuleDelta& Largest(const StepReport& step, float ModuleDelta::* measure) {
+  return *std::ranges::max_element(step.deltas, {}, measure);
+}
+
+bool IsClearlyAbove(double loss, double other) { return loss > 1.05 * other + 0.02; }
+
+}  // namespace
+
+Guards::Guards(const ModelConfig& model, const TrainOptions& options, History& history)
+    : model_(model), options_(options), history_(history) {}
+
+std::vector<GuardAlarm> Guards::Check(const StepReport& step, int64_t trained_tokens,
+                                      bool evaluated) {
+  if (history_.first_loss.empty()) history_.first_loss = {step.loss};
+  CountIdleSteps(step);
+
+  std::vector<GuardAlarm> alarms;
+  size_t guard = 0;
+  const auto raise = [&](const char* name, GuardAction action, int most,
+                         const std::optional<Sign>& sign) {
+    history_.alarms.resize(std::max(history_.alarms.size(), ++guard));
+    double& raised = history_.alarms[guard - 1];
+    if (!sign || action == GuardAction::kIgnore || raised >= most) return;
+    ++raised;
+    alarms.push_back({name, NumberOfLayer(model_, sign->id.layer),
+                      std::string(NameOf(model_, sign->id.module)), sign->message,
+                      action == GuardAction::kStop});
+  };
+  const GuardOptions& actions = options_.guards;
+  raise("explosion", actions.explosion, 1, FindExplosion(step));
+  raise("dead_adapter", actions.dead_adapter, 1, FindDeadAdapter(step));
+  raise("loss_spike", actions.loss_spike, kMostSpikes, FindSpike(step, trained_tokens));
+  raise("eval_rising", actions.eval_rising, 1,
+        evaluated ? FindRisingEvaluation(step) : std::nullopt);
+  Remember(step);
+  return alarms;
+}
+
+std::string Guards::Name(ModuleId id) const {
+  return absl::StrFormat("the adapter of layer %d (%s)", NumberOfLayer(model_, id.layer),
+                         PathOf(model_, id));
+}
+
+void Guards::Remember(const StepReport& step) {
+  history_.ratios.clear();
+  for (const ModuleDelta& delta : step.deltas) history_.ratios.push_back(delta.adapter_ratio);
+  std::vector<double>& losses = history_.recent_losses;
+  if (losses.size() == kMostLosses) losses.erase(losses.begin());
+  losses.push_back(step.loss);
+}
+
+// A warm-up hides a ruinous rate for a while, so its growth is scaled up to the peak rate.
+std::optional<Guards::Sign> Guards::FindExplosion(const StepReport& step) const {
+  const std::string cure = absl::StrFormat(
+      "Try a train.learning_rate well below %g, or a lower lora.alpha", options_.learning_rate);
+  if (step.learning_rate == 0) return std::nullopt;
+  if (const ModuleDelta& largest = Largest(step, &ModuleDelta::adapter_ratio);
+      largest.adapter_ratio > 1) {
+    return Sign{largest.id,
+                absl::StrFormat("at step %d, %s has exploded: it is %.3g times the size of its "
+                                "base weight. %s",
+                                step.step, Name(largest.id), largest.adapter_ratio, cure)};
+  }
+  if (history_.ratios.size() != step.deltas.size()) return std::nullopt;
+  std::vector<double> growth = history_.ratios;
+  for (size_t i = 0; i < growth.size(); ++i) growth[i] = step.deltas[i].adapter_ratio - growth[i];
+  const auto fastest = std::ranges::max_element(growth);
+  const bool warming = step.step <= options_.warmup_steps;
+  const double forecast =
+      *fastest *
+      (warming ? std::min(kLongestForecast, options_.learning_rate / step.learning_rate) : 1);
+  if (forecast <= kFastestGrowth) return std::nullopt;
+  const ModuleId id = step.deltas[fastest - growth.begin()].id;
+  return Sign{id, absl::StrFormat("at step %d, %s is exploding: %s by %.0f%% of its base weight's "
+                                  "size in one step. %s",
+                                  step.step, Name(id),
+                                  warming ? "after the warm-up it would grow" : "it grew",
+                                  100 * forecast, cure)};
+}
+
+// Momentum and weight decay move an adapter that gets no gradient, so that counts as idle too.
+void Guards::CountIdleSteps(const StepReport& step) {
+  history_.idle_steps.resize(step.deltas.size());
+  if (step.learning_rate == 0 || step.loss < kSolvedLoss) return;
+  for (size_t i = 0; const ModuleDelta& delta : step.deltas) {
+    const bool idle =
+        delta.grad_norm == 0 || delta.a_delta + delta.b_delta < kLeastMove * step.learning_rate;
+    history_.idle_steps[i] = idle ? history_.idle_steps[i] + 1 : 0;
+    ++i;
+  }
+}
+
+std::optional<Guards::Sign> Guards::FindDeadAdapter(const StepReport& step) const {
+  const auto is_dead = [](double steps) { return steps >= kDeadSteps; };
+  const std::vector<double>& idle = history_.idle_steps;
+  const auto first = std::ranges::find_if(idle, is_dead);
+  if (first == idle.end()) return std::nullopt;
+  const ModuleDelta& delta = step.deltas[first - idle.begin()];
+  const int64_t others = std::ranges::count_if(idle, is_dead) - 1;
+  const bool starved = delta.grad_norm == 0;
+  return Sign{
+      delta.id,
+      absl::StrFormat(
+          "at step %d, %s is dead: it has %s for %d steps%s. %s", step.step, Name(delta.id),
+          starved ? "had no gradient" : "not moved", kDeadSteps,
+          others > 0 ? absl::StrCat(", like ", others, " more") : "",
+          starved ? "Check that its A and B in lora.init_from are not both zero, or leave it out "
+                    "of lora.target_modules"
+                  : "Try a higher train.learning_rate, train.max_grad_norm or lora.alpha")};
+}
+
+std::optional<Guards::Sign> Guards::FindSpike(const StepReport& step,
+                                              int64_t trained_tokens) const {
+  const std::vector<double>& losses = history_.recent_losses;
+  // Adapters that never change cannot have caused it.
+  if (losses.empty() || options_.learning_rate == 0) return std::nullopt;
+  const double mean = Mean(losses);
+  const double noise =
+      kTokenNoise / std::sqrt(static_cast<double>(std::max<int64_t>(1, trained_tokens)));
+  // Worse than guessing needs no history, and is a spike when it begins.
+  const double ruin = std::max(std::log(model_.vocab_size), 1.5 * history_.first_loss[0]) + noise;
+  const bool ruined = step.loss > ruin && std::ranges::max(losses) <= ruin;
+  const bool jumped =
+      losses.size() >= kFewestLosses &&
+      step.loss > mean + std::max({kSpikeDeviations * Deviation(losses), mean / 2, 0.5}) + noise;
+  if (!ruined && !jumped) return std::nullopt;
+  const ModuleId id = Largest(step, &ModuleDelta::grad_norm).id;
+  return Sign{id, absl::StrFormat(
+                      "at step %d, the loss jumped to %.2f from about %.2f, and %s has the largest "
+                      "gradient. If it stays high, try a lower train.learning_rate or more "
+                      "train.warmup_steps; if not, look for bad rows",
+                      step.step, step.loss, mean, Name(id))};
+}
+
+std::optional<Guards::Sign> Guards::FindRisingEvaluation(const StepReport& step) const {
+  std::vector<double> losses = history_.baseline, steps(losses.size());
+  losses.insert(losses.end(), history_.eval_losses.begin(), history_.eval_losses.end());
+  steps.insert(steps.end(), history_.eval_steps.begin(), history_.eval_steps.end());
+  const auto best = std::ranges::min_element(losses);
+  const size_t last = losses.size() - 1;
+  const bool rose_twice =
+      last >= 2 && losses[last] > losses[last - 1] && losses[last - 1] > losses[last - 2];
+  const bool ends_worse = step.step == options_.total_steps && !history_.baseline.empty() &&
+                          IsClearlyAbove(losses[last], losses[0]);
+  if (!ends_worse && !(rose_twice && IsClearlyAbove(losses[last], *best))) return std::nullopt;
+  const ModuleId id = Largest(step, &ModuleDelta::adapter_ratio).id;
+  return Sign{id, absl::StrFormat(
+                      "at step %d, the evaluation loss has risen to %.3f from %.3f at step %.0f, "
+                      "and %s has grown most. Try train.early_stopping_patience, fewer "
+                      "train.epochs, a lower train.learning_rate, or more rows",
+                      step.step, losses[last], *best, steps[best - losses.begin()], Name(id))};
+}
+
+}  // namespace traind::engine

@@ -1,0 +1,133 @@
+#include "worker/engine/train/step_loop.h"
+
+#include "absl/strings/str_format.h"
+#include "common/status_macros.h"
+#include "worker/engine/train/run_checks.h"
+
+namespace traind::engine {
+
+StepLoop::StepLoop(const RankTask& task, Gang& gang, Adapters& adapters, Trainer& trainer,
+                   Checkpointer& checkpointer, Observer& observer)
+    : task_(task),
+      gang_(gang),
+      adapters_(adapters),
+      trainer_(trainer),
+      checkpointer_(checkpointer),
+      observer_(observer),
+      guards_(task.request.model, task.train, history_),
+      best_values_(task.rank == 0 && task.request.keep_best ? adapters.layout().elements : 0) {}
+
+absl::Status StepLoop::Run() {
+  if (!task_.eval_tokens.empty()) {
+    ASSIGN_OR_RETURN(eval_, TokenFile::Open(task_.eval_tokens));
+  }
+  RETURN_IF_ERROR(task_.first_step > 1 ? Resume() : EvaluateBaseline());
+  const int64_t total = task_.train.total_steps;
+  observer_.OnProgress(Phase::kTrain, task_.first_step - 1, total);
+  for (int64_t step = task_.first_step; step <= total; ++step) {
+    ASSIGN_OR_RETURN(StepReport report, trainer_.Step(step));
+    if (step == 1) RETURN_IF_ERROR(CheckFirstLoss(task_, report.loss, observer_));
+    if (step == std::min<int64_t>(2, total)) WarnOfSlowTransport(report);
+    ASSIGN_OR_RETURN(const bool evaluated, Evaluate(report));
+    last_step_ = step;
+    observer_.OnStep(report);
+    observer_.OnProgress(Phase::kTrain, step, total);
+    RETURN_IF_ERROR(Guard(report, evaluated));
+    if (step == total || (evaluated && IsOutOfPatience())) break;
+    if (report.suspend || step == task_.pause_step) return Suspend(report);
+    checkpointer_.AfterStep(report, State());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status StepLoop::Resume() {
+  RETURN_IF_ERROR(checkpointer_.Restore(State()));
+  adapters_.Publish(gang_.ops);
+  return CheckAdaptersEqual(gang_, adapters_, absl::StrCat("before step ", task_.first_step),
+                            observer_);
+}
+
+absl::Status StepLoop::EvaluateBaseline() {
+  if (!eval_ || !task_.train.eval_on_start) return absl::OkStatus();
+  const absl::StatusOr<Evaluation> baseline = trainer_.Evaluate(*eval_);
+  // The first step finds the layer in which a loss stops being finite.
+  if (absl::IsOutOfRange(baseline.status())) return absl::OkStatus();
+  RETURN_IF_ERROR(baseline.status());
+  history_.baseline = {baseline->loss};
+  Report({0, *baseline});
+  return absl::OkStatus();
+}
+
+// The evaluation of a pause stays out of the history, so that a pause changes nothing.
+absl::StatusOr<bool> StepLoop::Evaluate(StepReport& report) {
+  const int64_t every = task_.train.eval_every.value_or(trainer_.steps_per_epoch());
+  const bool scheduled =
+      report.step == task_.train.total_steps || (every > 0 && report.step % every == 0);
+  if (!eval_ || !(scheduled || report.step == task_.pause_step)) return false;
+  ASSIGN_OR_RETURN(const Evaluation evaluation, trainer_.Evaluate(*eval_));
+  report.eval_loss = evaluation.loss;
+  report.eval_token_accuracy = evaluation.token_accuracy;
+  if (!scheduled) return false;
+  history_.eval_steps.push_back(static_cast<double>(report.step));
+  history_.eval_losses.push_back(evaluation.loss);
+  if (!best_values_.empty() && history_.BestEvaluation() == history_.eval_losses.size() - 1) {
+    gang_.device.Download(adapters_.values().data, best_values_.data(), adapters_.values().bytes());
+  }
+  return true;
+}
+
+absl::Status StepLoop::Guard(const StepReport& report, bool evaluated) {
+  absl::Status status;
+  for (const GuardAlarm& alarm : guards_.Check(report, trainer_.trained_tokens(), evaluated)) {
+    Report({report.step, alarm});
+    if (alarm.stops_job) status.Update(absl::DataLossError(alarm.message));
+  }
+  return status;
+}
+
+bool StepLoop::IsOutOfPatience() const {
+  const TrainOptions& options = task_.train;
+  return options.patience > 0 && history_.StaleEvaluations(options.min_delta) >= options.patience;
+}
+
+// The ranks part first, so that no disk can be slow enough to time the others out.
+absl::Status StepLoop::Suspend(const StepReport& report) {
+  gang_.summary.suspended = true;
+  RETURN_IF_ERROR(gang_.ranks.Leave());
+  checkpointer_.Take(report, State());
+  return absl::OkStatus();
+}
+
+absl::StatusOr<RunOutcome> StepLoop::Conclude() {
+  RunOutcome outcome{.stopped_early = last_step_ < task_.train.total_steps,
+                     .exported_step = last_step_};
+  if (const std::optional<size_t> best = history_.BestEvaluation()) {
+    const size_t exported = task_.request.keep_best ? *best : history_.eval_losses.size() - 1;
+    outcome.exported_step = static_cast<int64_t>(history_.eval_steps[exported]);
+    outcome.eval_loss = history_.eval_losses[exported];
+  }
+  if (outcome.exported_step != last_step_) {
+    if (task_.rank == 0) adapters_.Upload(best_values_);
+    RETURN_IF_ERROR(gang_.ranks.Broadcast(adapters_.values().data, adapters_.values().bytes()));
+    adapters_.Publish(gang_.ops);
+  }
+  Report({last_step_, outcome});
+  return outcome;
+}
+
+void StepLoop::WarnOfSlowTransport(const StepReport& report) const {
+  const double rate = gang_.summary.transport_bytes_per_second;
+  const int64_t bytes = gang_.plan.bytes_moved_per_step;
+  if (task_.rank != 0 || !gang_.plan.sharded()) return;
+  if (static_cast<double>(bytes) / rate < report.step_seconds / 2) return;
+  observer_.OnWarning(absl::StrFormat(
+      "gathers dominate the step: each rank receives %s at %s a second, in a step of %.2f s. "
+      "Raise train.global_batch_size, or set resources.sharding: replicate if the base fits",
+      FormatBytes(bytes), FormatBytes(static_cast<int64_t>(rate)), report.step_seconds));
+}
+
+void StepLoop::Report(const Finding& finding) const {
+  if (task_.rank == 0) observer_.OnFinding(finding);
+}
+
+}  // namespace traind::engine

@@ -1,0 +1,58 @@
+#ifndef TRAIND_WORKER_ENGINE_TRAIN_STEP_LOOP_H_
+#define TRAIND_WORKER_ENGINE_TRAIN_STEP_LOOP_H_
+
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "worker/engine/train/checkpointer.h"
+#include "worker/engine/train/guards.h"
+#include "worker/engine/train/trainer.h"
+
+namespace traind::engine {
+
+// A run's steps, and what happens between them: evaluation, guards, early stopping and checkpoints.
+// Every rank makes the same calls.
+class StepLoop {
+ public:
+  // Everything passed must outlive the loop.
+  StepLoop(const RankTask& task, Gang& gang, Adapters& adapters, Trainer& trainer,
+           Checkpointer& checkpointer, Observer& observer);
+
+  // From the task's first step until the run ends or is suspended. Errors are as Trainer::Step's,
+  // or the message of a guard that stops the job.
+  absl::Status Run();
+  // After a run that ended: gives every rank's adapters the values to export, and reports which.
+  absl::StatusOr<RunOutcome> Conclude();
+
+  int64_t last_step() const { return last_step_; }
+
+ private:
+  absl::Status Resume();
+  absl::Status EvaluateBaseline();
+  // Whether the step had a scheduled evaluation.
+  absl::StatusOr<bool> Evaluate(StepReport& report);
+  absl::Status Guard(const StepReport& report, bool evaluated);
+  bool IsOutOfPatience() const;
+  absl::Status Suspend(const StepReport& report);
+  void WarnOfSlowTransport(const StepReport& report) const;
+  void Report(const Finding& finding) const;
+  RunState State() { return {trainer_.optimizer(), history_, best_values_}; }
+
+  const RankTask& task_;
+  Gang& gang_;
+  Adapters& adapters_;
+  Trainer& trainer_;
+  Checkpointer& checkpointer_;
+  Observer& observer_;
+  std::optional<TokenFile> eval_;
+  History history_;
+  Guards guards_;
+  // On rank 0 of a run that keeps them: the values at the history's best evaluation.
+  std::vector<float> best_values_;
+  int64_t last_step_ = 0;
+};
+
+}  // namespace traind::engine
+
+#endif  // TRAIND_WORKER_ENGINE_TRAIN_STEP_LOOP_H_
