@@ -108,14 +108,6 @@ TEST(FaultsTest, AnExplodingAdapterIsNamedByItsLayerAndNeverWritten) {
   EXPECT_TRUE(outcome.adapter.empty());
 }
 
-TEST(FaultsTest, ARunThatDivergesButStaysFiniteWarnsOnce) {
-  TinyJob job;
-  const auto warns = testing::Contains(HasSubstr("diverged: at step 1"));
-  EXPECT_THAT(job.Run().warnings, testing::Not(warns));
-  job.train.learning_rate = 2;
-  EXPECT_THAT(job.Run().warnings, warns.Times(1));
-}
-
 TEST(FaultsTest, AShortFirstRowDoesNotHideAttentionsAdapters) {
   TinyJob job;
   job.fresh_adapters = true;

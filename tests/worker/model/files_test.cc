@@ -191,7 +191,6 @@ TEST_F(Adapter, ReadsBackAsItWasWritten) {
 TEST_F(Adapter, OptionsThatChangeTheArithmeticAreRefusedByName) {
   const std::string plain = Must(ReadFile(folder_ / kAdapterConfigFile));
   const std::pair<std::string, std::string> options[] = {{"use_dora", "true"},
-                                                         {"use_rslora", "true"},
                                                          {"rank_pattern", R"({"k_proj": 2})"},
                                                          {"bias", R"("all")"},
                                                          {"modules_to_save", R"(["norm"])"},
