@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cc hub/*.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc hub/*.cc torch/*.cc)
 traind_library(traind_model SOURCES ${sources}
   PUBLIC common
   PRIVATE nlohmann_json::nlohmann_json CURL::libcurl OpenSSL::Crypto absl::cord absl::time)

@@ -1,162 +1,173 @@
 #include "worker/model/checkpoint.h"
 
-#include <algorithm>
-#include <atomic>
-#include <list>
-#include <nlohmann/json.hpp>
 #include <set>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/str_join.h"
 #include "common/status_macros.h"
 #include "worker/model/json.h"
 #include "worker/model/model_files.h"
-#include "worker/model/safetensors.h"
+#include "worker/model/torch/meta_layout.h"
+#include "worker/model/weight_files.h"
 
 namespace traind {
 namespace {
 
-constexpr char kHeadName[] = "lm_head.weight";
-
-// The first few of `names`, and how many more there are.
-std::string NameSome(std::span<const std::string> names) {
-  constexpr size_t kShown = 5;
-  if (names.size() <= kShown) return absl::StrJoin(names, ", ");
-  return absl::StrCat(absl::StrJoin(names.first(kShown), ", "), " and ", names.size() - kShown,
-                      " more");
-}
-
-bool IsPlainFileName(const std::string& name) {
-  return !name.empty() && name.front() != '.' && std::ranges::all_of(name, [](char c) {
-    return absl::ascii_isalnum(c) || c == '.' || c == '-' || c == '_';
-  });
-}
-
-absl::StatusOr<std::vector<std::string>> ListWeightFiles(const Path& folder) {
-  ASSIGN_OR_RETURN(const std::vector<std::string> listed, ListFolder(folder));
-  RETURN_IF_ERROR(At(folder.native(), RequireWeights(listed)));
-  // transformers, too, prefers the single file.
-  if (IsListed(folder / kWeightsFile)) return std::vector<std::string>{kWeightsFile};
-  ASSIGN_OR_RETURN(std::vector<std::string> shards, ListShards(folder / kWeightsIndexFile));
-  std::vector<std::string> missing = shards;
-  std::erase_if(missing, [&](const std::string& name) { return IsListed(folder / name); });
-  if (missing.empty()) return shards;
-  return BadInput(folder.native(), " lacks files that its index names: ", NameSome(missing),
-                  "; finish the download");
-}
-
 class Checkpoint : public TensorSource {
  public:
-  absl::Status AddFile(const Path& path) {
-    ASSIGN_OR_RETURN(SafetensorsFile opened, SafetensorsFile::Open(path));
-    const SafetensorsFile& file = files_.emplace_back(std::move(opened));
-    for (const auto& [name, tensor] : file.tensors()) {
-      // Old checkpoints keep this table, which follows from the config.
-      if (name.ends_with("rotary_emb.inv_freq")) continue;
-      const auto [place, added] = places_.emplace(name, Place{&file, name});
-      if (!added) {
-        return BadInput("the tensor ", Quote(name), " is in both ", path.native(), " and ",
-                        place->second.file->path().native());
-      }
+  Checkpoint(Weights text, Weights images, ByteCount bytes_read)
+      : weights_(std::move(text)), bytes_read_(std::move(bytes_read)) {
+    for (auto& [name, weight] : images) {
+      if (!weight.read) continue;
+      image_tensors_.push_back({name, weight.shape});
+      weights_.emplace(name, std::move(weight));
     }
-    return absl::OkStatus();
-  }
-
-  // A tied model may store the embedding, the head or both. Leaves only the embedding's name.
-  absl::Status Tie(const ModelConfig& config) {
-    const auto head = places_.extract(kHeadName);
-    if (head.empty()) return absl::OkStatus();
-    const auto [embedding, added] = places_.emplace(kEmbeddingName, head.mapped());
-    if (added) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const std::vector<float> of_head, SampleRows(head.mapped(), config));
-    ASSIGN_OR_RETURN(const std::vector<float> of_embedding, SampleRows(embedding->second, config));
-    if (of_head == of_embedding) return absl::OkStatus();
-    return BadInput(head.mapped().file->path().native(), ": ", kHeadName,
-                    " differs from the embedding; set tie_word_embeddings to false in ",
-                    kConfigFile);
-  }
-
-  absl::Status Check(const Path& folder, const ModelConfig& config) const {
-    std::map<std::string, Place> left = places_;
-    std::vector<std::string> missing;
-    for (const TensorSpec& spec : ListTensors(config)) {
-      const auto place = left.extract(spec.name);
-      if (place.empty()) {
-        missing.push_back(spec.name);
-      } else {
-        RETURN_IF_ERROR(place.mapped().file->Require({place.mapped().name, spec.shape}));
-      }
-    }
-    std::vector<std::string> unknown;
-    for (const auto& [name, place] : left) unknown.push_back(Quote(name));
-    if (missing.empty() && unknown.empty()) return absl::OkStatus();
-    return BadInput(folder.native(), ": the weights do not match ", kConfigFile,
-                    missing.empty() ? "" : "; missing tensors: ", NameSome(missing),
-                    unknown.empty() ? "" : "; unknown tensors: ", NameSome(unknown));
+    *bytes_read_ = 0;
   }
 
   absl::Status Read(const std::string& name, int64_t first, int64_t count, DType dtype,
                     void* out) override {
-    const auto found = places_.find(name);
-    if (found == places_.end()) return absl::NotFoundError("the checkpoint has no tensor " + name);
-    const auto& [file, stored_name] = found->second;
-    RETURN_IF_ERROR(file->Read(stored_name, first, count, dtype, out));
-    bytes_read_ += count * SizeOf(*file->tensors().at(stored_name).dtype);
-    return absl::OkStatus();
+    const auto found = weights_.find(name);
+    if (found == weights_.end()) return absl::NotFoundError("the checkpoint has no tensor " + name);
+    if (first < 0 || count < 0 || count > found->second.elements() - first) {
+      return absl::OutOfRangeError(
+          absl::StrCat("cannot read ", count, " from ", first, " of ", name));
+    }
+    return found->second.read(first, count, dtype, out);
   }
 
-  int64_t bytes_read() const override { return bytes_read_; }
+  int64_t bytes_read() const override { return *bytes_read_; }
+  std::vector<TensorSpec> ImageTensors() const override { return image_tensors_; }
 
  private:
-  struct Place {
-    const SafetensorsFile* file;
-    std::string name;
-  };
-
-  static absl::StatusOr<std::vector<float>> SampleRows(const Place& place,
-                                                       const ModelConfig& config) {
-    constexpr int64_t kRows = 16;
-    const int64_t width = config.hidden_size;
-    RETURN_IF_ERROR(place.file->Require({place.name, {config.vocab_size, width}}));
-    std::vector<float> values(kRows * width);
-    for (int64_t i = 0; i < kRows; ++i) {
-      const int64_t row = i * (config.vocab_size - 1) / (kRows - 1);
-      RETURN_IF_ERROR(
-          place.file->Read(place.name, row * width, width, DType::kF32, &values[i * width]));
-    }
-    return values;
-  }
-
-  std::list<SafetensorsFile> files_;
-  std::map<std::string, Place> places_;
-  std::atomic<int64_t> bytes_read_ = 0;
+  Weights weights_;
+  std::vector<TensorSpec> image_tensors_;
+  const ByteCount bytes_read_;
 };
+
+absl::Status Add(const std::string& name, Weight weight, Weights& weights) {
+  if (const auto other = weights.find(name); other != weights.end()) {
+    return BadInput("the tensor ", Quote(name), " is in both ", weight.file, " and ",
+                    other->second.file);
+  }
+  weights.emplace(name, std::move(weight));
+  return absl::OkStatus();
+}
+
+// Under transformers' names.
+absl::StatusOr<Weights> OpenFiles(const Path& folder, const ModelConfig& config,
+                                  const ByteCount& bytes_read) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, ListWeightFiles(folder));
+  std::vector<Weights> files;
+  for (const std::string& name : names) {
+    ASSIGN_OR_RETURN(files.emplace_back(), OpenWeightFile(folder / name, bytes_read));
+  }
+  if (IsMetaPart(names.front())) return ConvertMetaLayout(config, files);
+  Weights weights;
+  for (Weights& file : files) {
+    for (auto& [name, weight] : file) {
+      // Old checkpoints keep this table, which follows from the config.
+      if (name.ends_with("rotary_emb.inv_freq")) continue;
+      RETURN_IF_ERROR(Add(name, std::move(weight), weights));
+    }
+  }
+  return weights;
+}
+
+// Leaves in `weights` what text goes through, and returns the rest.
+absl::StatusOr<Weights> TakeImageWeights(const ModelConfig& config, Weights& weights) {
+  Weights images;
+  for (auto& [stored, weight] : std::exchange(weights, {})) {
+    const std::optional<std::string> name = TextTensorName(config, stored);
+    RETURN_IF_ERROR(Add(name.value_or(stored), std::move(weight), name ? weights : images));
+  }
+  return images;
+}
+
+// transformers can save a layer's experts as it holds them, in two stacks.
+absl::Status SplitStackedExperts(const ModelConfig& config, int layer, Weights& weights) {
+  const int64_t hidden = config.hidden_size, width = config.intermediate_size;
+  const std::string gate_up_name = WeightName(config, {layer, Module::kExpertsGateUp});
+  const std::string mlp = gate_up_name.substr(0, gate_up_name.rfind(".experts."));
+  const std::string names[] = {mlp + ".experts.gate_up_proj", mlp + ".experts.down_proj"};
+  if (!weights.contains(names[0]) || !weights.contains(names[1])) return absl::OkStatus();
+  const Weight gate_up = std::move(weights.extract(names[0]).mapped());
+  const Weight down = std::move(weights.extract(names[1]).mapped());
+  RETURN_IF_ERROR(RequireShape(names[0], gate_up, {config.experts, 2 * width, hidden}));
+  RETURN_IF_ERROR(RequireShape(names[1], down, {config.experts, hidden, width}));
+  for (int expert = 0; expert < config.experts; ++expert) {
+    const auto add = [&](Module module, Weight view) {
+      return Add(ExpertWeightName(config, layer, expert, module), std::move(view), weights);
+    };
+    const int64_t size = hidden * width, first = expert * size;
+    RETURN_IF_ERROR(add(Module::kGate, Slice(gate_up, 2 * first, {width, hidden})));
+    RETURN_IF_ERROR(add(Module::kUp, Slice(gate_up, 2 * first + size, {width, hidden})));
+    RETURN_IF_ERROR(add(Module::kDown, Slice(down, first, {hidden, width})));
+  }
+  const auto router = weights.extract(mlp + ".gate.weight");
+  return router ? Add(RouterName(config, layer), router.mapped(), weights) : absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<float>> SampleRows(const std::string& name, const Weight& weight,
+                                              const ModelConfig& config) {
+  constexpr int64_t kRows = 16;
+  const int64_t width = config.hidden_size;
+  RETURN_IF_ERROR(RequireShape(name, weight, {config.vocab_size, width}));
+  std::vector<float> values(kRows * width);
+  for (int64_t i = 0; i < kRows; ++i) {
+    const int64_t row = i * (config.vocab_size - 1) / (kRows - 1);
+    RETURN_IF_ERROR(weight.read(row * width, width, DType::kF32, &values[i * width]));
+  }
+  return values;
+}
+
+// A tied model may store the embedding, the head or both. Leaves only the embedding's name.
+absl::Status Tie(const ModelConfig& config, Weights& weights) {
+  const auto head = weights.extract(WeightName(config, {config.layers, Module::kHead}));
+  if (head.empty()) return absl::OkStatus();
+  const auto [embedding, added] = weights.emplace(EmbeddingName(config), head.mapped());
+  if (added) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const auto of_head, SampleRows(head.key(), head.mapped(), config));
+  ASSIGN_OR_RETURN(const auto of_embedding,
+                   SampleRows(embedding->first, embedding->second, config));
+  if (of_head == of_embedding) return absl::OkStatus();
+  return BadInput(head.mapped().file, ": ", head.key(),
+                  " differs from the embedding; set tie_word_embeddings to false in ", kConfigFile);
+}
+
+absl::Status CheckAgainst(const ModelConfig& config, const Weights& weights, const Path& folder) {
+  std::set<std::string> known;
+  std::vector<std::string> missing, unknown;
+  for (const TensorSpec& spec : ListTensors(config)) {
+    const auto found = weights.find(spec.name);
+    if (found == weights.end()) {
+      missing.push_back(spec.name);
+    } else {
+      RETURN_IF_ERROR(RequireShape(spec.name, found->second, spec.shape));
+      known.insert(spec.name);
+    }
+  }
+  for (const auto& [name, weight] : weights) {
+    if (!known.contains(name)) unknown.push_back(Quote(name));
+  }
+  if (missing.empty() && unknown.empty()) return absl::OkStatus();
+  return BadInput(folder.native(), ": the weights do not match ",
+                  IsListed(folder / kConfigFile) ? kConfigFile : kParamsFile,
+                  missing.empty() ? "" : "; missing tensors: ", NameSome(missing),
+                  unknown.empty() ? "" : "; unknown tensors: ", NameSome(unknown));
+}
 
 }  // namespace
 
-absl::StatusOr<std::vector<std::string>> ListShards(const Path& index) {
-  ASSIGN_OR_RETURN(const Json json, ReadJsonObject(index));
-  const Json* files = FindField(json, "weight_map");
-  if (files == nullptr || !files->is_object())
-    return BadInput(index.native(), " has no weight_map");
-  std::set<std::string> names;
-  for (const Json& name : *files) {
-    if (!name.is_string() || !IsPlainFileName(name.get<std::string>())) {
-      return BadInput(index.native(), " names ", Describe(name), ", which is no file beside it");
-    }
-    names.insert(name.get<std::string>());
-  }
-  return std::vector(names.begin(), names.end());
-}
-
 absl::StatusOr<std::unique_ptr<TensorSource>> OpenCheckpoint(const Path& folder,
                                                              const ModelConfig& config) {
-  ASSIGN_OR_RETURN(const std::vector<std::string> names, ListWeightFiles(folder));
-  auto checkpoint = std::make_unique<Checkpoint>();
-  for (const std::string& name : names) RETURN_IF_ERROR(checkpoint->AddFile(folder / name));
-  if (config.tied) RETURN_IF_ERROR(checkpoint->Tie(config));
-  RETURN_IF_ERROR(checkpoint->Check(folder, config));
-  return checkpoint;
+  const auto bytes_read = std::make_shared<std::atomic<int64_t>>(0);
+  ASSIGN_OR_RETURN(Weights weights, OpenFiles(folder, config, bytes_read));
+  ASSIGN_OR_RETURN(Weights images, TakeImageWeights(config, weights));
+  for (int layer = 0; config.experts > 0 && layer < config.layers; ++layer) {
+    RETURN_IF_ERROR(SplitStackedExperts(config, layer, weights));
+  }
+  if (config.tied) RETURN_IF_ERROR(Tie(config, weights));
+  RETURN_IF_ERROR(CheckAgainst(config, weights, folder));
+  return std::make_unique<Checkpoint>(std::move(weights), std::move(images), bytes_read);
 }
 
 }  // namespace traind

@@ -15,22 +15,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool Has(const std::vector<std::string>& files, std::string_view name) {
-  return std::ranges::find(files, name) != files.end();
-}
-
-bool HasSuffix(const std::vector<std::string>& files, std::string_view suffix) {
-  return std::ranges::any_of(files, [&](const auto& name) { return name.ends_with(suffix); });
-}
-
 bool IsLfsPointer(const File& file) {
   constexpr std::string_view kOpening = "version https://git-lfs";
   std::string opening(kOpening.size(), '\0');
   return file.ReadAt(0, opening.data(), std::ssize(opening)).ok() && opening == kOpening;
-}
-
-absl::Status RefuseGguf() {
-  return BadInput("it holds GGUF files, which cannot be trained; use the original model");
 }
 
 absl::Status RefuseLink(const Path& path) {
@@ -111,25 +99,10 @@ absl::StatusOr<std::string> ReadModelText(const Path& path, int64_t max_bytes) {
   return text;
 }
 
-absl::Status RequireConfig(const std::vector<std::string>& files) {
-  if (Has(files, kConfigFile)) return absl::OkStatus();
-  if (Has(files, "adapter_config.json")) {
-    return BadInput("it holds only an adapter; name its base as the model, and give the adapter ",
-                    "as lora.init_from or --adapter");
-  }
-  if (HasSuffix(files, ".gguf")) return RefuseGguf();
-  return BadInput("it has no ", kConfigFile, "; name a model in transformers' format");
-}
-
-absl::Status RequireWeights(const std::vector<std::string>& files) {
-  if (Has(files, kWeightsFile) || Has(files, kWeightsIndexFile)) return absl::OkStatus();
-  if (HasSuffix(files, ".gguf")) return RefuseGguf();
-  if (HasSuffix(files, ".bin") || HasSuffix(files, ".pth")) {
-    return BadInput("its weights are pickled (.bin or .pth), which is never loaded; save them as ",
-                    "safetensors with transformers' save_pretrained");
-  }
-  return BadInput("it has neither ", kWeightsFile, " nor ", kWeightsIndexFile,
-                  "; name a model in transformers' format, with its weights");
+absl::Status RefuseGguf(const std::vector<std::string>& files) {
+  const auto is_gguf = [](const std::string& name) { return name.ends_with(".gguf"); };
+  if (std::ranges::none_of(files, is_gguf)) return absl::OkStatus();
+  return BadInput("it holds GGUF files, which cannot be trained; use the original model");
 }
 
 }  // namespace traind

@@ -41,9 +41,8 @@ absl::StatusOr<File> OpenModelFile(const Path& path);
 // The same, for a file that is read whole.
 absl::StatusOr<std::string> ReadModelText(const Path& path, int64_t max_bytes = 128 * kMiB);
 
-// Say what `files`, the names in a folder or a hub repository, hold instead of what we need.
-absl::Status RequireConfig(const std::vector<std::string>& files);
-absl::Status RequireWeights(const std::vector<std::string>& files);
+// An error if any of `files`, the names in a folder or a repository, is a GGUF file.
+absl::Status RefuseGguf(const std::vector<std::string>& files);
 
 }  // namespace traind
 

@@ -5,11 +5,11 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/str_join.h"
 #include "common/bytes.h"
 #include "common/status_macros.h"
 #include "worker/model/json.h"
 #include "worker/model/model_files.h"
+#include "worker/model/weights.h"
 
 namespace traind {
 namespace {
@@ -17,8 +17,7 @@ namespace {
 // The file opens with its header's length, in little-endian order like the platform's.
 constexpr int64_t kLengthBytes = 8;
 constexpr int64_t kMaxHeaderBytes = 16 * kMiB;
-// Small enough to stay in the cache between the read and the conversion.
-constexpr int64_t kConvertElements = 64 * kKiB;
+constexpr size_t kMaxDimensions = 16;
 constexpr int64_t kWriteElements = 4 * kMiB;
 
 std::string_view StoredName(DType dtype) {
@@ -26,12 +25,8 @@ std::string_view StoredName(DType dtype) {
   return kNames[static_cast<int>(dtype)];
 }
 
-std::string ShapeText(const std::vector<int64_t>& shape) {
-  return absl::StrCat("[", absl::StrJoin(shape, ", "), "]");
-}
-
 std::optional<std::vector<int64_t>> ReadCounts(const Json* list) {
-  if (list == nullptr || !list->is_array()) return std::nullopt;
+  if (list == nullptr || !list->is_array() || list->size() > kMaxDimensions) return std::nullopt;
   std::vector<int64_t> counts;
   for (const Json& item : *list) {
     if (!item.is_number_integer() || item.get<int64_t>() < 0) return std::nullopt;
@@ -64,7 +59,7 @@ std::optional<StoredTensor> ParseEntry(const Json& entry) {
   return tensor;
 }
 
-absl::Status CheckTiling(const std::map<std::string, StoredTensor>& tensors, int64_t data_bytes) {
+absl::Status CheckTiling(const StoredTensors& tensors, int64_t data_bytes) {
   std::vector<std::pair<int64_t, int64_t>> ranges;
   for (const auto& [name, tensor] : tensors) ranges.emplace_back(tensor.offset, tensor.bytes);
   std::ranges::sort(ranges);
@@ -92,54 +87,49 @@ std::string MakeHeader(std::span<const TensorSpec> tensors, DType dtype) {
   return text;
 }
 
-}  // namespace
-
-absl::StatusOr<SafetensorsFile> SafetensorsFile::Open(const Path& path) {
-  ASSIGN_OR_RETURN(File file, OpenModelFile(path));
-  SafetensorsFile opened(std::move(file));
-  const absl::Status status = opened.ReadHeader();
-  if (absl::IsInvalidArgument(status)) {
-    return BadInput(path.native(), " is damaged: ", status.message(),
-                    "; delete it, and download or save it again");
-  }
-  RETURN_IF_ERROR(status);
-  return opened;
-}
-
-absl::Status SafetensorsFile::ReadHeader() {
-  ASSIGN_OR_RETURN(const int64_t size, file_.Size());
+absl::StatusOr<StoredTensors> ReadHeader(const File& file) {
+  ASSIGN_OR_RETURN(const int64_t size, file.Size());
   int64_t length = 0;
-  if (size >= kLengthBytes) RETURN_IF_ERROR(file_.ReadAt(0, &length, kLengthBytes));
+  if (size >= kLengthBytes) RETURN_IF_ERROR(file.ReadAt(0, &length, kLengthBytes));
   if (length <= 0 || length > std::min(kMaxHeaderBytes, size - kLengthBytes)) {
     return BadInput("it has no whole safetensors header of at most ", FormatBytes(kMaxHeaderBytes));
   }
   std::string text(length, '\0');
-  RETURN_IF_ERROR(file_.ReadAt(kLengthBytes, text.data(), length));
+  RETURN_IF_ERROR(file.ReadAt(kLengthBytes, text.data(), length));
   ASSIGN_OR_RETURN(const Json header, ParseJsonObject(text));
+  StoredTensors tensors;
   for (const auto& [name, entry] : header.items()) {
     if (name == "__metadata__") continue;
     std::optional<StoredTensor> tensor = ParseEntry(entry);
     if (!tensor) return BadInput("the shape and offsets of ", Quote(name), " do not agree");
-    tensors_.emplace(name, *std::move(tensor));
+    tensors.emplace(name, *std::move(tensor));
   }
-  RETURN_IF_ERROR(CheckTiling(tensors_, size - kLengthBytes - length));
-  for (auto& [name, tensor] : tensors_) tensor.offset += kLengthBytes + length;
-  return absl::OkStatus();
+  RETURN_IF_ERROR(CheckTiling(tensors, size - kLengthBytes - length));
+  for (auto& [name, tensor] : tensors) tensor.offset += kLengthBytes + length;
+  return tensors;
+}
+
+}  // namespace
+
+absl::StatusOr<StoredTensors> ReadSafetensorsTable(const File& file) {
+  absl::StatusOr<StoredTensors> tensors = ReadHeader(file);
+  if (!absl::IsInvalidArgument(tensors.status())) return tensors;
+  return BadInput(file.path().native(), " is damaged: ", tensors.status().message(),
+                  "; delete it, and download or save it again");
+}
+
+absl::StatusOr<SafetensorsFile> SafetensorsFile::Open(const Path& path) {
+  ASSIGN_OR_RETURN(File file, OpenModelFile(path));
+  ASSIGN_OR_RETURN(StoredTensors tensors, ReadSafetensorsTable(file));
+  return SafetensorsFile(std::move(file), std::move(tensors));
 }
 
 absl::Status SafetensorsFile::Require(const TensorSpec& spec) const {
   const auto found = tensors_.find(spec.name);
   if (found == tensors_.end()) return BadInput(path().native(), " lacks the tensor ", spec.name);
   const StoredTensor& tensor = found->second;
-  if (!tensor.dtype) {
-    return BadInput(path().native(), ": ", spec.name, " is stored as ", Quote(tensor.dtype_name),
-                    "; use weights in F32, BF16 or F16");
-  }
-  if (tensor.shape != spec.shape) {
-    return BadInput(path().native(), ": ", spec.name, " has the shape ", ShapeText(tensor.shape),
-                    ", but the config implies ", ShapeText(spec.shape),
-                    "; they belong to different models");
-  }
+  if (!tensor.dtype) return RefuseType(path(), spec.name, tensor.dtype_name);
+  if (tensor.shape != spec.shape) return RefuseShape(path(), spec.name, tensor.shape, spec.shape);
   return absl::OkStatus();
 }
 
@@ -149,23 +139,7 @@ absl::Status SafetensorsFile::Read(const std::string& name, int64_t first, int64
   if (found == tensors_.end() || !found->second.dtype) {
     return absl::NotFoundError(absl::StrCat(path().native(), " has no readable tensor ", name));
   }
-  const StoredTensor& tensor = found->second;
-  const int64_t width = SizeOf(*tensor.dtype);
-  if (first < 0 || count < 0 || count > tensor.bytes / width - first) {
-    return absl::OutOfRangeError(
-        absl::StrCat("cannot read ", count, " from ", first, " of ", name));
-  }
-  const int64_t offset = tensor.offset + first * width;
-  if (tensor.dtype == dtype) return file_.ReadAt(offset, out, count * width);
-
-  const auto buffer = std::make_unique_for_overwrite<char[]>(kConvertElements * width);
-  for (int64_t done = 0; done < count; done += kConvertElements) {
-    const int64_t part = std::min(kConvertElements, count - done);
-    RETURN_IF_ERROR(file_.ReadAt(offset + done * width, buffer.get(), part * width));
-    ConvertElements(buffer.get(), *tensor.dtype, static_cast<char*>(out) + done * SizeOf(dtype),
-                    dtype, part);
-  }
-  return absl::OkStatus();
+  return ReadElements(file_, found->second, first, count, dtype, out);
 }
 
 absl::Status WriteSafetensors(const Path& path, std::span<const TensorSpec> tensors, DType dtype,

@@ -7,8 +7,9 @@
 #include "absl/strings/str_replace.h"
 #include "common/sha256.h"
 #include "common/status_macros.h"
-#include "worker/model/checkpoint.h"
+#include "worker/model/config_file.h"
 #include "worker/model/model_files.h"
+#include "worker/model/weight_files.h"
 #include "worker/storage/model_cache.h"
 
 namespace traind::storage {
@@ -28,29 +29,50 @@ bool IsSmallFile(const std::string& name) {
   return name == kGenerationConfigFile || std::ranges::count(kTokenizerFiles, name) > 0;
 }
 
-// Other objects, such as a README, may change without changing the model.
-bool IsPartOfModel(const std::string& name) {
-  return name == kConfigFile || name == kWeightsIndexFile || name.ends_with(".safetensors") ||
-         IsSmallFile(name);
+// What a folder of objects offers.
+struct Listing {
+  Objects objects;
+  std::string config_file;
+  std::vector<std::string> weight_files;
+};
+
+// Other objects, such as a README or a second form of the weights, may change without changing the
+// model.
+bool IsPartOfModel(const std::string& name, const Listing& listing) {
+  const std::string& entry = listing.weight_files.front();
+  if (name == listing.config_file || IsSmallFile(name)) return true;
+  if (entry == kWeightsFile || entry == kWeightsIndexFile) {
+    return name == kWeightsIndexFile || name.ends_with(".safetensors");
+  }
+  return std::ranges::count(listing.weight_files, name) > 0 || (IsIndex(entry) && IsPickled(name));
 }
 
-absl::StatusOr<Objects> ListModel(const S3Client& client, const S3Uri& folder) {
+absl::StatusOr<Listing> ChooseObjects(const std::vector<Object>& listed, const S3Uri& folder) {
+  std::vector<std::string> names;
+  for (const Object& object : listed)
+    names.push_back(object.uri.key.substr(folder.folder().size()));
+  Listing listing;
+  ASSIGN_OR_RETURN(listing.config_file, ChooseConfigFile(names));
+  ASSIGN_OR_RETURN(listing.weight_files, ChooseWeightFiles(names));
+  for (size_t i = 0; i < names.size(); ++i) {
+    // A name that the folder's own URI could not hold is never asked for.
+    if (IsPartOfModel(names[i], listing) && S3Uri::Parse("s3://any/" + names[i]).ok()) {
+      listing.objects[names[i]] = listed[i];
+    }
+  }
+  return listing;
+}
+
+absl::StatusOr<Listing> ListModel(const S3Client& client, const S3Uri& folder) {
   ASSIGN_OR_RETURN(const std::vector<Object> listed,
                    client.List(folder, S3Client::Depth::kChildren, kMaxObjects));
   if (listed.empty() || listed.size() >= kMaxObjects) {
     return BadInput(folder.text(), listed.empty() ? " holds no object" : " holds too many objects",
                     "; name the folder that holds the model's ", kConfigFile);
   }
-  std::vector<std::string> names;
-  Objects objects;
-  for (const Object& object : listed) {
-    const std::string& name = names.emplace_back(object.uri.key.substr(folder.folder().size()));
-    // A name that the folder's own URI could not hold is never asked for.
-    if (IsPartOfModel(name) && S3Uri::Parse("s3://any/" + name).ok()) objects[name] = object;
-  }
-  RETURN_IF_ERROR(At(folder.text(), RequireConfig(names)));
-  RETURN_IF_ERROR(At(folder.text(), RequireWeights(names)));
-  return objects;
+  absl::StatusOr<Listing> listing = ChooseObjects(listed, folder);
+  RETURN_IF_ERROR(At(folder.text(), listing.status()));
+  return listing;
 }
 
 std::string RevisionOf(const Objects& objects) {
@@ -63,25 +85,25 @@ std::string RevisionOf(const Objects& objects) {
 
 class Fetcher {
  public:
-  Fetcher(const S3Client& client, const S3Uri& folder, const ModelCache& cache, Objects objects,
+  Fetcher(const S3Client& client, const S3Uri& folder, const ModelCache& cache, Listing listing,
           const FetchOptions& options)
       : client_(client),
         folder_(folder),
         cache_(cache),
-        objects_(std::move(objects)),
-        revision_(RevisionOf(objects_)),
+        listing_(std::move(listing)),
+        revision_(RevisionOf(listing_.objects)),
         options_(options) {}
 
   const std::string& revision() const { return revision_; }
 
   absl::Status Run() {
     // The config comes first, so that an unsupported model is refused before anything large.
-    RETURN_IF_ERROR(Fetch({kConfigFile}));
+    RETURN_IF_ERROR(Fetch({listing_.config_file}));
     ASSIGN_OR_RETURN(const std::string config,
-                     ReadModelText(cache_.Snapshot(revision_) / kConfigFile));
+                     ReadConfigJson(cache_.Snapshot(revision_), FolderKind::kFetched));
     RETURN_IF_ERROR(At(folder_.text(), ParseModelConfig(config).status()));
     std::vector<std::string> small;
-    for (const auto& [name, object] : objects_) {
+    for (const auto& [name, object] : listing_.objects) {
       if (IsSmallFile(name)) small.push_back(name);
     }
     RETURN_IF_ERROR(Fetch(small));
@@ -92,27 +114,28 @@ class Fetcher {
 
  private:
   absl::Status FetchWeights() {
-    if (objects_.contains(kWeightsFile)) return Fetch({kWeightsFile});
-    RETURN_IF_ERROR(Fetch({kWeightsIndexFile}));
+    const std::vector<std::string>& chosen = listing_.weight_files;
+    RETURN_IF_ERROR(Fetch(chosen));
+    if (!IsIndex(chosen.front())) return absl::OkStatus();
     ASSIGN_OR_RETURN(const std::vector<std::string> shards,
-                     ListShards(cache_.Snapshot(revision_) / kWeightsIndexFile));
+                     ListShards(cache_.Snapshot(revision_) / chosen.front()));
     return Fetch(shards);
   }
 
   absl::Status Fetch(std::vector<std::string> names) {
     std::erase_if(names, [&](const std::string& name) { return cache_.Has(revision_, name); });
     for (const std::string& name : names) {
-      if (!objects_.contains(name)) {
+      if (!listing_.objects.contains(name)) {
         return BadInput(folder_.text(), " lacks ", name, ", which its index names; upload it");
       }
-      total_ += objects_.at(name).size;
+      total_ += listing_.objects.at(name).size;
     }
     const auto progress = [&](int64_t bytes) {
       return options_.progress ? options_.progress(done_ + bytes, total_) : absl::OkStatus();
     };
     for (const std::string& name : names) {
-      RETURN_IF_ERROR(cache_.Fetch(client_, revision_, name, objects_.at(name), progress));
-      done_ += objects_.at(name).size;
+      RETURN_IF_ERROR(cache_.Fetch(client_, revision_, name, listing_.objects.at(name), progress));
+      done_ += listing_.objects.at(name).size;
     }
     return absl::OkStatus();
   }
@@ -120,7 +143,7 @@ class Fetcher {
   const S3Client& client_;
   const S3Uri& folder_;
   const ModelCache& cache_;
-  const Objects objects_;
+  const Listing listing_;
   const std::string revision_;
   const FetchOptions& options_;
   int64_t done_ = 0;
@@ -136,8 +159,8 @@ absl::StatusOr<std::string> FetchSnapshot(const S3Client& client, const S3Uri& f
                     "hash that an earlier job's summary.json has there");
   }
   if (pinned && cache.IsWhole(options.revision)) return options.revision;
-  ASSIGN_OR_RETURN(Objects objects, ListModel(client, folder));
-  Fetcher fetcher(client, folder, cache, std::move(objects), options);
+  ASSIGN_OR_RETURN(Listing listing, ListModel(client, folder));
+  Fetcher fetcher(client, folder, cache, std::move(listing), options);
   if (pinned && fetcher.revision() != options.revision) {
     return BadInput(folder.text(), " has changed since it had the revision ", options.revision,
                     "; restore its objects, or submit the job again without model.revision");
@@ -150,7 +173,7 @@ absl::StatusOr<ModelFolder> Open(const S3Client& client, const S3Uri& folder,
                                  const ModelCache& cache, const FetchOptions& options) {
   ASSIGN_OR_RETURN(const std::string revision, FetchSnapshot(client, folder, cache, options));
   ASSIGN_OR_RETURN(ModelFolder model,
-                   OpenModel(cache.Snapshot(revision), {.check_local_weights = options.weights}));
+                   OpenFolder(cache.Snapshot(revision), FolderKind::kFetched, options.weights));
   model.revision = revision;
   return model;
 }

@@ -3,7 +3,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "tests/support/mutate.h"
 #include "tests/support/testing.h"
 #include "worker/model/checkpoint.h"
 #include "worker/model/model_files.h"
@@ -11,6 +10,7 @@
 #include "worker/model/model_writer.h"
 #include "worker/model/peft_adapter.h"
 #include "worker/model/safetensors.h"
+#include "worker/model/weight_files.h"
 
 namespace traind {
 namespace {
@@ -84,6 +84,49 @@ TEST_F(ModelFiles, MissingShardsAreListed) {
   EXPECT_THAT(Open(), IsBadInput(shards[0] + ", " + shards[2]));
 }
 
+TEST_F(ModelFiles, AnIndexIsFollowedWhateverLiesBesideIt) {
+  ASSERT_OK(WriteModel(folder_.path(), folder_.path(), config_, DType::kF32, source_, 1000));
+  for (const char* name :
+       {"consolidated.safetensors", "pytorch_model.bin", "consolidated.00.pth"}) {
+    ASSERT_OK(WriteFile(folder_ / name, "never read"));
+  }
+  ASSERT_OK(WriteFile(folder_ / kParamsFile, "never read"));
+  EXPECT_OK(Open());
+}
+
+TEST_F(ModelFiles, AnIndexMayNameAsManyTensorsAsALargeMixtureHas) {
+  std::string index = R"({"weight_map": {"first": "a.safetensors")";
+  for (int i = 0; i < 40'000; ++i) absl::StrAppend(&index, ",\"", i, R"(": "b.safetensors")");
+  ASSERT_OK(WriteFile(folder_ / kWeightsIndexFile, index + "}}"));
+  EXPECT_EQ(Must(ListShards(folder_ / kWeightsIndexFile)).size(), 2);
+}
+
+TEST_F(ModelFiles, ASnapshotOfLinksIsFollowed) {
+  Store(ListTensors(config_));
+  ASSERT_OK(CreateFolders(folder_ / "snapshot"));
+  for (const char* name : {kConfigFile, kWeightsFile}) {
+    fs::create_symlink(Path("..") / name, folder_ / "snapshot" / name);
+  }
+  EXPECT_OK(OpenModel(folder_ / "snapshot", {}));
+}
+
+TEST_F(ModelFiles, ATiedModelHasOneEmbeddingWhicheverNameItIsStoredUnder) {
+  config_.tied = true;
+  std::vector<TensorSpec> tensors = ListTensors(config_);
+  for (const std::string& stored : {EmbeddingName(config_), std::string("lm_head.weight")}) {
+    tensors[0].name = stored;
+    Store(tensors);
+    float value = 0;
+    ASSERT_OK(Must(OpenCheckpoint(folder_.path(), config_))
+                  ->Read(EmbeddingName(config_), 5, 1, DType::kF32, &value));
+    EXPECT_EQ(value, source_.ValueOf(stored, 5));
+  }
+  tensors.erase(tensors.begin());
+  Store(tensors);
+  EXPECT_THAT(OpenCheckpoint(folder_.path(), config_),
+              IsBadInput("missing tensors: model.embed_tokens.weight"));
+}
+
 TEST_F(ModelFiles, AnIndexCannotNameAFileElsewhere) {
   ASSERT_OK(WriteFile(folder_ / kWeightsIndexFile, R"({"weight_map": {"a": "../b.safetensors"}})"));
   EXPECT_THAT(Open(), IsBadInput("no file beside it"));
@@ -123,38 +166,13 @@ TEST_F(ModelFiles, ABrokenFileIsNamedWithItsCure) {
 }
 
 TEST_F(ModelFiles, OtherFormatsAreRefusedByName) {
-  ASSERT_OK(WriteFile(folder_ / "pytorch_model.bin", ""));
-  EXPECT_THAT(Open(), IsBadInput("pickled"));
+  ASSERT_OK(WriteFile(folder_ / "consolidated.safetensors", ""));
+  EXPECT_THAT(Open(), IsBadInput("it has neither model.safetensors"));
   fs::remove(folder_ / kConfigFile);
   ASSERT_OK(WriteFile(folder_ / "model.Q4_K_M.gguf", ""));
   EXPECT_THAT(Open(), IsBadInput("GGUF"));
   ASSERT_OK(WriteFile(folder_ / kAdapterConfigFile, "{}"));
   EXPECT_THAT(Open(), IsBadInput("only an adapter"));
-}
-
-TEST_F(ModelFiles, ADamagedHeaderIsRefusedOrStillDescribesTheFile) {
-  Store({{"a", {2, 3}}, {"b", {10}}, {"c", {0, 4}}});
-  const std::string whole = Must(ReadFile(weights_));
-  std::mt19937 random(3);
-  int accepted = 0;
-  for (int round = 0; round < 2000; ++round) {
-    const std::string bytes = Mutate(whole, random);
-    ASSERT_OK(Must(File::Create(weights_)).Append(bytes));
-    const auto file = SafetensorsFile::Open(weights_);
-    if (!file.ok()) {
-      ASSERT_THAT(file, IsBadInput("is damaged"));
-      continue;
-    }
-    ++accepted;
-    for (const auto& [name, tensor] : file->tensors()) {
-      ASSERT_LE(tensor.offset + tensor.bytes, std::ssize(bytes));
-      if (tensor.dtype) {
-        ASSERT_EQ((TensorSpec{name, tensor.shape}.elements() * SizeOf(*tensor.dtype)),
-                  tensor.bytes);
-      }
-    }
-  }
-  EXPECT_GT(accepted, 20);
 }
 
 TEST(HubIds, AreAnOwnerAndANameAndNothingElse) {

@@ -7,10 +7,11 @@
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "common/status_macros.h"
-#include "worker/model/checkpoint.h"
+#include "worker/model/config_file.h"
 #include "worker/model/hub/cache.h"
 #include "worker/model/json.h"
 #include "worker/model/model_files.h"
+#include "worker/model/weight_files.h"
 
 namespace traind::hub {
 namespace {
@@ -38,15 +39,15 @@ class Fetcher {
 
   absl::StatusOr<Path> Run() {
     ASSIGN_OR_RETURN(commit_, client_.Resolve(options_.revision));
-    RETURN_IF_ERROR(RequireConfig(commit_.files));
+    ASSIGN_OR_RETURN(const std::string config_file, ChooseConfigFile(commit_.files));
     // The config comes first, so that an unsupported model is refused before anything large.
-    RETURN_IF_ERROR(Fetch({kConfigFile}));
+    RETURN_IF_ERROR(Fetch({config_file}));
     const Path folder = cache_.Snapshot(commit_.hash);
-    ASSIGN_OR_RETURN(const std::string config, ReadModelText(folder / kConfigFile));
+    ASSIGN_OR_RETURN(const std::string config, ReadConfigJson(folder, FolderKind::kFetched));
     RETURN_IF_ERROR(ParseModelConfig(config).status());
-    RETURN_IF_ERROR(RequireWeights(commit_.files));
+    ASSIGN_OR_RETURN(const auto weight_files, ChooseWeightFiles(commit_.files));
     RETURN_IF_ERROR(FetchSmallFiles());
-    if (options_.weights) RETURN_IF_ERROR(FetchWeights(folder));
+    if (options_.weights) RETURN_IF_ERROR(FetchWeights(folder, weight_files));
     // Only now, so that an earlier, whole snapshot stays usable without the hub.
     RETURN_IF_ERROR(cache_.Remember(options_.revision, commit_.hash));
     return folder;
@@ -65,10 +66,10 @@ class Fetcher {
     return Fetch(names);
   }
 
-  absl::Status FetchWeights(const Path& folder) {
-    if (Offers(kWeightsFile)) return Fetch({kWeightsFile});
-    RETURN_IF_ERROR(Fetch({kWeightsIndexFile}));
-    ASSIGN_OR_RETURN(const auto shards, ListShards(folder / kWeightsIndexFile));
+  absl::Status FetchWeights(const Path& folder, const std::vector<std::string>& chosen) {
+    RETURN_IF_ERROR(Fetch(chosen));
+    if (!IsIndex(chosen.front())) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const auto shards, ListShards(folder / chosen.front()));
     return Fetch(shards);
   }
 
@@ -117,10 +118,12 @@ class Fetcher {
 
 std::optional<Path> FindCachedCopy(const Cache& cache, const FetchOptions& options) {
   const std::optional<std::string> commit = cache.Recall(options.revision);
-  if (!commit || !cache.Has(*commit, kConfigFile)) return std::nullopt;
+  if (!commit || (!cache.Has(*commit, kConfigFile) && !cache.Has(*commit, kParamsFile))) {
+    return std::nullopt;
+  }
   const Path folder = cache.Snapshot(*commit);
-  if (!options.weights || cache.Has(*commit, kWeightsFile)) return folder;
-  const auto shards = ListShards(folder / kWeightsIndexFile);
+  if (!options.weights) return folder;
+  const auto shards = ListWeightFiles(folder);
   const auto is_here = [&](const std::string& name) { return cache.Has(*commit, name); };
   return shards.ok() && std::ranges::all_of(*shards, is_here) ? std::optional(folder)
                                                               : std::nullopt;
