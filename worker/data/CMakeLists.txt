@@ -3,10 +3,12 @@ set(token_sources batch_order.cc token_file.cc)
 traind_library(traind_tokens SOURCES ${token_sources} PUBLIC common)
 
 # Cargo keeps its work in the user's cache, where every checkout shares it, so the library is copied.
+# It judges by times and relative paths, and would take another checkout's library for this one's.
+string(MD5 checkout "${PROJECT_SOURCE_DIR}")
 set(text_library "${CMAKE_CURRENT_BINARY_DIR}/libtraind_text.a")
 file(GLOB_RECURSE rust_sources CONFIGURE_DEPENDS text_ffi/Cargo.* text_ffi/src/*.rs)
 add_custom_command(OUTPUT "${text_library}"
-  COMMAND "${TRAIND_TOOLCHAIN}/bin/cargo" build --release --locked --quiet
+  COMMAND "${TRAIND_TOOLCHAIN}/bin/cargo" rustc --release --locked --quiet -- "-Cmetadata=${checkout}"
   COMMAND "${CMAKE_COMMAND}" -E copy "$ENV{CARGO_TARGET_DIR}/release/libtraind_text.a" "${text_library}"
   DEPENDS ${rust_sources}
   WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}/text_ffi"
@@ -20,3 +22,10 @@ traind_library(traind_data SOURCES ${sources}
   PUBLIC traind_tokens traind_model
   PRIVATE nlohmann_json::nlohmann_json "${text_library}" ${CMAKE_DL_LIBS})
 add_dependencies(traind_data traind_text)
+
+# The process that a chat template runs in. Whatever renders one needs it.
+traind_program(traind-template SOURCES template_program/main.cc
+  PRIVATE "${text_library}" Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(traind-template PRIVATE -Wl,--gc-sections)
+add_dependencies(traind-template traind_text)
+add_dependencies(traind_data traind-template)

@@ -11,6 +11,8 @@
 namespace traind {
 namespace {
 
+constexpr size_t kMaxShapes = 4096;
+
 // Old SentencePiece conversions match a special token only after a space, and else spell it out.
 absl::Status CheckSurvivesAnAnswer(const Tokenizer& tokenizer, const ChatTemplate::EndOfTurn& end,
                                    const std::string& tail) {
@@ -30,27 +32,61 @@ std::string_view WithoutByteOrderMark(std::string_view text) {
 
 absl::StatusOr<ChatTemplate> ChatTemplate::Compile(std::string_view source,
                                                    const Tokenizer& tokenizer,
-                                                   SpecialTokens special_tokens, int64_t now) {
-  ffi::Template* handle = nullptr;
-  const ffi::Text text = ffi::Lend(WithoutByteOrderMark(source));
-  RETURN_IF_ERROR(At("the chat template is not valid Jinja",
-                     ffi::Take(ffi::traind_template_new(text, now, &handle)).status()));
-  ChatTemplate chat_template(handle, std::move(special_tokens));
+                                                   const SpecialTokens& special_tokens,
+                                                   int64_t now) {
+  ASSIGN_OR_RETURN(auto runner, TemplateRunner::Compile(WithoutByteOrderMark(source), now));
+  ChatTemplate chat_template(std::move(runner), special_tokens);
   RETURN_IF_ERROR(chat_template.FindEndOfTurn(tokenizer));
   return chat_template;
 }
 
+ChatTemplate::ChatTemplate(std::unique_ptr<TemplateRunner> runner,
+                           const SpecialTokens& special_tokens)
+    : runner_(std::move(runner)), constants_(R"("documents":null)") {
+  for (const auto& [name, token] : special_tokens) {
+    absl::StrAppend(&constants_, ",", CompactJson(name), ":", CompactJson(token));
+  }
+}
+
+absl::StatusOr<TemplateProcess::Replies> ChatTemplate::Ask(TemplateProcess::Request request,
+                                                           std::span<const Json> messages,
+                                                           const Json& tools, Ending ending) const {
+  std::string variables =
+      absl::StrCat("{", constants_, R"(,"add_generation_prompt":)",
+                   ending == Ending::kOpenAnAnswer ? "true" : "false", R"(,"tools":)",
+                   tools.is_null() ? "null" : CompactJson(tools), R"(,"messages":[)");
+  for (const Json& message : messages) {
+    absl::StrAppend(&variables, &message == messages.data() ? "" : ",", CompactJson(message));
+  }
+  ASSIGN_OR_RETURN(TemplateProcess::Replies replies, runner_->Ask(request, variables += "]}"));
+  for (absl::StatusOr<std::string>& reply : replies) {
+    if (!reply.ok()) reply = At("the chat template refuses it", reply.status());
+  }
+  return replies;
+}
+
 absl::StatusOr<std::string> ChatTemplate::Render(std::span<const Json> messages, const Json& tools,
                                                  Ending ending) const {
-  Json context = {{"messages", Json::array_t(messages.begin(), messages.end())},
-                  {"tools", tools},
-                  {"documents", nullptr},
-                  {"add_generation_prompt", ending == Ending::kOpenAnAnswer}};
-  for (const auto& [name, token] : special_tokens_) context[name] = token;
-  absl::StatusOr<std::string> text =
-      ffi::Take(ffi::traind_template_render(handle_.get(), ffi::Lend(CompactJson(context))));
-  RETURN_IF_ERROR(At("the chat template refuses it", text.status()));
-  return text;
+  ASSIGN_OR_RETURN(auto replies, Ask(TemplateProcess::Request::kRender, messages, tools, ending));
+  return std::move(replies[0]);
+}
+
+absl::StatusOr<ChatTemplate::RenderedTurn> ChatTemplate::RenderTurn(std::span<const Json> messages,
+                                                                    const Json& tools) const {
+  ASSIGN_OR_RETURN(auto replies,
+                   Ask(TemplateProcess::Request::kRenderTurn, messages, tools, Ending::kAsGiven));
+  RETURN_IF_ERROR(replies[0].status());
+  return RenderedTurn{*std::move(replies[0]), std::move(replies[1])};
+}
+
+bool ChatTemplate::KeepsShape(const std::string& shape) const {
+  const std::lock_guard lock(shapes_->mutex);
+  return shapes_->kept.contains(shape);
+}
+
+void ChatTemplate::RememberShape(std::string shape) const {
+  const std::lock_guard lock(shapes_->mutex);
+  if (shapes_->kept.size() < kMaxShapes) shapes_->kept.insert(std::move(shape));
 }
 
 absl::StatusOr<std::string> ChatTemplate::RenderPrompt(const std::string& prompt) const {

@@ -3,13 +3,15 @@
 
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "worker/data/text_ffi.h"
+#include "worker/data/template_runner.h"
 #include "worker/data/tokenizer.h"
 #include "worker/data/tokenizer_config.h"
 #include "worker/model/json.h"
@@ -32,25 +34,50 @@ class ChatTemplate {
     std::string text;
   };
 
+  struct RenderedTurn {
+    // The messages, as given.
+    std::string text;
+    // All but the last, and the opening of an answer. Empty where there is only one.
+    absl::StatusOr<std::string> prompt;
+  };
+
   // `now` is the time that the template sees, in Unix seconds.
   static absl::StatusOr<ChatTemplate> Compile(std::string_view source, const Tokenizer& tokenizer,
-                                              SpecialTokens special_tokens, int64_t now);
+                                              const SpecialTokens& special_tokens, int64_t now);
 
   // `tools` may be null.
   absl::StatusOr<std::string> Render(std::span<const Json> messages, const Json& tools,
                                      Ending ending) const;
+  // Two renderings for little more than the price of one.
+  absl::StatusOr<RenderedTurn> RenderTurn(std::span<const Json> messages, const Json& tools) const;
   // A lone user's turn, and the opening of its answer.
   absl::StatusOr<std::string> RenderPrompt(const std::string& prompt) const;
   // The first special token that the template prints after an answer, if there is one.
   const std::optional<EndOfTurn>& end_of_turn() const { return end_of_turn_; }
 
+  // Not OK once the template has passed its limit of time or memory. Nothing renders after that.
+  absl::Status status() const { return runner_->status(); }
+
+  // The shapes of conversation that the template is known to print whole.
+  bool KeepsShape(const std::string& shape) const;
+  void RememberShape(std::string shape) const;
+
  private:
-  ChatTemplate(ffi::Template* handle, SpecialTokens special_tokens)
-      : handle_(handle, ffi::traind_template_free), special_tokens_(std::move(special_tokens)) {}
+  struct Shapes {
+    std::mutex mutex;
+    std::set<std::string> kept;
+  };
+
+  ChatTemplate(std::unique_ptr<TemplateRunner> runner, const SpecialTokens& special_tokens);
+  absl::StatusOr<TemplateProcess::Replies> Ask(TemplateProcess::Request request,
+                                               std::span<const Json> messages, const Json& tools,
+                                               Ending ending) const;
   absl::Status FindEndOfTurn(const Tokenizer& tokenizer);
 
-  std::unique_ptr<ffi::Template, void (*)(ffi::Template*)> handle_;
-  SpecialTokens special_tokens_;
+  std::unique_ptr<TemplateRunner> runner_;
+  // The variables that never change, as the inside of a JSON object.
+  std::string constants_;
+  std::unique_ptr<Shapes> shapes_ = std::make_unique<Shapes>();
   std::optional<EndOfTurn> end_of_turn_;
 };
 

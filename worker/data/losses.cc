@@ -40,8 +40,72 @@ absl::Status CheckCallsAreKept(const Json& message, std::string_view text) {
   return absl::OkStatus();
 }
 
+const std::string& ContentOf(const Json& message) {
+  return message.at("content").get_ref<const std::string&>();
+}
+
+size_t CountCalls(const Json& message) {
+  const Json* calls = FindField(message, "tool_calls");
+  return calls ? calls->size() : 0;
+}
+
+// Answers are checked in their own part of the text.
+bool HasContextText(const Conversation& conversation, size_t index) {
+  return conversation.turns[index] != Turn::kAnswer &&
+         !absl::StripAsciiWhitespace(ContentOf(conversation.messages[index])).empty();
+}
+
+// What a template goes by when it leaves a message out.
+std::string ShapeOf(const Conversation& conversation) {
+  std::string shape = conversation.tools.is_null() ? "" : "+";
+  for (size_t i = 0; i < conversation.messages.size(); ++i) {
+    const Json& message = conversation.messages[i];
+    shape += message.at("role").get_ref<const std::string&>().front();
+    if (HasContextText(conversation, i)) shape += '.';
+    if (const size_t calls = CountCalls(message)) absl::StrAppend(&shape, calls);
+  }
+  return shape;
+}
+
+std::string MarkOf(size_t message, size_t part) {
+  return absl::StrCat(kProbeText, message, "x", part, "x");
+}
+
+// Each text and each call's name gets a mark of its own, which nothing else could print.
+std::vector<Json> WithMarks(const Conversation& conversation) {
+  std::vector<Json> messages = conversation.messages;
+  for (size_t i = 0; i < messages.size(); ++i) {
+    if (HasContextText(conversation, i)) {
+      messages[i]["content"].get_ref<std::string&>() += MarkOf(i, 0);
+    }
+    for (size_t call = 0; call < CountCalls(messages[i]); ++call) {
+      messages[i]["tool_calls"][call]["function"]["name"].get_ref<std::string&>() +=
+          MarkOf(i, call + 1);
+    }
+  }
+  return messages;
+}
+
+absl::Status CheckMarksAreKept(const Conversation& conversation, size_t index,
+                               std::string_view marked) {
+  const Json& message = conversation.messages[index];
+  for (size_t call = 0; call < CountCalls(message); ++call) {
+    if (absl::StrContains(marked, MarkOf(index, call + 1))) continue;
+    const Json& name = message.at("tool_calls")[call].at("function").at("name");
+    return Lost("the call to " + Describe(name), "remove the call");
+  }
+  if (!HasContextText(conversation, index) || absl::StrContains(marked, MarkOf(index, 0))) {
+    return absl::OkStatus();
+  }
+  if (CountCalls(message) > 0) return Lost("the text beside a tool call", "remove the text");
+  const auto role = message.at("role").get<std::string>();
+  return Lost("this " + role + " message", "move its text into a user's message");
+}
+
 struct AnswerParts {
+  // A think block in the content.
   std::string reasoning;
+  std::string reasoning_apart;
   std::string reply;
 };
 
@@ -50,9 +114,10 @@ AnswerParts SplitAnswer(const Json& message) {
   JsonFields fields(message);
   const std::string content = fields.Text("content", "");
   const size_t close = content.find(kClose);
-  if (close == std::string::npos) return {fields.Text("reasoning_content", ""), content};
+  const std::string apart = fields.Text("reasoning_content", "");
+  if (close == std::string::npos) return {"", apart, content};
   const std::string_view opening = absl::StripAsciiWhitespace({content.data(), close});
-  return {std::string(absl::StripPrefix(opening, "<think>")),
+  return {std::string(absl::StripPrefix(opening, "<think>")), apart,
           content.substr(close + kClose.size())};
 }
 
@@ -67,20 +132,29 @@ absl::Status CheckToolsAreKept(const Json& tools, std::string_view text) {
   return absl::OkStatus();
 }
 
-absl::Status CheckContextIsKept(const ChatTemplate& chat, const Conversation& conversation,
-                                size_t index, std::string_view text) {
-  const Json& message = conversation.messages[index];
-  RETURN_IF_ERROR(CheckCallsAreKept(message, text));
-  const auto content = message.at("content").get<std::string>();
-  if (Holds(text, content)) return absl::OkStatus();
-  // The template may escape or edit the content. Then it still prints an addition to it.
-  std::vector<Json> probe = conversation.messages;
-  probe[index]["content"] = content + kProbeText;
-  ASSIGN_OR_RETURN(const std::string probed,
-                   chat.Render(probe, conversation.tools, ChatTemplate::Ending::kAsGiven));
-  if (absl::StrContains(probed, kProbeText)) return absl::OkStatus();
-  const auto role = message.at("role").get<std::string>();
-  return Lost("this " + role + " message", "move its text into a user's message");
+// That a message's words are in the text proves little, since a tool's listing or another message
+// may have them too; and that they are not proves little, since a template may escape them.
+absl::Status CheckMessagesAreKept(const ChatTemplate& chat, const Conversation& conversation,
+                                  std::string_view text) {
+  const std::vector<Json>& messages = conversation.messages;
+  std::string shape = ShapeOf(conversation);
+  bool plainly_kept = chat.KeepsShape(shape);
+  for (size_t i = 0; i < messages.size(); ++i) {
+    const absl::Status calls = CheckCallsAreKept(messages[i], text);
+    if (!calls.ok()) return At(absl::StrCat("message ", i + 1), calls);
+    plainly_kept =
+        plainly_kept && (!HasContextText(conversation, i) || Holds(text, ContentOf(messages[i])));
+  }
+  if (plainly_kept) return absl::OkStatus();
+  ASSIGN_OR_RETURN(
+      const std::string marked,
+      chat.Render(WithMarks(conversation), conversation.tools, ChatTemplate::Ending::kAsGiven));
+  for (size_t i = 0; i < messages.size(); ++i) {
+    RETURN_IF_ERROR(
+        At(absl::StrCat("message ", i + 1), CheckMarksAreKept(conversation, i, marked)));
+  }
+  chat.RememberShape(std::move(shape));
+  return absl::OkStatus();
 }
 
 absl::Status CheckAnswerIsKept(const Json& message, std::string_view printed, bool is_final,
@@ -92,8 +166,13 @@ absl::Status CheckAnswerIsKept(const Json& message, std::string_view printed, bo
     return has_calls ? Lost("the text beside a tool call", "remove the text")
                      : Lost("part of this answer", "remove the row");
   }
-  if (!Holds(printed, parts.reasoning)) {
-    if (is_final) return Lost("this answer's reasoning", "remove the reasoning");
+  if (!Holds(printed, parts.reasoning) || !Holds(printed, parts.reasoning_apart)) {
+    if (is_final) {
+      return Lost("this answer's reasoning",
+                  message.contains("reasoning_content")
+                      ? "remove it, put it in the content between <think> and </think>"
+                      : "remove the reasoning");
+    }
     notes.insert(Note::kReasoningDropped);
   }
   if (!has_calls && Holds("", parts.reply)) notes.insert(Note::kEmptyAnswer);

@@ -13,9 +13,10 @@ namespace traind {
 // Stock templates silently leave out what they were not written for. These checks refuse that.
 
 absl::Status CheckToolsAreKept(const Json& tools, std::string_view text);
-// For a message that is not trained. `text` is the whole conversation.
-absl::Status CheckContextIsKept(const ChatTemplate& chat, const Conversation& conversation,
-                                size_t index, std::string_view text);
+// Whether each call, and the text of each message but the answers, is in `text`, the whole
+// conversation. Errors name the message.
+absl::Status CheckMessagesAreKept(const ChatTemplate& chat, const Conversation& conversation,
+                                  std::string_view text);
 // `printed` is the answer's own part of the text. Reasoning models never see earlier reasoning, so
 // its loss is refused only in the final answer, and noted elsewhere.
 absl::Status CheckAnswerIsKept(const Json& message, std::string_view printed, bool is_final,

@@ -1,6 +1,12 @@
 #include "worker/data/messages.h"
 
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "common/status_macros.h"
+#include "worker/data/columns.h"
+#include "worker/data/tool_calls.h"
 
 namespace traind {
 namespace {
@@ -8,118 +14,167 @@ namespace {
 // Each answer is located by rendering the messages before it, which takes quadratic time.
 constexpr size_t kMaxMessages = 1000;
 
-// Exports from tables give every message every key, with null where it does not apply.
-Json WithoutNullFields(const Json& object) {
-  Json kept = Json::object();
-  for (const auto& [key, value] : object.items()) {
-    if (!value.is_null()) kept[key] = value;
-  }
-  return kept;
+constexpr std::string_view kKeys[] = {
+    "role",         "content", "from",   "value",   "tool_calls",        "function_call",
+    "tool_call_id", "name",    "weight", "refusal", "reasoning_content", "reasoning",
+    "thinking"};
+
+// Stands for a role until the calls are out of the content.
+constexpr std::string_view kCaller = "function_call";
+constexpr std::pair<std::string_view, std::string_view> kRoles[] = {
+    {"user", "user"},           {"assistant", "assistant"}, {"system", "system"},
+    {"tool", "tool"},           {"developer", "system"},    {"human", "user"},
+    {"gpt", "assistant"},       {"chatgpt", "assistant"},   {"model", "assistant"},
+    {"bot", "assistant"},       {"function", "tool"},       {"observation", "tool"},
+    {"ipython", "tool"},        {"tool_response", "tool"},  {"function_response", "tool"},
+    {"function_call", kCaller}, {"tool_call", kCaller}};
+
+std::string Folded(std::string_view text) {
+  return absl::AsciiStrToLower(absl::StripAsciiWhitespace(text));
 }
 
-absl::StatusOr<std::string> ReadRole(const Json& message) {
+void Rename(Json& message, const std::string& from, const std::string& to) {
+  const Json* found = FindField(message, from);
+  if (found == nullptr || from == to) return;
+  Json value = *found;
+  message.erase(from);
+  message[to] = std::move(value);
+}
+
+// Keys that we do not know stay as they are, since a template may print them.
+Json WithUsualKeys(const Json& given, const MessageKeys& keys) {
+  Json message = WithoutNullFields(given);
+  for (const auto& [key, value] : given.get_ref<const Json::object_t&>()) {
+    const std::string folded = Folded(key);
+    if (!keys.role.empty() && folded == Folded(keys.role)) {
+      Rename(message, key, "role");
+    } else if (!keys.content.empty() && folded == Folded(keys.content)) {
+      Rename(message, key, "content");
+    } else if (std::ranges::count(kKeys, folded) > 0 && !message.contains(folded)) {
+      Rename(message, key, folded);
+    }
+  }
+  if (!message.contains("role")) Rename(message, "from", "role");
+  if (!message.contains("content")) Rename(message, "value", "content");
+  return message;
+}
+
+absl::StatusOr<std::string_view> ReadRole(const Json& message) {
   JsonFields fields(message);
-  const std::string role = fields.Text("role", "");
-  if (role == "developer") return "system";
-  if (role == "system" || role == "user" || role == "assistant" || role == "tool") return role;
-  fields.Refuse("role", "but must be system, user, assistant or tool");
+  const std::string given = Folded(fields.Text("role", ""));
+  for (const auto& [name, role] : kRoles) {
+    if (given == name) return role;
+  }
+  if (!fields.Find("role")) {
+    return BadInput("it has no role; name its keys in data.fields, as in {role: speaker, content: ",
+                    "text}");
+  }
+  fields.Refuse("role", "but must be system, user (or human), assistant (or gpt) or tool");
   return fields.status();
 }
 
-absl::StatusOr<std::string> ReadContent(const Json& message) {
-  const Json* content = FindField(message, "content");
-  if (content == nullptr && message.contains("tool_calls")) return "";
-  if (content == nullptr) return BadInput("it has no content");
-  if (content->is_string()) return content->get<std::string>();
-  if (!content->is_array()) {
-    return BadInput("content is ", Describe(*content), ", but must be a string or a list of texts");
-  }
+struct Content {
   std::string text;
-  for (const Json& part : *content) {
-    const Json* piece = part.is_string() ? &part : FindField(part, "text");
-    if (piece == nullptr || !piece->is_string()) {
-      return BadInput("content has the part ", Describe(part), ", but only text can be trained");
-    }
-    text += piece->get<std::string>();
-  }
-  return text;
+  std::string reasoning;
+};
+
+const std::string* FindText(const Json& object, std::string_view key) {
+  const Json* value = FindColumn(object, key);
+  return value ? value->get_ptr<const std::string*>() : nullptr;
 }
 
-absl::StatusOr<Json> NormalizeCall(const Json& given) {
-  const Json* wrapped = FindField(given, "function");
-  const Json& function = wrapped ? *wrapped : given;
-  JsonFields fields(function);
-  const std::string name = fields.Text("name", "");
-  if (name.empty()) return BadInput("the tool call ", Describe(given), " names no function");
-  Json arguments = fields.Find("arguments") ? *fields.Find("arguments") : Json::object();
-  if (arguments.is_string()) {
-    const auto& text = arguments.get_ref<const std::string&>();
-    absl::StatusOr<Json> parsed = ParseJsonObject(text.empty() ? "{}" : text);
-    RETURN_IF_ERROR(At("the arguments of " + Quote(name), parsed.status()));
-    arguments = *std::move(parsed);
+absl::Status AddPart(const Json& part, Content& content) {
+  const std::string* given_type = FindText(part, "type");
+  const std::string type = given_type ? Folded(*given_type) : "text";
+  for (const char* medium : {"image", "audio", "video", "file"}) {
+    if (!absl::StrContains(type, medium)) continue;
+    return BadInput("content has a part of the type ", Quote(type), ", but only text can be ",
+                    "trained, not images, audio, video or files; remove the row or the part");
   }
-  if (!arguments.is_object()) return BadInput("the arguments of ", Quote(name), " are no object");
-  Json call = wrapped ? WithoutNullFields(given) : Json{{"type", "function"}};
-  if (const Json* id = FindField(given, "id")) call["id"] = *id;
-  call["function"] = {{"name", name}, {"arguments", arguments}};
-  return call;
-}
-
-absl::Status NormalizeCalls(Json& message) {
-  if (message.contains("function_call")) return BadInput("write function_call as tool_calls");
-  const auto calls = message.find("tool_calls");
-  if (calls == message.end()) return absl::OkStatus();
-  if (!calls->is_array()) return BadInput("tool_calls must be a list");
-  for (Json& call : *calls) {
-    ASSIGN_OR_RETURN(call, NormalizeCall(call));
+  const std::string* piece =
+      part.is_string() ? part.get_ptr<const std::string*>() : FindText(part, "text");
+  // A refusal or a thought has its text under its type's name.
+  if (piece == nullptr) piece = FindText(part, type);
+  if (piece == nullptr) {
+    return BadInput("content has the part ", Describe(part), ", but only text can be trained");
   }
-  if (calls->empty()) message.erase(calls);
+  (type == "thinking" || type == "reasoning" ? content.reasoning : content.text) += *piece;
   return absl::OkStatus();
 }
 
-absl::Status AddMessage(const Json& given, Answers answers, Conversation& conversation) {
+absl::StatusOr<Content> ReadContent(const Json& message) {
+  Content content;
+  for (const char* key : {"reasoning_content", "reasoning", "thinking"}) {
+    const std::string* reasoning = FindText(message, key);
+    if (reasoning && content.reasoning.empty()) content.reasoning = *reasoning;
+  }
+  const Json* given = FindField(message, "content");
+  if (IsBlank(given) && FindText(message, "refusal")) given = FindField(message, "refusal");
+  if (given == nullptr) {
+    if (message.contains("tool_calls") || !content.reasoning.empty()) return content;
+    return BadInput("it has no content");
+  }
+  if (!given->is_string() && !given->is_array()) {
+    return BadInput("content is ", Describe(*given), ", but must be a string or a list of texts");
+  }
+  // Iterating over a lone string visits that string.
+  for (const Json& part : *given) RETURN_IF_ERROR(AddPart(part, content));
+  return content;
+}
+
+// Tables store a column of 0 and 1 with gaps as floating point.
+absl::StatusOr<bool> IsMuted(const Json& message) {
+  const Json* weight = FindField(message, "weight");
+  if (weight == nullptr) return false;
+  if (*weight == 0 || *weight == 1) return *weight == 0;
+  return BadInput("weight is ", Describe(*weight), ", but must be 0 or 1");
+}
+
+absl::Status AddMessage(const Json& given, const MessageKeys& keys, Turn answers,
+                        Conversation& conversation) {
   if (!given.is_object()) return BadInput(Describe(given), " is no object with role and content");
-  Json message = WithoutNullFields(given);
-  ASSIGN_OR_RETURN(const std::string role, ReadRole(message));
+  Json message = WithUsualKeys(given, keys);
+  ASSIGN_OR_RETURN(std::string_view role, ReadRole(message));
+  if (role == kCaller) {
+    RETURN_IF_ERROR(MoveCallsOutOfContent(message));
+    role = "assistant";
+  }
   RETURN_IF_ERROR(NormalizeCalls(message));
-  ASSIGN_OR_RETURN(const std::string content, ReadContent(message));
+  ASSIGN_OR_RETURN(Content content, ReadContent(message));
+  ASSIGN_OR_RETURN(const bool muted, IsMuted(message));
   message["role"] = role;
-  message["content"] = content;
-  JsonFields fields(given);
-  const bool counts = fields.Integer("weight", 1, 0, 1) == 1;
-  RETURN_IF_ERROR(fields.status());
-  conversation.trained.push_back(role == "assistant" && answers == Answers::kTrained && counts);
+  message["content"] = std::move(content.text);
+  if (!content.reasoning.empty()) message["reasoning_content"] = std::move(content.reasoning);
+  conversation.turns.push_back(role != "assistant" ? Turn::kContext
+                               : muted             ? Turn::kMuted
+                                                   : answers);
   conversation.messages.push_back(std::move(message));
   return absl::OkStatus();
 }
 
 }  // namespace
 
-Json MakeMessage(std::string_view role, std::string_view content) {
-  return {{"role", role}, {"content", content}};
+void Conversation::Add(std::string_view role, std::string_view content, Turn turn) {
+  messages.push_back(MakeMessage(role, content));
+  turns.push_back(turn);
 }
 
-absl::Status AddMessages(const Json& list, Answers answers, Conversation& conversation) {
-  if (!list.is_array()) return BadInput(Describe(list), " is not a list of messages");
+Json MakeMessage(std::string_view role, std::string_view content) {
+  Json message = Json::object();
+  message["role"] = role;
+  message["content"] = content;
+  return message;
+}
+
+absl::Status AddMessages(const Json& list, const MessageKeys& keys, Turn answers,
+                         Conversation& conversation) {
   if (conversation.messages.size() + list.size() > kMaxMessages) {
     return BadInput("more than ", kMaxMessages, " messages; split the conversation");
   }
   for (const Json& message : list) {
-    const std::string place = absl::StrCat("message ", conversation.messages.size() + 1);
-    RETURN_IF_ERROR(At(place, AddMessage(message, answers, conversation)));
+    const absl::Status added = AddMessage(message, keys, answers, conversation);
+    if (!added.ok()) return At(absl::StrCat("message ", conversation.messages.size() + 1), added);
   }
-  return absl::OkStatus();
-}
-
-absl::Status SetTools(const Json& tools, Conversation& conversation) {
-  Json list = tools;
-  if (tools.is_string()) {
-    const auto& text = tools.get_ref<const std::string&>();
-    const auto parsed = ParseJsonObject("{\"tools\":" + (text.empty() ? "[]" : text) + "}");
-    if (parsed.ok()) list = parsed->at("tools");
-  }
-  if (!list.is_array()) return BadInput("tools is ", Describe(tools), ", but must be a list");
-  if (!list.empty()) conversation.tools = std::move(list);
   return absl::OkStatus();
 }
 

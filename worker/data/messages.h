@@ -2,6 +2,7 @@
 #define TRAIND_WORKER_DATA_MESSAGES_H_
 
 #include <nlohmann/json.hpp>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -10,24 +11,38 @@
 
 namespace traind {
 
+enum class Turn {
+  kContext,
+  kAnswer,
+  // An answer of weight 0, which is never trained.
+  kMuted,
+};
+
 // Messages in the one form that stock templates print whole: each has a known role and a string as
-// content, none has a null field, and a tool call has its arguments as an object.
+// content, none has a null field, reasoning is reasoning_content, and a tool call has its arguments
+// as an object.
 struct Conversation {
   std::vector<Json> messages;
-  // For each message, whether it is an answer to train on.
-  std::vector<bool> trained;
+  // One for each message.
+  std::vector<Turn> turns;
   // Null where there are none.
   Json tools;
+
+  void Add(std::string_view role, std::string_view content, Turn turn);
 };
 
 Json MakeMessage(std::string_view role, std::string_view content);
 
-enum class Answers { kContext, kTrained };
+// A file's own names for a message's role and content, where data.fields gives them.
+struct MessageKeys {
+  std::string role;
+  std::string content;
+};
 
-// Brings a row's list of messages into that form, and appends them.
-absl::Status AddMessages(const Json& list, Answers answers, Conversation& conversation);
-// `tools` is a list, or a string that holds one.
-absl::Status SetTools(const Json& tools, Conversation& conversation);
+// Brings a list of messages, OpenAI's or ShareGPT's, into that form and appends them. Its
+// assistant's messages become `answers`.
+absl::Status AddMessages(const Json& list, const MessageKeys& keys, Turn answers,
+                         Conversation& conversation);
 
 }  // namespace traind
 

@@ -24,13 +24,14 @@ int CountThreads() {
 }
 
 // Lines are taken in order, so every line before the first that fails has its result.
-std::vector<absl::StatusOr<EncodedRow>> EncodeAll(RowEncoder& encoder,
-                                                  const std::vector<Line>& lines) {
-  std::vector<absl::StatusOr<EncodedRow>> rows(lines.size());
+std::vector<absl::StatusOr<std::vector<EncodedRow>>> EncodeAll(RowEncoder& encoder,
+                                                               const std::vector<Line>& lines) {
+  std::vector<absl::StatusOr<std::vector<EncodedRow>>> rows(lines.size());
   std::atomic<size_t> next = 0;
   const auto work = [&] {
     for (size_t i = next++; i < lines.size(); i = next++) {
-      rows[i] = encoder.Encode(lines[i].text);
+      const absl::StatusOr<Json> row = ParseJsonObject(lines[i].text);
+      rows[i] = row.ok() ? encoder.Encode(*row) : row.status();
       if (!rows[i].ok()) next = lines.size();
     }
   };
@@ -41,11 +42,14 @@ std::vector<absl::StatusOr<EncodedRow>> EncodeAll(RowEncoder& encoder,
   return rows;
 }
 
-absl::Status Store(int64_t line, absl::StatusOr<EncodedRow>& row, Tally& tally,
+absl::Status Store(int64_t line, absl::StatusOr<std::vector<EncodedRow>>& row, Tally& tally,
                    TokenFileWriter& writer) {
   RETURN_IF_ERROR(row.status());
-  ASSIGN_OR_RETURN(const bool kept, tally.Admit(line, *row));
-  return kept ? writer.Add(row->example) : absl::OkStatus();
+  for (EncodedRow& piece : *row) {
+    ASSIGN_OR_RETURN(const bool kept, tally.Admit(line, piece));
+    if (kept) RETURN_IF_ERROR(writer.Add(piece.example));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -61,7 +65,7 @@ absl::StatusOr<DataReport> PrepareData(const Path& input, const std::string& sho
   while (reader.bytes_read() < reader.size()) {
     const absl::StatusOr<std::vector<Line>> lines = reader.Next();
     RETURN_IF_ERROR(At(shown_name, lines.status()));
-    std::vector<absl::StatusOr<EncodedRow>> rows = EncodeAll(encoder, *lines);
+    std::vector<absl::StatusOr<std::vector<EncodedRow>>> rows = EncodeAll(encoder, *lines);
     RETURN_IF_ERROR(encoder.text_model_status());
     for (size_t i = 0; i < rows.size(); ++i) {
       const int64_t line = (*lines)[i].number;

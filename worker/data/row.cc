@@ -1,153 +1,165 @@
 #include "worker/data/row.h"
 
 #include <algorithm>
-#include <limits>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "common/status_macros.h"
+#include "worker/data/columns.h"
+#include "worker/data/fingerprint.h"
+#include "worker/data/row_advice.h"
+#include "worker/data/row_formats.h"
 
 namespace traind {
 namespace {
 
-// The first four each mark a kind of row, and the first that a row has decides.
-constexpr const char* kFields[] = {"input_ids", "messages", "completion", "text",
-                                   "prompt",    "labels",   "tools"};
-constexpr std::span<const char* const> kKinds(kFields, 4);
+using enum RowFormat;
 
-absl::StatusOr<Json> ParseLine(std::string_view line) {
-  absl::StatusOr<Json> row = ParseJsonObject(line);
-  if (row.ok()) return row;
-  const std::string_view text = absl::StripAsciiWhitespace(line);
-  if (text.starts_with('[') || text == "{") {
-    return BadInput("this is JSON, not JSONL; write one whole object on each line, such as with ",
-                    "`jq -c '.[]'` for an array");
+// The keys of data.fields, with the format that each names.
+constexpr std::pair<const char*, std::optional<RowFormat>> kFields[] = {
+    {"input_ids", kIds},      {"messages", kMessages},  {"completion", kPair},
+    {"text", kText},          {"prompt", kPair},        {"conversations", kShareGpt},
+    {"instruction", kAlpaca}, {"input", kAlpaca},       {"output", kAlpaca},
+    {"history", kAlpaca},     {"system", std::nullopt}, {"tools", std::nullopt},
+    {"labels", std::nullopt}, {"role", std::nullopt},   {"content", std::nullopt}};
+
+// The columns that mark each format.
+std::vector<std::string> MarksOf(RowFormat format, const MappedRow& row) {
+  switch (format) {
+    case kIds:
+      return {"input_ids"};
+    case kMessages:
+      return {"messages"};
+    case kPair:
+      return {"prompt", "completion"};
+    case kText:
+      return {"text"};
+    case kShareGpt:
+      return {"conversations"};
+    case kAlpaca:
+      break;
   }
-  return row;
+  return {"instruction", row.Has("instances") && !row.IsMapped("output") ? "instances" : "output"};
 }
 
-std::string ListFields(const Json& row) {
-  Json names = Json::array();
-  for (const auto& [key, value] : row.items()) {
-    names.push_back(value.is_null() ? key + " (null)" : key);
+constexpr RowFormat kFormats[] = {kIds, kMessages, kPair, kText, kShareGpt, kAlpaca};
+
+bool HasColumnsOf(RowFormat format, const MappedRow& row) {
+  return std::ranges::all_of(MarksOf(format, row), [&](const std::string& field) {
+    return FindColumn(row.json(), row.NameOf(field)) != nullptr;
+  });
+}
+
+// A table gives every row every column, so a format whose cells are filled comes first.
+std::optional<RowFormat> DetectFormat(const MappedRow& row) {
+  for (const RowFormat format : kFormats) {
+    const std::vector<std::string> marks = MarksOf(format, row);
+    const auto is_filled = [&](const std::string& field) { return row.Has(field); };
+    const auto is_there = [&](const std::string& field) { return row.Find(field) != nullptr; };
+    if (std::ranges::all_of(marks, is_there) && std::ranges::any_of(marks, is_filled))
+      return format;
   }
-  return "the row has the fields " + Describe(names);
-}
-
-absl::Status Lacks(const Json& row, const std::string& name) {
-  return BadInput(Quote(name), row.contains(name) ? " is null; " : " is missing; ",
-                  ListFields(row));
-}
-
-absl::StatusOr<std::vector<int32_t>> ReadIds(const Json& list, const std::string& name) {
-  if (!list.is_array()) return BadInput(Quote(name), " must be a list of whole numbers");
-  std::vector<int32_t> ids;
-  for (const Json& id : list) {
-    if (!id.is_number_integer() ||
-        std::abs(id.get<double>()) > std::numeric_limits<int32_t>::max()) {
-      return BadInput(Quote(name), " holds ", Describe(id), ", which is no token id");
-    }
-    ids.push_back(id.get<int32_t>());
+  // Nothing is whole. These give an empty row, or an error that names the gap.
+  for (const RowFormat format : {kPair, kAlpaca}) {
+    if (HasColumnsOf(format, row) && row.Find(MarksOf(format, row)[0])) return format;
   }
-  return ids;
+  for (const RowFormat format : {kText, kPair, kAlpaca, kMessages, kShareGpt, kIds}) {
+    if (HasColumnsOf(format, row)) return format;
+  }
+  return std::nullopt;
 }
 
-Json AsMessages(const Json& value, std::string_view role) {
-  return value.is_string() ? Json::array({MakeMessage(role, value.get<std::string>())}) : value;
+bool EndsWithAnswer(const Row::Content& content) {
+  const auto* conversation = std::get_if<Conversation>(&content);
+  return !conversation ||
+         (!conversation->turns.empty() && conversation->turns.back() != Turn::kContext);
+}
+
+// A row that is whole without its better and worse answers is trained, and those are extra columns.
+absl::Status RefusePreferences(const Json& row, const absl::StatusOr<Row::Content>& content) {
+  if (!content.ok() || !EndsWithAnswer(*content)) return RefusePreferencePair(row);
+  return RefuseBadExample(row);
+}
+
+Notes NoteUnusedColumns(RowFormat format, bool is_named, const MappedRow& row) {
+  if (format == kText && !is_named && (HasColumnsOf(kAlpaca, row) || row.Has("conversations")) &&
+      (row.Has("instruction") || row.Has("conversations"))) {
+    return {Note::kReadAsText};
+  }
+  if ((format == kMessages || format == kPair) && !row.IsMapped("system") && row.Has("system")) {
+    return {Note::kSystemUnused};
+  }
+  return {};
+}
+
+void AddText(std::string_view text, Fingerprint& fingerprint) {
+  fingerprint.Add(absl::StripAsciiWhitespace(text));
+}
+
+void AddMessage(const Json& message, Fingerprint& fingerprint) {
+  AddText(message.at("content").get_ref<const std::string&>(), fingerprint);
+  const std::string reasoning = JsonFields(message).Text("reasoning_content", "");
+  if (!reasoning.empty()) AddText(reasoning, fingerprint);
+  if (const Json* calls = FindField(message, "tool_calls")) {
+    for (const Json& call : *calls) fingerprint.Add(CompactJson(call.at("function")));
+  }
 }
 
 }  // namespace
 
-absl::StatusOr<RowParser> RowParser::Create(std::map<std::string, std::string> fields) {
+uint64_t FingerprintOf(const Row& row) {
+  Fingerprint fingerprint;
+  if (const auto* example = std::get_if<Example>(&row.content)) {
+    fingerprint.Add({reinterpret_cast<const char*>(example->ids.data()),
+                     example->ids.size() * sizeof(int32_t)});
+  } else if (const auto* pair = std::get_if<PromptAndCompletion>(&row.content)) {
+    AddText(pair->prompt, fingerprint);
+    AddText(pair->completion, fingerprint);
+  } else if (const auto* conversation = std::get_if<Conversation>(&row.content)) {
+    for (const Json& message : conversation->messages) AddMessage(message, fingerprint);
+  } else {
+    AddText(std::get<PlainText>(row.content).text, fingerprint);
+  }
+  return fingerprint.value();
+}
+
+absl::StatusOr<RowParser> RowParser::Create(Fields fields) {
+  std::vector<std::string_view> keys;
+  std::optional<RowFormat> named;
+  for (const auto& [key, format] : kFields) {
+    keys.emplace_back(key);
+    if (!format || !fields.contains(key)) continue;
+    if (!named) named = format;
+    if (format == named || (format != kAlpaca && format != kShareGpt)) continue;
+    return BadInput("data.fields has the key ", Quote(key), " beside those of another format; ",
+                    "instruction, input, output and history go together");
+  }
   for (const auto& [ours, theirs] : fields) {
-    if (std::ranges::count(kFields, ours) > 0) continue;
+    if (std::ranges::count(keys, ours) > 0) continue;
     return BadInput("data.fields has the key ", Quote(ours), "; its keys are ",
-                    absl::StrJoin(kFields, ", "), ", and its values are the file's own names");
+                    absl::StrJoin(keys, ", "), ", and its values are the file's own names");
   }
-  return RowParser(std::move(fields));
+  return RowParser(std::move(fields), named);
 }
 
-std::string RowParser::NameOf(const std::string& field) const {
-  const auto renamed = fields_.find(field);
-  return renamed == fields_.end() ? field : renamed->second;
+absl::StatusOr<Row> RowParser::Parse(const Json& json) const {
+  if (!json.is_object()) return BadInput("expected a JSON object, not ", Describe(json));
+  const MappedRow row(json, fields_);
+  const std::optional<RowFormat> format = named_ ? named_ : DetectFormat(row);
+  const bool has_answers = format != kIds && format != kText;
+  if (has_answers) RETURN_IF_ERROR(RefuseMedia(json));
+  absl::StatusOr<Row::Content> content = format ? ReadAs(*format, row) : RefuseUnknownFormat(json);
+  if (has_answers && !named_) RETURN_IF_ERROR(RefusePreferences(json, content));
+  RETURN_IF_ERROR(content.status());
+  return Row{*format, *std::move(content), NoteUnusedColumns(*format, named_.has_value(), row)};
 }
 
-const Json* RowParser::Find(const Json& row, const std::string& field) const {
-  return FindField(row, NameOf(field));
-}
-
-// A kind that the job names outranks whatever else a row holds.
-std::string RowParser::ChooseKind(const Json& row) const {
-  for (const char* kind : kKinds) {
-    if (fields_.contains(kind)) return kind;
-  }
-  if (fields_.contains("prompt")) return "completion";
-  for (const char* kind : kKinds) {
-    if (Find(row, kind)) return kind;
-  }
-  return "";
-}
-
-absl::StatusOr<Row> RowParser::Parse(std::string_view line) const {
-  ASSIGN_OR_RETURN(const Json row, ParseLine(line));
-  const std::string kind = ChooseKind(row);
-  if (kind.empty()) {
-    return BadInput(ListFields(row), ", and needs messages, prompt and completion, text, or ",
-                    "input_ids; give other names in data.fields, such as ",
-                    "{prompt: question, completion: answer}");
-  }
-  if (!Find(row, kind)) return Lacks(row, NameOf(kind));
-  if (kind == "input_ids") return ParseIds(row);
-  if (kind == "messages") return ParseConversation(row, Json::array(), *Find(row, kind));
-  if (kind == "completion") return ParsePair(row);
-  ASSIGN_OR_RETURN(std::string text, ReadText(row, kind));
-  return PlainText{std::move(text)};
-}
-
-absl::StatusOr<Row> RowParser::ParseIds(const Json& row) const {
-  Example example;
-  ASSIGN_OR_RETURN(example.ids, ReadIds(*Find(row, "input_ids"), NameOf("input_ids")));
-  const Json* labels = Find(row, "labels");
-  if (!labels && fields_.contains("labels")) return Lacks(row, NameOf("labels"));
-  ASSIGN_OR_RETURN(example.labels, labels ? ReadIds(*labels, NameOf("labels")) : example.ids);
-  if (example.labels.size() != example.ids.size()) {
-    return BadInput("it has ", example.ids.size(), " ids and ", example.labels.size(),
-                    " labels; give one label for each id, unshifted");
-  }
-  const Json* mask = FindField(row, "attention_mask");
-  if (mask && std::count(mask->begin(), mask->end(), 0) > 0) {
-    return BadInput("its attention_mask hides tokens; remove the padding, since rows are packed");
-  }
-  return example;
-}
-
-absl::StatusOr<Row> RowParser::ParseConversation(const Json& row, const Json& context,
-                                                 const Json& answers) const {
-  Conversation conversation;
-  RETURN_IF_ERROR(AddMessages(context, Answers::kContext, conversation));
-  RETURN_IF_ERROR(AddMessages(answers, Answers::kTrained, conversation));
-  if (const Json* tools = Find(row, "tools")) RETURN_IF_ERROR(SetTools(*tools, conversation));
-  return conversation;
-}
-
-absl::StatusOr<Row> RowParser::ParsePair(const Json& row) const {
-  const Json* prompt = Find(row, "prompt");
-  const Json* completion = Find(row, "completion");
-  if (!prompt) return Lacks(row, NameOf("prompt"));
-  if (prompt->is_array() || completion->is_array() || Find(row, "tools")) {
-    return ParseConversation(row, AsMessages(*prompt, "user"),
-                             AsMessages(*completion, "assistant"));
-  }
-  PromptAndCompletion pair;
-  ASSIGN_OR_RETURN(pair.prompt, ReadText(row, "prompt"));
-  ASSIGN_OR_RETURN(pair.completion, ReadText(row, "completion"));
-  return pair;
-}
-
-absl::StatusOr<std::string> RowParser::ReadText(const Json& row, const std::string& field) const {
-  const Json& value = *Find(row, field);
-  if (value.is_string()) return value.get<std::string>();
-  return BadInput(Quote(NameOf(field)), " is ", Describe(value), ", but must be a string");
+bool RowParser::Recognizes(const std::vector<std::string>& columns) const {
+  Json header = Json::object();
+  auto& cells = header.get_ref<Json::object_t&>();
+  for (const std::string& column : columns) cells.emplace_back(column, "filled");
+  const MappedRow row(header, fields_);
+  return named_ ? HasColumnsOf(*named_, row) : DetectFormat(row).has_value();
 }
 
 }  // namespace traind

@@ -1,16 +1,23 @@
 #ifndef TRAIND_WORKER_DATA_ROW_H_
 #define TRAIND_WORKER_DATA_ROW_H_
 
+#include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "worker/data/messages.h"
+#include "worker/data/notes.h"
 #include "worker/data/token_file.h"
 
 namespace traind {
+
+// The first that a row fits is the one that it has.
+enum class RowFormat { kIds, kMessages, kPair, kText, kShareGpt, kAlpaca };
 
 struct PromptAndCompletion {
   std::string prompt;
@@ -21,28 +28,37 @@ struct PlainText {
   std::string text;
 };
 
-using Row = std::variant<Example, Conversation, PromptAndCompletion, PlainText>;
+// What a row says, whatever its format and whatever the model.
+struct Row {
+  using Content = std::variant<Example, Conversation, PromptAndCompletion, PlainText>;
 
-// Reads one line of JSONL as whichever kind of row its fields make it.
+  RowFormat format;
+  Content content;
+  Notes notes;
+};
+
+// Equal for rows that say the same in any format. It must never change, as Fingerprint must not.
+uint64_t FingerprintOf(const Row& row);
+
+// Reads a row as whichever format its columns make it.
 class RowParser {
  public:
-  // `fields` is data.fields: our name for a field, to the file's own.
-  static absl::StatusOr<RowParser> Create(std::map<std::string, std::string> fields);
+  // Our name for a column, to the file's own.
+  using Fields = std::map<std::string, std::string>;
 
-  absl::StatusOr<Row> Parse(std::string_view line) const;
+  static absl::StatusOr<RowParser> Create(Fields fields);
+
+  absl::StatusOr<Row> Parse(const Json& row) const;
+  // Whether a table with this header has the columns of some format.
+  bool Recognizes(const std::vector<std::string>& columns) const;
 
  private:
-  explicit RowParser(std::map<std::string, std::string> fields) : fields_(std::move(fields)) {}
-  std::string NameOf(const std::string& field) const;
-  const Json* Find(const Json& row, const std::string& field) const;
-  std::string ChooseKind(const Json& row) const;
-  absl::StatusOr<Row> ParseIds(const Json& row) const;
-  absl::StatusOr<Row> ParseConversation(const Json& row, const Json& context,
-                                        const Json& answers) const;
-  absl::StatusOr<Row> ParsePair(const Json& row) const;
-  absl::StatusOr<std::string> ReadText(const Json& row, const std::string& field) const;
+  RowParser(Fields fields, std::optional<RowFormat> named)
+      : fields_(std::move(fields)), named_(named) {}
 
-  std::map<std::string, std::string> fields_;
+  Fields fields_;
+  // A format that data.fields names outranks whatever else a row holds.
+  std::optional<RowFormat> named_;
 };
 
 }  // namespace traind

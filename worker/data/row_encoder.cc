@@ -2,14 +2,55 @@
 
 #include "absl/strings/ascii.h"
 #include "common/status_macros.h"
+#include "worker/data/long_text.h"
 
 namespace traind {
+namespace {
 
-absl::StatusOr<EncodedRow> RowEncoder::Encode(std::string_view line) {
-  ASSIGN_OR_RETURN(Row row, parser_.Parse(line));
-  ASSIGN_OR_RETURN(EncodedRow encoded, EncodeRow(std::move(row)));
-  RETURN_IF_ERROR(CheckVocabulary(encoded.example));
-  return encoded;
+std::string_view ReadingOf(RowFormat format, bool has_template) {
+  switch (format) {
+    case RowFormat::kIds:
+      return "token ids, as they are";
+    case RowFormat::kMessages:
+      return "messages, through the chat template";
+    case RowFormat::kPair:
+      return has_template ? "prompt and completion, as a user and an assistant turn"
+                          : "prompt and completion, joined as they stand, with no template";
+    case RowFormat::kText:
+      return "text, with every token trained";
+    case RowFormat::kShareGpt:
+      return "ShareGPT conversations, through the chat template";
+    case RowFormat::kAlpaca:
+      break;
+  }
+  return has_template ? "Alpaca instructions, through the chat template"
+                      : "Alpaca instruction and output, joined as they stand, with no template";
+}
+
+absl::StatusOr<std::vector<EncodedRow>> Alone(absl::StatusOr<EncodedRow> row) {
+  RETURN_IF_ERROR(row.status());
+  std::vector<EncodedRow> rows;
+  rows.push_back(*std::move(row));
+  return rows;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<EncodedRow>> RowEncoder::Encode(const Json& json) {
+  ASSIGN_OR_RETURN(Row row, parser_.Parse(json));
+  const uint64_t fingerprint = FingerprintOf(row);
+  ASSIGN_OR_RETURN(std::vector<EncodedRow> pieces, EncodeRow(row));
+  for (EncodedRow& piece : pieces) {
+    RETURN_IF_ERROR(CheckVocabulary(piece.example));
+    piece.reading = ReadingOf(row.format, piece.is_text && text_->chat_template);
+    piece.fingerprint = fingerprint;
+  }
+  pieces.front().notes.merge(row.notes);
+  return pieces;
+}
+
+absl::Status RowEncoder::text_model_status() const {
+  return text_ && text_->chat_template ? text_->chat_template->status() : opened_;
 }
 
 absl::Status RowEncoder::OpenTextModel() {
@@ -18,73 +59,82 @@ absl::Status RowEncoder::OpenTextModel() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<EncodedRow> RowEncoder::EncodeRow(Row row) {
-  if (auto* ids = std::get_if<Example>(&row)) {
-    return EncodedRow{std::move(*ids), "token ids, as they are", /*is_text=*/false};
+absl::StatusOr<std::vector<EncodedRow>> RowEncoder::EncodeRow(Row& row) {
+  if (auto* ids = std::get_if<Example>(&row.content)) {
+    return Alone(EncodedRow{.example = std::move(*ids), .is_text = false});
   }
   std::call_once(opening_, [this] { opened_ = OpenTextModel(); });
   RETURN_IF_ERROR(opened_);
-  if (const auto* pair = std::get_if<PromptAndCompletion>(&row)) return EncodePair(*pair);
-  if (const auto* conversation = std::get_if<Conversation>(&row)) {
-    return EncodeChat(*conversation, "messages, through the chat template");
-  }
-  constexpr std::string_view kReading = "text, with every token trained";
-  const std::string& text = std::get<PlainText>(row).text;
-  if (absl::StripAsciiWhitespace(text).empty()) return EncodedRow{.reading = kReading};
-  ASSIGN_OR_RETURN(EncodedRow encoded, EncodePlain({.text = text}, kReading));
-  encoded.example.labels = encoded.example.ids;
-  return encoded;
+  if (const auto* plain = std::get_if<PlainText>(&row.content)) return EncodeText(plain->text);
+  const auto* pair = std::get_if<PromptAndCompletion>(&row.content);
+  if (pair == nullptr) return Alone(EncodeChat(std::get<Conversation>(row.content)));
+  if (!text_->chat_template) return Alone(EncodeJoined(*pair));
+  Conversation conversation;
+  conversation.Add("user", pair->prompt, Turn::kContext);
+  conversation.Add("assistant", pair->completion, Turn::kAnswer);
+  return Alone(EncodeChat(conversation));
 }
 
-absl::StatusOr<EncodedRow> RowEncoder::EncodePair(const PromptAndCompletion& pair) const {
-  if (text_->chat_template) {
-    const Conversation conversation{
-        .messages = {MakeMessage("user", pair.prompt), MakeMessage("assistant", pair.completion)},
-        .trained = {false, true}};
-    return EncodeChat(conversation, "prompt and completion, as a user and an assistant turn");
+absl::StatusOr<std::vector<EncodedRow>> RowEncoder::EncodeText(const std::string& text) const {
+  EncodedRow whole;
+  if (absl::StripAsciiWhitespace(text).empty()) return Alone(std::move(whole));
+  ASSIGN_OR_RETURN(whole.example.ids, EncodeInWindows(*text_, text));
+  whole.example.labels = whole.example.ids;
+  EndPlainRow(whole);
+  if (std::ssize(whole.example.ids) <= options_.max_length) return Alone(std::move(whole));
+  ASSIGN_OR_RETURN(auto pieces, SplitIntoPieces(*text_, whole.example.ids, options_.max_length));
+  std::vector<EncodedRow> rows(pieces.size());
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    rows[i].example.labels = pieces[i];
+    rows[i].example.ids = std::move(pieces[i]);
   }
+  rows.back().notes = whole.notes;
+  return rows;
+}
+
+absl::StatusOr<EncodedRow> RowEncoder::EncodeJoined(const PromptAndCompletion& pair) const {
   Transcript transcript{.text = pair.prompt + pair.completion};
-  transcript.answers.push_back({pair.prompt.size(), transcript.text.size()});
-  if (pair.completion.empty()) transcript.notes.insert(Note::kEmptyAnswer);
-  return EncodePlain(transcript, "prompt and completion, joined as they stand, with no template");
+  transcript.trained.push_back({pair.prompt.size(), transcript.text.size()});
+  EncodedRow row;
+  if (pair.completion.empty()) row.notes.insert(Note::kEmptyAnswer);
+  ASSIGN_OR_RETURN(row.example, Label(transcript, Framing::kByTokenizer));
+  if (options_.train_on == TrainOn::kEverything) row.example.labels = row.example.ids;
+  EndPlainRow(row);
+  return row;
 }
 
-absl::StatusOr<EncodedRow> RowEncoder::EncodeChat(const Conversation& conversation,
-                                                  std::string_view reading) const {
+absl::StatusOr<EncodedRow> RowEncoder::EncodeChat(const Conversation& conversation) const {
   if (!text_->chat_template) {
     return BadInput("messages need a chat template, and ",
                     options_.use_template ? "the model has none" : "data.template is none",
                     "; give a .jinja file as data.template, or use an instruction-tuned model");
   }
-  ASSIGN_OR_RETURN(const Transcript transcript, Transcribe(*text_->chat_template, conversation));
+  ASSIGN_OR_RETURN(Transcript transcript,
+                   Transcribe(*text_->chat_template, conversation, options_.train_on));
   ASSIGN_OR_RETURN(Example example, Label(transcript, Framing::kBare));
-  return EncodedRow{.example = std::move(example), .reading = reading, .notes = transcript.notes};
+  return EncodedRow{.example = std::move(example), .notes = std::move(transcript.notes)};
 }
 
 // With no template to do it, the end token is added here, and trained so that the model stops.
-absl::StatusOr<EncodedRow> RowEncoder::EncodePlain(const Transcript& transcript,
-                                                   std::string_view reading) const {
-  EncodedRow row{.reading = reading, .notes = transcript.notes};
-  ASSIGN_OR_RETURN(row.example, Label(transcript, Framing::kByTokenizer));
+void RowEncoder::EndPlainRow(EncodedRow& row) const {
   auto& [ids, labels] = row.example;
   if (!text_->end_of_text) {
     row.notes.insert(Note::kNoEndToken);
-    return row;
+    return;
   }
   if (ids.empty() || ids.back() != *text_->end_of_text) ids.push_back(*text_->end_of_text);
   labels.resize(ids.size());
   labels.back() = ids.back();
-  return row;
 }
 
-// The text is tokenised once, as a whole. A token is trained if any of its bytes is in an answer.
+// The text is tokenised once, as a whole. A token is trained if any of its bytes is.
 absl::StatusOr<Example> RowEncoder::Label(const Transcript& transcript, Framing framing) const {
   ASSIGN_OR_RETURN(const std::vector<Token> tokens, EncodeEnough(transcript.text, framing));
   Example example;
-  auto answer = transcript.answers.begin();
+  auto range = transcript.trained.begin();
   for (const Token& token : tokens) {
-    while (answer != transcript.answers.end() && answer->end <= token.begin) ++answer;
-    const bool trained = answer != transcript.answers.end() && token.end > answer->begin;
+    while (range != transcript.trained.end() && range->end <= token.begin) ++range;
+    const bool trained = range != transcript.trained.end() && token.end > range->begin;
     example.ids.push_back(token.id);
     example.labels.push_back(trained ? token.id : kUntrained);
   }

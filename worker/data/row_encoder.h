@@ -4,14 +4,16 @@
 #include <cstdint>
 #include <mutex>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
+#include "worker/data/data_options.h"
 #include "worker/data/notes.h"
-#include "worker/data/prepare.h"
 #include "worker/data/row.h"
 #include "worker/data/text_model.h"
 #include "worker/data/token_file.h"
 #include "worker/data/transcript.h"
+#include "worker/model/config.h"
 
 namespace traind {
 
@@ -22,29 +24,35 @@ struct EncodedRow {
   std::string_view reading;
   bool is_text = true;
   Notes notes;
+  // Of what the whole row says.
+  uint64_t fingerprint = 0;
 };
 
 // Of a row with more tokens than this, only a start that is longer still is encoded.
 constexpr int64_t ExactLengthLimit(int64_t max_length) { return 4 * max_length + 1024; }
 
-// Turns one line into ids and labels. Thread-safe.
+// Turns rows into ids and labels. Thread-safe.
 class RowEncoder {
  public:
   RowEncoder(RowParser parser, const ModelConfig& model, const DataOptions& options)
       : parser_(std::move(parser)), model_(model), options_(options) {}
 
-  absl::StatusOr<EncodedRow> Encode(std::string_view line);
-  // Not OK where text rows came and the model's tokenizer or template is at fault. Not thread-safe.
-  const absl::Status& text_model_status() const { return opened_; }
+  // One result, or several for a plain text of more than max_length tokens.
+  absl::StatusOr<std::vector<EncodedRow>> Encode(const Json& row);
+
+  // Neither of these is thread-safe.
+  // Not OK where text rows came and the model's tokenizer or template is at fault.
+  absl::Status text_model_status() const;
+  // Null until a row of text has come.
+  const TextModel* text_model() const { return text_ ? &*text_ : nullptr; }
 
  private:
   absl::Status OpenTextModel();
-  absl::StatusOr<EncodedRow> EncodeRow(Row row);
-  absl::StatusOr<EncodedRow> EncodePair(const PromptAndCompletion& pair) const;
-  absl::StatusOr<EncodedRow> EncodeChat(const Conversation& conversation,
-                                        std::string_view reading) const;
-  absl::StatusOr<EncodedRow> EncodePlain(const Transcript& transcript,
-                                         std::string_view reading) const;
+  absl::StatusOr<std::vector<EncodedRow>> EncodeRow(Row& row);
+  absl::StatusOr<std::vector<EncodedRow>> EncodeText(const std::string& text) const;
+  absl::StatusOr<EncodedRow> EncodeJoined(const PromptAndCompletion& pair) const;
+  absl::StatusOr<EncodedRow> EncodeChat(const Conversation& conversation) const;
+  void EndPlainRow(EncodedRow& row) const;
   absl::StatusOr<Example> Label(const Transcript& transcript, Framing framing) const;
   absl::StatusOr<std::vector<Token>> EncodeEnough(std::string_view text, Framing framing) const;
   absl::Status CheckVocabulary(const Example& example) const;

@@ -45,14 +45,18 @@ class Codec : public TextCodec {
   std::vector<int32_t> stop_tokens_;
 };
 
-// So that a whole model stops on the token that it was taught.
-absl::Status ListEndTokens(const Path& folder) {
-  if (!IsListed(folder / kConfigFile)) return absl::OkStatus();
-  const auto model = TextModel::Open(folder, true, std::nullopt, std::time(nullptr));
+// So that the model stops on the token that it was taught.
+absl::Status ListEndTokens(const Path& model_folder, const Path& export_folder) {
   // A job on token ids needs no working tokenizer, and taught no text.
+  if (!IsListed(export_folder / kTokenizerFile)) return absl::OkStatus();
+  // First the model's own stops, since one of them may stand in for a missing eos_token.
+  if (!IsListed(export_folder / kConfigFile)) {
+    RETURN_IF_ERROR(WriteStopTokens(model_folder, {}, export_folder));
+  }
+  const auto model = TextModel::Open(export_folder, true, std::nullopt, std::time(nullptr));
   if (absl::IsInvalidArgument(model.status())) return absl::OkStatus();
   RETURN_IF_ERROR(model.status());
-  return AddStopTokens(folder, model->EndTokens());
+  return WriteStopTokens(export_folder, model->EndTokens(), export_folder);
 }
 
 }  // namespace
@@ -69,7 +73,9 @@ absl::StatusOr<std::unique_ptr<TextCodec>> TextCodec::Open(const Path& model_fol
   const Path& folder = adapter_has(kTokenizerFile) ? adapter_folder : model_folder;
   ASSIGN_OR_RETURN(TextModel model,
                    TextModel::Open(folder, true, chat_template, std::time(nullptr)));
-  ASSIGN_OR_RETURN(std::vector<int32_t> stop_tokens, ReadStopTokens(model_folder));
+  ASSIGN_OR_RETURN(
+      std::vector<int32_t> stop_tokens,
+      ReadStopTokens(adapter_has(kGenerationConfigFile) ? adapter_folder : model_folder));
   return std::make_unique<Codec>(std::move(model), std::move(stop_tokens));
 }
 
@@ -83,7 +89,7 @@ absl::Status ExportTokenizer(const Path& model_folder, bool use_template,
     const std::string source(WithoutByteOrderMark(*custom_template));
     RETURN_IF_ERROR(ReplaceChatTemplate(export_folder, source));
   }
-  return ListEndTokens(export_folder);
+  return ListEndTokens(model_folder, export_folder);
 }
 
 }  // namespace traind

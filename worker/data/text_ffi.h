@@ -12,7 +12,6 @@
 namespace traind::ffi {
 
 struct Tokenizer;
-struct Template;
 
 struct Text {
   const char* data;
@@ -33,10 +32,6 @@ void traind_tokenizer_free(Tokenizer* tokenizer);
 Reply traind_tokenizer_encode(const Tokenizer* tokenizer, Text text, bool add_special_tokens);
 Reply traind_tokenizer_decode(const Tokenizer* tokenizer, const int32_t* ids, size_t count);
 Reply traind_tokenizer_added_ids(const Tokenizer* tokenizer);
-
-Reply traind_template_new(Text source, int64_t now, Template** out);
-void traind_template_free(Template* chat_template);
-Reply traind_template_render(const Template* chat_template, Text context_json);
 }
 
 inline Text Lend(std::string_view text) { return {text.data(), text.size()}; }

@@ -1,6 +1,7 @@
 #include "worker/data/tokenizer_config.h"
 
 #include <algorithm>
+#include <limits>
 #include <nlohmann/json.hpp>
 
 #include "common/status_macros.h"
@@ -53,7 +54,8 @@ std::vector<int32_t> StopTokensOf(const Json& generation) {
   if (const Json* listed = FindField(generation, kStopKey)) {
     // Iterating over a lone number visits that number.
     for (const Json& id : *listed) {
-      if (id.is_number_unsigned()) ids.push_back(id.get<int32_t>());
+      if (id.is_number_unsigned() && id <= std::numeric_limits<int32_t>::max())
+        ids.push_back(id.get<int32_t>());
     }
   }
   return ids;
@@ -92,16 +94,16 @@ absl::StatusOr<std::vector<int32_t>> ReadStopTokens(const Path& model_folder) {
   return StopTokensOf(generation);
 }
 
-absl::Status AddStopTokens(const Path& model_folder, const std::vector<int32_t>& ids) {
+absl::Status WriteStopTokens(const Path& model_folder, const std::vector<int32_t>& ids,
+                             const Path& export_folder) {
   ASSIGN_OR_RETURN(Json generation, ReadGenerationConfig(model_folder));
   std::vector<int32_t> listed = StopTokensOf(generation);
   const size_t before = listed.size();
   for (const int32_t id : ids) {
     if (std::ranges::count(listed, id) == 0) listed.push_back(id);
   }
-  if (listed.size() == before) return absl::OkStatus();
-  generation[kStopKey] = listed;
-  return WriteJson(model_folder / kGenerationConfigFile, generation);
+  if (listed.size() > before) generation[kStopKey] = listed;
+  return WriteJson(export_folder / kGenerationConfigFile, generation);
 }
 
 }  // namespace traind

@@ -28,8 +28,9 @@ absl::Status ReplaceChatTemplate(const Path& folder,
 
 // eos_token_id of generation_config.json, or else of config.json.
 absl::StatusOr<std::vector<int32_t>> ReadStopTokens(const Path& model_folder);
-// Adds those of `ids` that generation_config.json does not list yet.
-absl::Status AddStopTokens(const Path& model_folder, const std::vector<int32_t>& ids);
+// Gives `export_folder` the generation_config.json of `model_folder`, with `ids` among its stops.
+absl::Status WriteStopTokens(const Path& model_folder, const std::vector<int32_t>& ids,
+                             const Path& export_folder);
 
 }  // namespace traind
 

@@ -24,17 +24,42 @@ absl::Status RefuseRewriting() {
                   "or give the message \"weight\": 0");
 }
 
+// Finds a conversation's answers in its text, in order.
 class AnswerFinder {
  public:
-  AnswerFinder(const ChatTemplate& chat, const Conversation& conversation, Transcript& transcript)
-      : chat_(chat), conversation_(conversation), transcript_(transcript), text_(transcript.text) {}
+  AnswerFinder(const ChatTemplate& chat, const Conversation& conversation, Notes& notes)
+      : chat_(chat), conversation_(conversation), notes_(notes) {}
+
+  // Most rows end on their only answer, so its prompt comes along with the text.
+  absl::Status RenderWhole() {
+    if (conversation_.turns.back() == Turn::kContext) {
+      ASSIGN_OR_RETURN(whole_.text,
+                       chat_.Render(conversation_.messages, conversation_.tools, kAsGiven));
+    } else {
+      ASSIGN_OR_RETURN(whole_, chat_.RenderTurn(conversation_.messages, conversation_.tools));
+    }
+    text_ = whole_.text;
+    return absl::OkStatus();
+  }
+
+  std::string_view text() const { return text_; }
 
   absl::StatusOr<ByteRange> Find(size_t index) {
+    ChatTemplate::RenderedTurn earlier;
     const bool is_last = index + 1 == conversation_.messages.size();
-    ASSIGN_OR_RETURN(const std::string through,
-                     is_last ? transcript_.text : Render(index + 1, kAsGiven));
+    if (!is_last) {
+      ASSIGN_OR_RETURN(earlier, chat_.RenderTurn(std::span(conversation_.messages).first(index + 1),
+                                                 conversation_.tools));
+    }
+    ASSIGN_OR_RETURN(const ByteRange range, Locate(index, is_last ? whole_ : earlier));
+    passed_ = range.end;
+    return range;
+  }
+
+ private:
+  absl::StatusOr<ByteRange> Locate(size_t index, const ChatTemplate::RenderedTurn& through) {
     ASSIGN_OR_RETURN(const std::string prompt, PromptFor(index, through));
-    const std::string_view turn = std::string_view(through).substr(prompt.size());
+    const std::string_view turn = std::string_view(through.text).substr(prompt.size());
     const std::string_view answer =
         turn.substr(0, LengthThroughEnd(index, turn).value_or(turn.size()));
 
@@ -47,24 +72,17 @@ class AnswerFinder {
     return ByteRange{prompt.size(), prompt.size() + *length};
   }
 
- private:
-  absl::StatusOr<std::string> Render(size_t count, ChatTemplate::Ending ending) const {
-    return chat_.Render(std::span(conversation_.messages).first(count), conversation_.tools,
-                        ending);
-  }
-
   // What precedes the answer in `through`, the conversation up to and including it.
-  absl::StatusOr<std::string> PromptFor(size_t index, const std::string& through) {
+  absl::StatusOr<std::string> PromptFor(size_t index, const ChatTemplate::RenderedTurn& through) {
     if (index > 0) {
-      ASSIGN_OR_RETURN(std::string prompt, Render(index, kOpenAnAnswer));
-      if (through.starts_with(prompt)) return prompt;
-      transcript_.notes.insert(Note::kContextDiffers);
+      if (!through.prompt.ok() || through.text.starts_with(*through.prompt)) return through.prompt;
+      notes_.insert(Note::kContextDiffers);
     }
     std::vector<Json> probe(conversation_.messages.begin(), conversation_.messages.begin() + index);
     probe.push_back(MakeMessage("assistant", kProbeText));
     ASSIGN_OR_RETURN(std::string opening, chat_.Render(probe, conversation_.tools, kAsGiven));
     opening.resize(std::min(opening.size(), opening.rfind(kProbeText)));
-    if (through.starts_with(opening)) return opening;
+    if (through.text.starts_with(opening)) return opening;
     return BadInput("the chat template prints what precedes this answer otherwise than its prompt");
   }
 
@@ -84,47 +102,91 @@ class AnswerFinder {
 
   // Later turns changed what precedes the answer, as when tools move to the last user's turn.
   absl::StatusOr<ByteRange> FindMoved(std::string_view answer) {
-    const size_t from = transcript_.answers.empty() ? 0 : transcript_.answers.back().end;
-    const size_t begin = text_.find(answer, from);
+    const size_t begin = text_.find(answer, passed_);
     if (begin == kNowhere || !chat_.end_of_turn()) return RefuseRewriting();
-    transcript_.notes.insert(Note::kContextDiffers);
+    notes_.insert(Note::kContextDiffers);
     return ByteRange{begin, begin + answer.size()};
   }
 
   const ChatTemplate& chat_;
   const Conversation& conversation_;
-  Transcript& transcript_;
-  const std::string_view text_;
+  Notes& notes_;
+  ChatTemplate::RenderedTurn whole_;
+  std::string_view text_;
+  // Where the latest answer that was found ends.
+  size_t passed_ = 0;
 };
 
-absl::Status AddAnswer(const ChatTemplate& chat, const Conversation& conversation, size_t index,
-                       Transcript& transcript) {
-  ASSIGN_OR_RETURN(const ByteRange range, AnswerFinder(chat, conversation, transcript).Find(index));
-  transcript.answers.push_back(range);
-  const bool is_final = std::none_of(conversation.trained.begin() + index + 1,
-                                     conversation.trained.end(), std::identity());
-  return CheckAnswerIsKept(
-      conversation.messages[index],
-      std::string_view(transcript.text).substr(range.begin, range.end - range.begin), is_final,
-      transcript.notes);
-}
+class Transcriber {
+ public:
+  Transcriber(const ChatTemplate& chat, const Conversation& conversation, TrainOn train_on)
+      : chat_(chat),
+        conversation_(conversation),
+        train_on_(train_on),
+        finder_(chat, conversation, transcript_.notes) {}
+
+  absl::StatusOr<Transcript> Run() && {
+    const std::vector<Turn>& turns = conversation_.turns;
+    RETURN_IF_ERROR(finder_.RenderWhole());
+    RETURN_IF_ERROR(CheckToolsAreKept(conversation_.tools, finder_.text()));
+    RETURN_IF_ERROR(CheckMessagesAreKept(chat_, conversation_, finder_.text()));
+    if (train_on_ == TrainOn::kEverything) transcript_.trained = {{0, finder_.text().size()}};
+    for (auto turn = turns.begin(); turn != turns.end(); ++turn) {
+      const size_t index = turn - turns.begin();
+      const bool is_final = std::find(turn + 1, turns.end(), Turn::kAnswer) == turns.end();
+      const absl::Status added = *turn == Turn::kAnswer  ? AddAnswer(index, is_final)
+                                 : *turn == Turn::kMuted ? Mute(index)
+                                                         : absl::OkStatus();
+      if (!added.ok()) return At(absl::StrCat("message ", index + 1), added);
+    }
+    if (!chat_.end_of_turn()) transcript_.notes.insert(Note::kNoEndToken);
+    transcript_.text = finder_.text();
+    return std::move(transcript_);
+  }
+
+ private:
+  absl::Status AddAnswer(size_t index, bool is_final) {
+    std::string_view printed = finder_.text();
+    if (train_on_ != TrainOn::kEverything) {
+      ASSIGN_OR_RETURN(const ByteRange range, finder_.Find(index));
+      transcript_.trained.push_back(range);
+      printed = printed.substr(range.begin, range.end - range.begin);
+    }
+    return CheckAnswerIsKept(conversation_.messages[index], printed, is_final, transcript_.notes);
+  }
+
+  // Where everything is trained, an answer of weight 0 is cut out of it.
+  absl::Status Mute(size_t index) {
+    if (train_on_ != TrainOn::kEverything) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const ByteRange range, finder_.Find(index));
+    transcript_.trained.back().end = range.begin;
+    transcript_.trained.push_back({range.end, finder_.text().size()});
+    return absl::OkStatus();
+  }
+
+  const ChatTemplate& chat_;
+  const Conversation& conversation_;
+  const TrainOn train_on_;
+  Transcript transcript_;
+  AnswerFinder finder_;
+};
 
 }  // namespace
 
-absl::StatusOr<Transcript> Transcribe(const ChatTemplate& chat, const Conversation& conversation) {
-  Transcript transcript;
-  if (std::ranges::count(conversation.trained, true) == 0) return transcript;
-  ASSIGN_OR_RETURN(transcript.text,
-                   chat.Render(conversation.messages, conversation.tools, kAsGiven));
-  RETURN_IF_ERROR(CheckToolsAreKept(conversation.tools, transcript.text));
-  for (size_t i = 0; i < conversation.messages.size(); ++i) {
-    RETURN_IF_ERROR(At(absl::StrCat("message ", i + 1),
-                       conversation.trained[i]
-                           ? AddAnswer(chat, conversation, i, transcript)
-                           : CheckContextIsKept(chat, conversation, i, transcript.text)));
+absl::StatusOr<Transcript> Transcribe(const ChatTemplate& chat, const Conversation& conversation,
+                                      TrainOn train_on) {
+  const auto answers = std::ranges::count(conversation.turns, Turn::kAnswer);
+  if (conversation.turns.empty() || (answers == 0 && train_on != TrainOn::kEverything)) {
+    return Transcript{};
   }
-  if (!chat.end_of_turn()) transcript.notes.insert(Note::kNoEndToken);
-  return transcript;
+  if (train_on != TrainOn::kLastAnswer || answers == 1) {
+    return Transcriber(chat, conversation, train_on).Run();
+  }
+  Conversation last_only = conversation;
+  std::vector<Turn>& turns = last_only.turns;
+  std::replace(std::find(turns.rbegin(), turns.rend(), Turn::kAnswer) + 1, turns.rend(),
+               Turn::kAnswer, Turn::kContext);
+  return Transcriber(chat, last_only, train_on).Run();
 }
 
 }  // namespace traind

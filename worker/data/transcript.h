@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "worker/data/chat_template.h"
+#include "worker/data/data_options.h"
 #include "worker/data/messages.h"
 #include "worker/data/notes.h"
 
@@ -21,13 +22,14 @@ struct ByteRange {
 struct Transcript {
   std::string text;
   // The parts to train on, in order.
-  std::vector<ByteRange> answers;
+  std::vector<ByteRange> trained;
   Notes notes;
 };
 
 // An answer starts where the prompt for it ends, so nothing that a message says can move it, and
 // runs through its end-of-turn token. A template that loses part of the conversation is refused.
-absl::StatusOr<Transcript> Transcribe(const ChatTemplate& chat, const Conversation& conversation);
+absl::StatusOr<Transcript> Transcribe(const ChatTemplate& chat, const Conversation& conversation,
+                                      TrainOn train_on);
 
 }  // namespace traind
 

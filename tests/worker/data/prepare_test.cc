@@ -136,10 +136,10 @@ TEST_F(Prepare, ABadRowIsNamedByItsLineWithItsCause) {
   const std::pair<const char*, const char*> cases[] = {
       {R"({"prompt": "a", "completion": "b")", "not valid JSON at column"},
       {"{\"text\": \"caf\xe9\"}", "UTF-8"},
-      {R"([{"text": "a"}])", "JSON, not JSONL"},
       {R"({"question": "a", "answer": "b"})", "data.fields"},
       {R"({"prompt": "a", "completion": 4})", "must be a string"},
-      {R"({"messages": [{"role": "human", "content": "a"}]})", R"(message 1: role is "human")"},
+      {R"({"messages": [{"role": "narrator", "content": "a"}]})",
+       R"(message 1: role is "narrator")"},
       {R"({"messages": [{"role": "user", "content": null}]})", "no content"},
       {R"({"messages": [{"role": "user", "content": [{"type": "image"}]}]})", "only text"},
       {R"({"prompt": "a", "completion": "b", "tools": [{"name": "fly"}]})", R"(the tool "fly")"},
@@ -182,8 +182,11 @@ TEST_F(Prepare, ARowThatTruncationLeavesWithNoLabelIsDroppedAndNamed) {
 TEST_F(Prepare, AHugeRowIsTruncatedOrRefusedByItsStart) {
   options_.max_length = 4;
   options_.overlong = Overlong::kTruncate;
-  const auto row = [](size_t size) { return R"({"text": ")" + std::string(size, 'x') + "\"}"; };
-  EXPECT_THAT(Show(row(4'000'000)), ElementsAre("[<s>xxx]"));
+  const auto row = [](size_t size) {
+    return R"({"prompt": "", "completion": ")" + std::string(size, 'x') + "\"}";
+  };
+  options_.use_template = false;
+  EXPECT_THAT(Show(row(4'000'000)), ElementsAre("<s>[xxx]"));
   EXPECT_THAT(Run(row(17'000'000)), IsBadInput("line 1: longer than the limit of 16 MiB"));
 }
 

@@ -1,7 +1,9 @@
 //! The C interface that `text_ffi.h` declares. Every call answers with a [`Reply`].
 
+mod python;
 mod rows;
 mod template;
+mod template_server;
 mod tokenizer;
 
 use std::error::Error;
