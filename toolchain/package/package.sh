@@ -23,6 +23,7 @@ add_programs() {
   local programs=("bin/traind=$built/traind" "bin/trainctl=$built/trainctl")
   if $worker; then
     programs+=("bin/traind-worker=$built/traind-worker" "libexec/traind-rank=$built/traind-rank")
+    programs+=("bin/traind-template=$built/traind-template")
     install -D "$here/rank.sh" "$tree/bin/traind-rank"
     install -D "$here/fetch_libtorch.py" "$tree/bin/traind-fetch-libtorch"
     install -D -m 644 "$here/wheels.txt" "$tree/share/traind/wheels.txt"

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
+#include "worker/model/config_file.h"
 #include "worker/model/json.h"
 #include "worker/model/model_files.h"
 #include "worker/model/safetensors.h"
@@ -69,7 +70,8 @@ absl::Status CopyIfListed(const Path& from, const Path& to, const char* name) {
 
 absl::Status WriteModel(const Path& folder, const Path& base_folder, const ModelConfig& config,
                         DType dtype, TensorSource& weights, int64_t max_file_bytes) {
-  ASSIGN_OR_RETURN(Json json, ReadJsonObject(base_folder / kConfigFile));
+  ASSIGN_OR_RETURN(const std::string base_config, ReadConfigJson(base_folder));
+  ASSIGN_OR_RETURN(Json json, ParseJsonObject(base_config));
   SetDType(dtype, json);
   json["tie_word_embeddings"] = config.tied;
   if (const auto text = json.find("text_config"); text != json.end() && text->is_object()) {
