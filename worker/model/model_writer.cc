@@ -80,6 +80,7 @@ absl::Status WriteModel(const Path& folder, const Path& base_folder, const Model
   }
   // The code that it names is not exported.
   json.erase("auto_map");
+  json.erase("quantization_config");
   RETURN_IF_ERROR(CreateFolders(folder));
   RETURN_IF_ERROR(WriteWeights(folder, config, dtype, weights, max_file_bytes));
   RETURN_IF_ERROR(CopyIfListed(base_folder, folder, kGenerationConfigFile));

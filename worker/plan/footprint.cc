@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "worker/plan/workspace_layout.h"
+#include "worker/plan/offloaded_inputs.h"
 
 namespace traind {
 namespace {
@@ -14,6 +14,8 @@ constexpr int64_t kUccBytes = 20 * kMiB;
 // Estimates for a context with its libraries' kernels and workspaces, and for NCCL's buffers.
 constexpr int64_t kCudaContextBytes = 1 * kGiB;
 constexpr int64_t kNcclBytes = 512 * kMiB;
+// An estimate for what a GPU's rank needs of the host, with the libraries' pages.
+constexpr int64_t kCudaProcessBytes = 2 * kGiB;
 // A row's place in the token file, and in the shuffled order.
 constexpr int64_t kBytesPerRow = 24;
 
@@ -48,35 +50,38 @@ int64_t AttentionBytes(const PlanRequest& request, int64_t tokens) {
   return (16 * tokens + 4 * 128 * sequences) * width;
 }
 
+// Samples are decoded with a cache of keys and values, and a RoPE table that reaches as far.
+int64_t SampleBytes(const PlanRequest& request, const Plan& plan) {
+  const ModelConfig& model = request.model;
+  return request.sample_positions *
+         (2 * model.kv_size() * model.layers * SizeOf(plan.activation_dtype) + 4 * model.head_dim);
+}
+
 }  // namespace
 
 RankMemory MemoryBesideBase(const PlanRequest& request, const BaseLayout& base, const Plan& plan) {
-  // Values, gradients and two moments; and a copy for the products, where those are not fp32.
-  const int64_t bytes_each = 16 + (plan.activation_dtype == DType::kF32 ? 0 : 2);
-  return {.adapters = LayOutAdapters(request.model, request.lora).elements * bytes_each,
-          .activations = LayOutWorkspace(request, base, plan).bytes +
-                         AttentionBytes(request, plan.micro_batch_tokens),
-          .runtime = RuntimeBytes(request, base, plan.micro_batch_tokens)};
+  const AdapterLayout adapters = LayOutAdapters(request.model, request.lora);
+  // Values and gradients; and a copy for the products, where those are not fp32.
+  const int64_t bytes_each = 8 + (plan.activation_dtype == DType::kF32 ? 0 : 2);
+  const WorkspaceLayout space = LayOutWorkspace(request, base, plan);
+  RankMemory memory{
+      .adapters = adapters.elements * bytes_each + 4 * OptimizerFloats(adapters, request.adafactor),
+      .activations = space.bytes + AttentionBytes(request, plan.micro_batch_tokens) +
+                     SampleBytes(request, plan),
+      .runtime = RuntimeBytes(request, base, plan.micro_batch_tokens)};
+  (request.device == DeviceKind::kCpu ? memory.activations : memory.host) +=
+      OffloadedBlocks(plan) * BytesOf(space.streams.front());
+  return memory;
 }
 
 int64_t CheckpointCopyBytes(const PlanRequest& request) {
-  if (request.device != DeviceKind::kCpu) return 0;
-  return 12 * LayOutAdapters(request.model, request.lora).elements;
+  const AdapterLayout adapters = LayOutAdapters(request.model, request.lora);
+  return 4 * (adapters.elements + OptimizerFloats(adapters, request.adafactor)) +
+         (request.keep_best ? 8 * adapters.elements : 0);
 }
 
-std::vector<int64_t> ShardBytes(const BaseLayout& base, std::span<const int64_t> shares) {
-  std::vector<int64_t> bytes(shares.size());
-  for (const Unit& unit : base.units()) {
-    for (size_t rank = 0; const Extent& part : SplitUnit(unit.bytes, shares)) {
-      bytes[rank++] += RoundUp(part.size, kUnitAlignment);
-    }
-  }
-  return bytes;
-}
-
-int64_t GatherBufferBytes(const BaseLayout& base, std::span<const int64_t> shares) {
-  const int64_t largest = std::ranges::max_element(base.units(), {}, &Unit::bytes)->bytes;
-  return RoundUp(SplitUnit(largest, shares).back().end(), kUnitAlignment);
+int64_t HostBytesOfGpuRank(const PlanRequest& request, const Plan& plan, int rank) {
+  return plan.ranks[rank].host + kCudaProcessBytes + (rank == 0 ? CheckpointCopyBytes(request) : 0);
 }
 
 // A frozen weight takes two operations forward and two backward. Attention has two products
@@ -85,7 +90,8 @@ double BlockFlopsPerToken(const ModelConfig& model, int64_t length) {
   double weights = 0;
   for (const Module module : kBlockModules) {
     const LinearShape shape = ShapeOf(model, module);
-    weights += static_cast<double>(shape.out * shape.in);
+    weights +=
+        static_cast<double>(shape.out * shape.in) * (IsStack(module) ? model.experts_per_token : 1);
   }
   double flops = 0;
   for (const int64_t window : model.windows) {

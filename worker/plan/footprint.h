@@ -13,15 +13,12 @@ namespace traind {
 // The same on every rank: all but the base and the gather buffers.
 RankMemory MemoryBesideBase(const PlanRequest& request, const BaseLayout& base, const Plan& plan);
 
-// Rank 0's copy of the adapters and their two moments, from which checkpoints are written. It lies
-// on the host, so it is no part of a GPU's budget.
+// Rank 0's copy of the adapters and their optimizer's state, from which checkpoints are written. It
+// lies on the host, so it is no part of a GPU's budget.
 int64_t CheckpointCopyBytes(const PlanRequest& request);
 
-// The bytes that each rank holds of a base split by `shares`. One share is the whole base.
-
-std::vector<int64_t> ShardBytes(const BaseLayout& base, std::span<const int64_t> shares);
-// The size of each of the two buffers that units are gathered into.
-int64_t GatherBufferBytes(const BaseLayout& base, std::span<const int64_t> shares);
+// All that a GPU's rank needs of its host's memory, with what it offloads.
+int64_t HostBytesOfGpuRank(const PlanRequest& request, const Plan& plan, int rank);
 
 // Arithmetic for a token of a row of `length`, in the blocks and in the head.
 double BlockFlopsPerToken(const ModelConfig& model, int64_t length);

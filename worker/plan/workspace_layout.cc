@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "worker/plan/offloaded_inputs.h"
+
 namespace traind {
 namespace {
 
@@ -94,7 +96,9 @@ WorkspaceLayout LayOutWorkspace(const PlanRequest& request, const BaseLayout& ba
   Arena arena(request.device, plan);
   WorkspaceLayout layout;
   for (int layer = 0; layer <= model.layers; ++layer) {
-    layout.streams.push_back(arena.Activations(model.hidden_size));
+    const bool takes_turns = layer >= 2 && layer < OffloadedBlocks(plan);
+    layout.streams.push_back(takes_turns ? layout.streams[layer - 2]
+                                         : arena.Activations(model.hidden_size));
   }
   for (int layer = plan.recomputed_blocks; layer < model.layers; ++layer) {
     layout.saved.push_back(LayOutSaved(request, tokens, arena));

@@ -8,25 +8,34 @@
 #include "worker/engine/device/device.h"
 #include "worker/engine/device/profiler.h"
 #include "worker/engine/parallel/collectives.h"
-#include "worker/plan/base_layout.h"
+#include "worker/plan/held_base.h"
 
 namespace traind::engine {
 
-// This rank's part of the frozen base, and the means to see whole units of it. A sharded unit is
-// gathered into one of two buffers while the one before it is in use, so no more ever exist.
+// This rank's part of the frozen base, and the means to see whole units of it. A unit is fetched if
+// it is offloaded, then gathered if it is sharded, then expanded if it is packed. The first two
+// happen beside the use of earlier units, each in one of two buffers, so no more ever exist.
 class Base {
  public:
-  // Allocates the shard, from shapes alone.
+  // Allocates the shard, from shapes alone. It keeps nothing of `request` or `plan` by reference.
   Base(const PlanRequest& request, const Plan& plan, Device& device, Collectives& ranks,
-       Profiler& profiler);
+       Profiler& profiler, const Ops& ops);
+  Base(const Base&) = delete;
+  Base& operator=(const Base&) = delete;
 
   const BaseLayout& layout() const { return layout_; }
+  const HeldBase& held() const { return held_; }
   bool sharded() const { return sharded_; }
-  int64_t resident_bytes() const { return resident_bytes_; }
+  // Whether the shard lies in the host's memory.
+  bool offloaded() const { return offloaded_; }
+  int64_t resident_bytes() const { return memory_.shard; }
 
-  // The bytes of a unit that each rank holds, and where this rank keeps its own.
-  const std::vector<Extent>& PartsOf(int unit) const { return parts_[unit]; }
-  char* Resident(int unit) const { return static_cast<char*>(shard_.get()) + offsets_[unit]; }
+  // Joins the ranks that this one gathers with. Every rank calls it, before the first pass.
+  absl::Status Connect();
+
+  // The bytes of a held unit that each rank has, and where this rank keeps its own.
+  const std::vector<Extent>& PartsOf(int unit) const { return places_[unit].of_ranks; }
+  char* Resident(int unit) const { return static_cast<char*>(shard_.get()) + places_[unit].offset; }
 
   // Starts a pass that will use these units in this order. Every rank gives the same schedule.
   void Follow(std::vector<int> schedule);
@@ -36,21 +45,35 @@ class Base {
   absl::Status FinishPass();
 
  private:
+  struct Place {
+    // By rank; and of the ranks that this one gathers with, in order.
+    std::vector<Extent> of_ranks, of_copy;
+    int64_t offset = 0;
+  };
+
+  void AllocateBuffers();
+  // The next unit of the schedule, as it is held.
+  absl::StatusOr<char*> Advance();
+  // This rank's part of the unit at a position, on the device. Each is asked for once, in order.
+  char* Fetch(size_t position);
+  void StartFetch(size_t position);
   absl::Status StartGather(size_t position);
-  char* GatherBuffer(size_t position);
+  char* Expand(const HeldUnit& unit, char* held) const;
 
   BaseLayout layout_;
-  bool sharded_;
+  HeldBase held_;
+  bool sharded_, offloaded_;
+  std::vector<int> nodes_;
+  BaseMemory memory_;
   Device& device_;
   Collectives& ranks_;
   Profiler& profiler_;
-  std::vector<std::vector<Extent>> parts_;
-  std::vector<int64_t> offsets_;
-  int64_t resident_bytes_ = 0;
+  const Ops& ops_;
+  std::vector<Place> places_;
   Buffer shard_;
 
-  int64_t gather_bytes_ = 0;
-  std::array<Buffer, 2> gather_buffers_;
+  std::array<Buffer, 2> fetched_, gathered_;
+  Buffer expanded_, tables_;
   std::vector<int> schedule_;
   size_t position_ = 0;
 };

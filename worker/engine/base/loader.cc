@@ -7,6 +7,7 @@
 
 #include "common/status_macros.h"
 #include "worker/engine/parallel/host_messages.h"
+#include "worker/model/nf4_source.h"
 
 namespace traind::engine {
 namespace {
@@ -16,34 +17,52 @@ constexpr int64_t kChunkBytes = 4 * kMiB;
 // A bounded piece of one tensor.
 struct Chunk {
   int unit;
-  const PlacedTensor* tensor;
-  // Within the unit.
+  const HeldTensor* tensor;
+  // Within the held unit.
   Extent bytes;
+
+  const std::string& name() const { return tensor->placed->name; }
+  Extent within_tensor() const { return {bytes.offset - tensor->bytes.offset, bytes.size}; }
 };
 
-std::vector<Chunk> ListChunks(const BaseLayout& layout) {
+std::vector<Chunk> ListChunks(const HeldBase& base) {
   std::vector<Chunk> chunks;
-  for (int unit = 0; unit < std::ssize(layout.units()); ++unit) {
-    for (const PlacedTensor& tensor : layout.units()[unit].tensors) {
-      const int64_t size = tensor.elements * SizeOf(layout.dtype());
-      for (int64_t done = 0; done < size; done += kChunkBytes) {
-        chunks.push_back(
-            {unit, &tensor, {tensor.offset + done, std::min(kChunkBytes, size - done)}});
+  for (int unit = 0; unit < std::ssize(base.units()); ++unit) {
+    for (const HeldTensor& tensor : base.units()[unit].tensors) {
+      const auto cut = [&](int64_t first, int64_t end, int64_t most) {
+        for (; first < end; first += most) {
+          chunks.push_back(
+              {unit, &tensor, {tensor.bytes.offset + first, std::min(most, end - first)}});
+        }
+      };
+      if (!tensor.packed) {
+        cut(0, tensor.bytes.size, kChunkBytes);
+        continue;
       }
+      cut(0, tensor.packed->code_bytes(), PackedReader::kMostCodeBytes);
+      cut(tensor.packed->code_bytes(), tensor.bytes.size, tensor.packed->tail_bytes());
     }
   }
   return chunks;
 }
 
-absl::Status AccountFor(const ModelConfig& model, std::span<const Chunk> chunks, DType dtype) {
-  std::map<std::string, int64_t> bytes;
-  for (const Chunk& chunk : chunks) bytes[chunk.tensor->name] += chunk.bytes.size;
+absl::Status AccountFor(const ModelConfig& model, const HeldBase& base) {
+  std::map<std::string, int64_t> elements;
+  for (const HeldUnit& unit : base.units()) {
+    for (const HeldTensor& tensor : unit.tensors)
+      elements[tensor.placed->name] += tensor.placed->elements;
+  }
   for (const TensorSpec& tensor : ListTensors(model)) {
-    if (bytes[tensor.name] != tensor.elements() * SizeOf(dtype)) {
+    if (elements[tensor.name] != tensor.elements()) {
       return absl::DataLossError(absl::StrCat(tensor.name, " has no place in the ranks' memory"));
     }
   }
   return absl::OkStatus();
+}
+
+int64_t LargestOf(std::span<const Chunk> chunks) {
+  return std::ranges::max(chunks, {}, [](const Chunk& chunk) { return chunk.bytes.size; })
+      .bytes.size;
 }
 
 // In independent lanes, which the compiler can vectorise.
@@ -65,44 +84,50 @@ double SumOfSquares(const char* data, DType dtype, int64_t count) {
 
 class Loader {
  public:
-  Loader(Base& base, Device& device, Collectives& ranks)
-      : base_(base),
+  Loader(const ModelConfig& model, TensorSource* source, Base& base, Device& device,
+         Collectives& ranks)
+      : source_(source),
+        base_(base),
         device_(device),
         ranks_(ranks),
         dtype_(base.layout().dtype()),
-        chunks_(ListChunks(base.layout())),
+        chunks_(ListChunks(base.held())),
         checksums_(chunks_.size() * ranks.size()),
         squares_(chunks_.size()),
-        host_(kChunkBytes),
-        staging_(device.Allocate(base.sharded() && ranks.rank() == 0 ? kChunkBytes : 0)) {}
+        host_(LargestOf(chunks_)),
+        staging_(device.Allocate(base.sharded() && ranks.rank() == 0 ? std::ssize(host_) : 0)),
+        passing_(device.Allocate(base.offloaded() ? std::ssize(host_) : 0)) {
+    if (source != nullptr)
+      packed_.emplace(*source, model.stored_quantization != Quantization::kNone);
+  }
 
   const std::vector<Chunk>& chunks() const { return chunks_; }
 
-  absl::Status Read(size_t index, TensorSource& source) {
+  absl::Status Read(size_t index) {
     const Chunk& chunk = chunks_[index];
-    const int64_t first = (chunk.bytes.offset - chunk.tensor->offset) / SizeOf(dtype_);
-    const int64_t count = chunk.bytes.size / SizeOf(dtype_);
     // All ones is not a number, so whatever the source leaves unset shows.
     std::fill_n(host_.begin(), chunk.bytes.size, '\xff');
-    RETURN_IF_ERROR(source.Read(chunk.tensor->name, chunk.tensor->first_element + first, count,
-                                dtype_, host_.data()));
-    squares_[index] = SumOfSquares(host_.data(), dtype_, count);
+    ASSIGN_OR_RETURN(squares_[index], chunk.tensor->packed ? ReadPacked(chunk) : ReadPlain(chunk));
     if (!std::isfinite(squares_[index])) {
-      return absl::DataLossError(
-          absl::StrCat(chunk.tensor->name,
-                       " was not loaded, or is not finite in the checkpoint: fetch it again"));
+      return absl::DataLossError(absl::StrCat(
+          chunk.name(), " was not loaded, or is not finite in the checkpoint: fetch it again"));
     }
     uint64_t* checksum = &checksums_[index * ranks_.size()];
     for (const Extent& part : PartsOf(chunk)) {
       *checksum++ = XXH3_64bits(host_.data() + part.offset, part.size);
     }
-    device_.Upload(host_.data(), base_.sharded() ? staging_.get() : Home(chunk), chunk.bytes.size);
+    device_.Upload(host_.data(), base_.sharded() ? staging_.get() : Landing(chunk),
+                   chunk.bytes.size);
     return absl::OkStatus();
   }
 
   absl::Status Send(const Chunk& chunk) {
-    return base_.sharded() ? ranks_.Scatter(staging_.get(), PartsOf(chunk), Home(chunk))
-                           : ranks_.Broadcast(Home(chunk), chunk.bytes.size);
+    const std::vector<Extent> parts = PartsOf(chunk);
+    RETURN_IF_ERROR(base_.sharded() ? ranks_.Scatter(staging_.get(), parts, Landing(chunk))
+                                    : ranks_.Broadcast(Landing(chunk), chunk.bytes.size));
+    const int64_t size = parts[ranks_.rank()].size;
+    if (base_.offloaded() && size > 0) device_.Download(Landing(chunk), Home(chunk), size);
+    return absl::OkStatus();
   }
 
   absl::StatusOr<TensorNorms> Verify() {
@@ -112,19 +137,35 @@ class Loader {
     for (size_t index = 0; index < chunks_.size(); ++index) {
       const Chunk& chunk = chunks_[index];
       const int64_t size = PartsOf(chunk)[ranks_.rank()].size;
-      if (size > 0) device_.Download(Home(chunk), host_.data(), size);
-      if (XXH3_64bits(host_.data(), size) != checksums_[index * ranks_.size() + ranks_.rank()]) {
-        return absl::DataLossError(absl::StrCat(chunk.tensor->name, " did not arrive on rank ",
+      if (size > 0 && !base_.offloaded()) device_.Download(Home(chunk), host_.data(), size);
+      const char* held = base_.offloaded() ? Home(chunk) : host_.data();
+      if (XXH3_64bits(held, size) != checksums_[index * ranks_.size() + ranks_.rank()]) {
+        return absl::DataLossError(absl::StrCat(chunk.name(), " did not arrive on rank ",
                                                 ranks_.rank(),
                                                 " as it was read: its checksum differs"));
       }
-      norms[chunk.tensor->name] += squares_[index];
+      norms[chunk.name()] += squares_[index];
     }
     for (auto& [name, norm] : norms) norm = std::sqrt(norm);
     return norms;
   }
 
  private:
+  // Each of these gives what the chunk adds to its tensor's sum of squares.
+  absl::StatusOr<double> ReadPlain(const Chunk& chunk) {
+    const int64_t first = chunk.within_tensor().offset / SizeOf(dtype_);
+    const int64_t count = chunk.bytes.size / SizeOf(dtype_);
+    RETURN_IF_ERROR(source_->Read(chunk.name(), chunk.tensor->placed->first_element + first, count,
+                                  dtype_, host_.data()));
+    return SumOfSquares(host_.data(), dtype_, count);
+  }
+
+  absl::StatusOr<double> ReadPacked(const Chunk& chunk) {
+    RETURN_IF_ERROR(
+        packed_->Read(chunk.name(), *chunk.tensor->packed, chunk.within_tensor(), host_.data()));
+    return chunk.bytes.end() == chunk.tensor->bytes.end() ? packed_->sum_of_squares() : 0;
+  }
+
   // Each rank's part, from the chunk's start.
   std::vector<Extent> PartsOf(const Chunk& chunk) const {
     const auto within = [&](int64_t byte) {
@@ -144,6 +185,13 @@ class Loader {
            std::clamp<int64_t>(chunk.bytes.offset - held.offset, 0, held.size);
   }
 
+  // Collectives move the device's memory, so an offloaded part passes through that.
+  void* Landing(const Chunk& chunk) const {
+    return base_.offloaded() ? passing_.get() : Home(chunk);
+  }
+
+  TensorSource* source_;
+  std::optional<PackedReader> packed_;
   Base& base_;
   Device& device_;
   Collectives& ranks_;
@@ -153,7 +201,7 @@ class Loader {
   std::vector<uint64_t> checksums_;
   std::vector<double> squares_;
   std::vector<char> host_;
-  Buffer staging_;
+  Buffer staging_, passing_;
 };
 
 }  // namespace
@@ -161,12 +209,13 @@ class Loader {
 absl::StatusOr<TensorNorms> LoadBase(const ModelConfig& model, TensorSource* source, Base& base,
                                      Device& device, Collectives& ranks,
                                      const std::function<void(int64_t, int64_t)>& progress) {
-  Loader loader(base, device, ranks);
-  RETURN_IF_ERROR(AccountFor(model, loader.chunks(), base.layout().dtype()));
-  const int64_t total = CountParameters(model) * SizeOf(base.layout().dtype());
-  int64_t done = 0;
+  RETURN_IF_ERROR(AccountFor(model, base.held()));
+  RETURN_IF_ERROR(base.Connect());
+  Loader loader(model, source, base, device, ranks);
+  int64_t done = 0, total = 0;
+  for (const Chunk& chunk : loader.chunks()) total += chunk.bytes.size;
   for (size_t index = 0; index < loader.chunks().size(); ++index) {
-    if (ranks.rank() == 0) RETURN_IF_ERROR(loader.Read(index, *source));
+    if (ranks.rank() == 0) RETURN_IF_ERROR(loader.Read(index));
     RETURN_IF_ERROR(loader.Send(loader.chunks()[index]));
     progress(done += loader.chunks()[index].bytes.size, total);
   }

@@ -15,8 +15,9 @@ namespace traind::engine {
 using TensorNorms = std::map<std::string, double>;
 
 // Fills every rank's part of `base`. Rank 0 alone has a `source`: it reads a bounded chunk at a
-// time and sends each rank its part. Each rank then checksums what lies in its memory against what
-// rank 0 read; a tensor that is missing, damaged or not finite is kDataLoss, by name.
+// time, packs it if need be, and sends each rank its part. Each rank then checksums what lies in
+// its memory against what rank 0 read; a tensor that is missing, damaged or not finite is
+// kDataLoss, by name.
 absl::StatusOr<TensorNorms> LoadBase(const ModelConfig& model, TensorSource* source, Base& base,
                                      Device& device, Collectives& ranks,
                                      const std::function<void(int64_t, int64_t)>& progress);

@@ -17,7 +17,7 @@ namespace {
 constexpr std::string_view kOpNames[] = {TRAIND_FOR_EACH_OP(TRAIND_NAME_OP)};
 #undef TRAIND_NAME_OP
 
-TwinForms FormsOf(const ModelConfig& model) {
+TwinForms FormsOf(const ModelConfig& model, const Plan& plan) {
   return {.rms_norm = model.norm != NormKind::kLayer,
           .layer_norm = model.norm == NormKind::kLayer,
           .norm_weight_offset = model.norm == NormKind::kRmsPlusOne ? 1.f : 0.f,
@@ -28,7 +28,8 @@ TwinForms FormsOf(const ModelConfig& model) {
           .caps_scores = model.attention_cap > 0,
           .caps_logits = model.logit_cap > 0,
           .experts = model.experts,
-          .experts_per_token = model.experts_per_token};
+          .experts_per_token = model.experts_per_token,
+          .packed = plan.quantization != Quantization::kNone};
 }
 
 // Large enough to cross every blocking boundary in the kernels. A GPU picks its kernel by a row's
@@ -49,7 +50,7 @@ TwinShapes ShapesFor(const PlanRequest& request, const Plan& plan) {
           .vocab_slice = std::min<int64_t>(model.vocab_size, on_cpu ? 200 : 4096),
           .r = request.lora.r,
           .bf16_products = on_cpu && CpuHasBf16Products(),
-          .forms = FormsOf(model)};
+          .forms = FormsOf(model, plan)};
 }
 
 std::vector<TwinMismatch> Mismatches(Device& device, const Ops& fused, const Ops& twins,

@@ -1,13 +1,16 @@
 #include "worker/engine/checks/twin_check.h"
 
 #include <array>
+#include <bit>
 #include <cmath>
 #include <exception>
 #include <numeric>
 
 #include "common/bytes.h"
+#include "common/random.h"
 #include "worker/engine/checks/trial.h"
 #include "worker/engine/ops/adafactor.h"
+#include "worker/engine/ops/nf4.h"
 
 namespace traind::engine {
 namespace {
@@ -210,7 +213,23 @@ class Exercise {
     ops_.ProductNorms({Flat(), trial_.Place(segments_), s_.r, trial_.Dense(1, 2)});
   }
 
-  void ExpandNf4() {}
+  void ExpandNf4() {
+    const auto* tables = static_cast<float*>(
+        trial_.Hold(Nf4Tables().data(), static_cast<int64_t>(Nf4Tables().size_bytes())));
+    // Two groups of blocks, and a short last block.
+    constexpr int64_t kElements = (kNf4GroupBlocks + 3) * kNf4BlockElements + 21;
+    for (const bool nested : {true, false}) {
+      const Nf4Layout layout{kElements, nested};
+      std::vector<uint32_t> words(layout.bytes() / 4);
+      for (size_t i = 0; i < words.size(); ++i) words[i] = static_cast<uint32_t>(Mix(4, i));
+      for (int64_t i = 0; i < layout.scales() + nested; ++i) {
+        words[layout.code_bytes() / 4 + i] = std::bit_cast<uint32_t>(SignedUniform(Mix(5, i)));
+      }
+      // The second starts off a vector's boundary.
+      const Matrix out = Weight(1, kElements + 1).Cols(nested ? 0 : 1, kElements);
+      ops_.ExpandNf4({trial_.Hold(words.data(), layout.bytes()), nested, tables, out});
+    }
+  }
 
  private:
   void AddSegment(int64_t width, float rate_scale, int32_t stacked) {
@@ -316,6 +335,7 @@ float ToleranceOf(std::string_view op, const TwinShapes& shapes) {
   if (op == "SquaredNorms" || op == "AdamW" || op == "Adafactor" || op == "ProductNorms" ||
       op == "Route")
     return kF32Tolerance;
+  if (op == "ExpandNf4" && shapes.weight_dtype == DType::kBf16) return kBf16Tolerance;
   const bool multiplies = op == "Multiply" || op.starts_with("Attention");
   const bool rounds = multiplies && shapes.bf16_products && shapes.weight_dtype == DType::kBf16;
   return rounds || shapes.activation_dtype == DType::kBf16 ? kBf16Tolerance : kF32Tolerance;
@@ -327,6 +347,7 @@ bool IsUsed(std::string_view op, const TwinShapes& shapes) {
   if (op.starts_with("RmsNorm")) return shapes.forms.rms_norm;
   if (op.starts_with("LayerNorm")) return shapes.forms.layer_norm;
   if (op.starts_with("Route") || op == "SumRows") return shapes.forms.experts > 0;
+  if (op == "ExpandNf4") return shapes.forms.packed;
   return true;
 }
 

@@ -25,6 +25,8 @@ struct TwinForms {
   // 0 for none.
   int64_t experts = 5;
   int64_t experts_per_token = 2;
+  // The base is held in 4 bits.
+  bool packed = true;
 
   bool operator==(const TwinForms&) const = default;
 };

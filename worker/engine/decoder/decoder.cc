@@ -31,7 +31,8 @@ Decoder::Decoder(const PlanRequest& request, const Plan& plan, Base& base, Devic
       layout_(base.layout()),
       device_(device),
       ops_(ops),
-      space_(request, base.layout(), plan, device) {}
+      space_(request, base.layout(), plan, device),
+      stash_(plan, space_, device) {}
 
 std::vector<int> Decoder::Schedule(const Adapters* trained) const {
   std::vector<int> units;
@@ -81,6 +82,7 @@ absl::Status Decoder::Forward(const Pass& pass) {
   }
   EmbedTrainedRows(pass, space_(space_.streams.front(), batch.tokens()));
   for (int layer = 0; layer < model_.layers; ++layer) {
+    stash_.BeforeForward(layer, batch.tokens());
     ASSIGN_OR_RETURN(char* unit, base_.Next(layout_.BlockUnit(layer)));
     Block(pass, layout_, layer, unit).Forward();
   }
@@ -108,6 +110,7 @@ absl::Status Decoder::Backward(const Pass& pass, float grad_scale) {
                 space_(space_.grad_stream, trained));
   const int lowest = LowestLayer(*pass.adapters);
   for (int layer = model_.layers - 1; layer >= lowest; --layer) {
+    stash_.BeforeBackward(layer, pass.batch.host.tokens(), layer == lowest);
     ASSIGN_OR_RETURN(char* unit, base_.Next(layout_.BlockUnit(layer)));
     Block(pass, layout_, layer, unit).Backward(layer == pass.adapters->lowest_layer());
   }
@@ -130,7 +133,8 @@ absl::Status Decoder::Train(const MicroBatch& batch, const Adapters& adapters, f
     if (status.ok()) status = Backward(pass, grad_scale);
   };
   // A collective inside a graph would have no time-out, and the host reads experts' choices.
-  may_replay && !base_.sharded() && model_.experts == 0
+  // Copies to and from the host have streams of their own.
+  may_replay && !base_.sharded() && !base_.offloaded() && stash_.empty() && model_.experts == 0
       ? device_.Replay(ReplayKey(batch, grad_scale), work)
       : work();
   return status;
@@ -188,6 +192,7 @@ std::optional<int> Decoder::FirstNonFiniteBlock(const MicroBatch& batch) const {
   std::vector<float> values;
   for (int layer = 0; layer < model_.layers; ++layer) {
     const int64_t rows = layer + 1 == model_.layers ? batch.trained() : batch.tokens();
+    stash_.Recall(layer + 1, rows);
     for (int64_t row = 0; row < rows; ++row) {
       values.clear();
       AppendRow(space_(space_.streams[layer + 1], rows), row, values);

@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "worker/engine/base/base.h"
 #include "worker/engine/decoder/head.h"
+#include "worker/engine/decoder/input_stash.h"
 #include "worker/engine/decoder/norm.h"
 
 namespace traind::engine {
@@ -51,6 +52,7 @@ class Decoder {
   Device& device_;
   const Ops& ops_;
   Workspace space_;
+  InputStash stash_;
 };
 
 }  // namespace traind::engine

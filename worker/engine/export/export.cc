@@ -47,6 +47,7 @@ absl::Status ExportMerged(const RankTask& task, DType dtype, int64_t step, Obser
                   task.output_folder / "merged",
                   dtype,
                   task.threads};
+  if (!task.merge_into_original) merge.quantization = BaseQuantization(task.request);
   absl::StatusOr<MergeReport> report = WriteMerged(merge);
   const double lost = report.ok() ? report->update_lost : 0;
   // The disk was checked before training, but only for the narrow form.
@@ -58,11 +59,13 @@ absl::Status ExportMerged(const RankTask& task, DType dtype, int64_t step, Obser
     report = WriteMerged(merge);
   }
   if (!report.ok()) return verdict.Fail(std::string(report.status().message()));
-  observer.OnFinding({step, MergeOutcome{report->dtype, report->update_lost}});
+  const bool quantized = report->quantization != Quantization::kNone;
+  observer.OnFinding({step, MergeOutcome{report->dtype, report->update_lost, quantized}});
   const std::string figures =
       absl::StrFormat("rounding to %s loses %.1f%% of the update", NameOf(dtype), 100 * lost);
   if (lost <= kNotableLoss)
-    return verdict.Pass("merged/ reopens as the base plus the adapter; " + figures);
+    return verdict.Pass(absl::StrCat("merged/ reopens as the ", quantized ? "quantized " : "",
+                                     "base plus the adapter; ", figures));
   return verdict.Warn(
       figures + (report->dtype == dtype
                      ? "; `output.merged_dtype: fp32` or `trainctl merge --dtype fp32` keeps it"

@@ -7,6 +7,7 @@
 #include "common/bytes.h"
 #include "common/status_macros.h"
 #include "worker/engine/device/cpu_device.h"
+#include "worker/engine/export/quantized_base.h"
 #include "worker/model/checkpoint.h"
 #include "worker/model/model_writer.h"
 
@@ -153,11 +154,19 @@ absl::StatusOr<MergeReport> WriteMerged(const MergeTask& task) {
   ASSIGN_OR_RETURN(const LoraConfig lora, ReadAdapterConfig(task.adapter_folder, task.model));
   ASSIGN_OR_RETURN(AdapterReader adapter, OpenAdapter(task.adapter_folder, task.model, lora));
   ASSIGN_OR_RETURN(const auto base, OpenCheckpoint(task.model_folder, task.model));
-  MergedTensors merged(task.model, lora, std::move(adapter), *base, task.threads);
+  // A packed checkpoint expands itself.
+  const bool is_packed = task.model.stored_quantization != Quantization::kNone;
+  const auto expanded = task.quantization != Quantization::kNone && !is_packed
+                            ? ThroughNf4(task.model, *base)
+                            : nullptr;
+  MergedTensors merged(task.model, lora, std::move(adapter), expanded ? *expanded : *base,
+                       task.threads);
 
   ModelConfig model = task.model;
+  model.stored_quantization = Quantization::kNone;
   if (lora.targets.back().module == Module::kHead) model.tied = false;
   MergeReport report{task.dtype.value_or(model.stored_dtype)};
+  report.quantization = is_packed ? task.model.stored_quantization : task.quantization;
   RETURN_IF_ERROR(WriteModel(task.output_folder, task.model_folder, model, report.dtype, merged));
   ASSIGN_OR_RETURN(report.update_lost, ShareLost(task.output_folder, model, report.dtype, merged));
   return report;

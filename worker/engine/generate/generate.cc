@@ -65,9 +65,10 @@ absl::Status GenerateOn(const GenerateTask& task, Device& device,
   if (!task.adapter_folder.empty()) {
     ASSIGN_OR_RETURN(request.lora, ReadAdapterConfig(task.adapter_folder, model));
   }
-  const Plan plan = PlanForDecoding(
+  Plan plan = PlanForDecoding(
       model, {.base_dtype = BaseDType(request), .activation_dtype = ActivationDType(request)},
       std::ssize(task.prompt));
+  plan.quantization = BaseQuantization(request);
   SingleRank alone;
   WarningsOnly observer(task);
   ASSIGN_OR_RETURN(const ChosenOps chosen,
@@ -77,7 +78,7 @@ absl::Status GenerateOn(const GenerateTask& task, Device& device,
                    LoadAdapters(task.adapter_folder, request, plan.activation_dtype, device, ops));
 
   Profiler profiler(device, 0, false);
-  Base base(request, plan, device, alone, profiler);
+  Base base(request, plan, device, alone, profiler, ops);
   ASSIGN_OR_RETURN(const auto weights, OpenCheckpoint(task.model_folder, model));
   RETURN_IF_ERROR(
       LoadBase(model, weights.get(), base, device, alone, [](int64_t, int64_t) {}).status());

@@ -77,11 +77,31 @@ class UccCollectives : public Collectives {
   }
 
   absl::Status StartGather(const void* part, std::span<const Extent> parts, void* whole) override {
-    return Start({.coll_type = UCC_COLL_TYPE_ALLGATHERV,
-                  .src = {.info = Bytes(part, parts[rank_].size)},
-                  .dst = {.info_v = Parts(whole, parts)}});
+    return GatherAmong(team_, rank_, part, parts, whole);
   }
   absl::Status FinishGather() override { return Finish(); }
+
+  // The context knows every rank's address, so a team of some of them needs no rendezvous.
+  absl::Status FormNodes(std::span<const int> nodes) override {
+    Node& node = nodes_.emplace_back();
+    for (int rank = 0; rank < size_; ++rank) {
+      if (rank == rank_) node.place = static_cast<int>(node.ranks.size());
+      if (nodes[rank] == nodes[rank_]) node.ranks.push_back(rank);
+    }
+    if (node.ranks.size() == 1) return absl::OkStatus();
+    return FormTeam({.mask = UCC_TEAM_PARAM_FIELD_EP_MAP | UCC_TEAM_PARAM_FIELD_ID,
+                     .ep = static_cast<uint64_t>(node.place),
+                     .ep_map = {.type = UCC_EP_MAP_ARRAY,
+                                .ep_num = node.ranks.size(),
+                                .array = {node.ranks.data(), sizeof(int)}},
+                     .id = nodes_.size()},
+                    node.team);
+  }
+
+  absl::Status StartNodeGather(const void* part, std::span<const Extent> parts,
+                               void* whole) override {
+    return GatherAmong(nodes_.back().team, nodes_.back().place, part, parts, whole);
+  }
 
   absl::Status Leave() override {
     auto all_done =
@@ -94,6 +114,19 @@ class UccCollectives : public Collectives {
   }
 
  private:
+  struct Node {
+    std::vector<int> ranks;
+    int place = 0;
+    ucc_team_h team = nullptr;
+  };
+
+  absl::Status GatherAmong(ucc_team_h team, int place, const void* part,
+                           std::span<const Extent> parts, void* whole) {
+    return Start(team, {.coll_type = UCC_COLL_TYPE_ALLGATHERV,
+                        .src = {.info = Bytes(part, parts[place].size)},
+                        .dst = {.info_v = Parts(whole, parts)}});
+  }
+
   absl::Status CreateTeam() {
     ucc_lib_config_h lib_config;
     RETURN_IF_ERROR(
@@ -113,13 +146,16 @@ class UccCollectives : public Collectives {
         Checked(ucc_context_create(lib, &params, config, &context_), "open a transport"));
     ucc_context_config_release(config);
 
-    const ucc_team_params_t team{
-        .mask = UCC_TEAM_PARAM_FIELD_OOB | UCC_TEAM_PARAM_FIELD_EP | UCC_TEAM_PARAM_FIELD_EP_RANGE,
-        .ep = static_cast<uint64_t>(rank_),
-        .ep_range = UCC_COLLECTIVE_EP_RANGE_CONTIG,
-        .oob = exchange};
-    RETURN_IF_ERROR(Checked(ucc_team_create_post(&context_, 1, &team, &team_), "form a team"));
-    return Checked(Await([&] { return ucc_team_create_test(team_); }), "reach the other ranks");
+    return FormTeam(
+        {.mask = UCC_TEAM_PARAM_FIELD_OOB, .ep = static_cast<uint64_t>(rank_), .oob = exchange},
+        team_);
+  }
+
+  absl::Status FormTeam(ucc_team_params_t params, ucc_team_h& team) {
+    params.mask |= UCC_TEAM_PARAM_FIELD_EP | UCC_TEAM_PARAM_FIELD_EP_RANGE;
+    params.ep_range = UCC_COLLECTIVE_EP_RANGE_CONTIG;
+    RETURN_IF_ERROR(Checked(ucc_team_create_post(&context_, 1, &params, &team), "form a team"));
+    return Checked(Await([&] { return ucc_team_create_test(team); }), "reach the other ranks");
   }
 
   static ucc_status_t Exchange(void* mine, void* all, size_t size, void* self, void** request) {
@@ -162,10 +198,10 @@ class UccCollectives : public Collectives {
     return status;
   }
 
-  absl::Status Start(ucc_coll_args_t args) {
+  absl::Status Start(ucc_team_h team, ucc_coll_args_t args) {
     args.mask = UCC_COLL_ARGS_FIELD_FLAGS;
     args.flags |= UCC_COLL_ARGS_FLAG_COUNT_64BIT | UCC_COLL_ARGS_FLAG_DISPLACEMENTS_64BIT;
-    RETURN_IF_ERROR(Checked(ucc_collective_init(&args, &request_, team_), "prepare a transfer"));
+    RETURN_IF_ERROR(Checked(ucc_collective_init(&args, &request_, team), "prepare a transfer"));
     return Checked(ucc_collective_post(request_), "start a transfer");
   }
 
@@ -176,7 +212,7 @@ class UccCollectives : public Collectives {
   }
 
   absl::Status Run(const ucc_coll_args_t& args) {
-    RETURN_IF_ERROR(Start(args));
+    RETURN_IF_ERROR(Start(team_, args));
     return Finish();
   }
 
@@ -185,6 +221,8 @@ class UccCollectives : public Collectives {
   absl::Status rendezvous_status_;
   ucc_context_h context_ = nullptr;
   ucc_team_h team_ = nullptr;
+  // The last is in use. The others' teams stay, as the context does.
+  std::vector<Node> nodes_;
   ucc_coll_req_h request_ = nullptr;
   std::vector<uint64_t> sizes_, offsets_;
 };

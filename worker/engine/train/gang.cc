@@ -72,7 +72,8 @@ absl::Status CheckLoadMemory(Gang& gang, Observer& observer) {
   summary.base_bytes = gang.base->resident_bytes();
   summary.load_peak_host_bytes = PeakHostBytes();
   const int64_t rise = summary.load_peak_host_bytes - summary.start_host_bytes;
-  const int64_t on_host = gang.device.kind() == DeviceKind::kCpu ? summary.base_bytes : 0;
+  const int64_t on_host =
+      gang.device.kind() == DeviceKind::kCpu || gang.base->offloaded() ? summary.base_bytes : 0;
   const std::string figures =
       absl::StrCat("loading raised rank ", gang.ranks.rank(), "'s peak on the host by ",
                    FormatBytes(rise), ", for ", FormatBytes(summary.base_bytes), " of the base");
@@ -107,7 +108,8 @@ absl::StatusOr<std::unique_ptr<Gang>> Gang::Start(const RankTask& task, Device& 
   ASSIGN_OR_RETURN(gang->summary.transport_bytes_per_second, MeasureTransport(device, ranks));
 
   gang->summary.start_host_bytes = PeakHostBytes();
-  gang->base = std::make_unique<Base>(gang->request, gang->plan, device, ranks, gang->profiler);
+  gang->base =
+      std::make_unique<Base>(gang->request, gang->plan, device, ranks, gang->profiler, gang->ops);
   RETURN_IF_ERROR(Load(*gang, weights, observer));
   RETURN_IF_ERROR(CheckLoadMemory(*gang, observer));
   return gang;

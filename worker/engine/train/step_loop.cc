@@ -118,7 +118,8 @@ absl::StatusOr<RunOutcome> StepLoop::Conclude() {
 void StepLoop::WarnOfSlowTransport(const StepReport& report) const {
   const double rate = gang_.summary.transport_bytes_per_second;
   const int64_t bytes = gang_.plan.bytes_moved_per_step;
-  if (task_.rank != 0 || !gang_.plan.sharded()) return;
+  // The rate was measured over all ranks, so it says nothing of gathers within nodes.
+  if (task_.rank != 0 || !gang_.plan.sharded() || !gang_.plan.nodes.empty()) return;
   if (static_cast<double>(bytes) / rate < report.step_seconds / 2) return;
   observer_.OnWarning(absl::StrFormat(
       "gathers dominate the step: each rank receives %s at %s a second, in a step of %.2f s. "

@@ -7,6 +7,7 @@
 #include "worker/engine/cuda/kernels/dropout.h"
 #include "worker/engine/cuda/kernels/gate.h"
 #include "worker/engine/cuda/kernels/loss.h"
+#include "worker/engine/cuda/kernels/nf4.h"
 #include "worker/engine/cuda/kernels/norm.h"
 #include "worker/engine/cuda/kernels/optimizer.h"
 #include "worker/engine/cuda/kernels/product_norms.h"
@@ -51,6 +52,7 @@ Ops MakeOps(const Queue& queue, const GemmRunner& run_gemm, const TemporaryAlloc
   ops.AdamW = run;
   ops.Adafactor = run;
   ops.ProductNorms = run;
+  ops.ExpandNf4 = run;
   return ops;
 }
 

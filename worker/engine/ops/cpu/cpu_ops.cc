@@ -2,6 +2,8 @@
 
 #include <hwy/targets.h>
 
+#include "worker/engine/ops/cpu/nf4_ops.h"
+
 namespace traind::engine {
 namespace {
 
@@ -27,6 +29,7 @@ Ops CpuOps(ThreadPool& pool, bool bf16_products) {
   cpu::AddLossOps(pool, ops);
   cpu::AddOptimizerOps(pool, ops);
   cpu::AddAdafactor(pool, ops);
+  cpu::AddNf4Ops(pool, ops);
   return ops;
 }
 

@@ -5,6 +5,7 @@
 #include <ATen/ops/cat.h>
 
 #include "worker/engine/ops/dropout_mask.h"
+#include "worker/engine/ops/reference/nf4_ops.h"
 #include "worker/engine/ops/reference/reference_ops.h"
 #include "worker/engine/ops/reference/views.h"
 
@@ -166,6 +167,7 @@ Ops ReferenceOps(DeviceKind device, int threads) {
   reference::AddAttention(view, ops);
   reference::AddTrainingOps(view, ops);
   reference::AddAdafactor(view, ops);
+  reference::AddNf4Ops(view, ops);
   return ops;
 }
 
