@@ -87,10 +87,11 @@ void AnnounceWarmStart(TaskContext& context) {
 
 absl::StatusOr<std::unique_ptr<Process>> StartRank(TaskContext& context, const v1::RankSlot& slot) {
   ++context.node.started_ranks;
-  // The last two arguments are for whoever reads `ps`.
+  // The last two arguments are for whoever reads `ps`. LibTorch's MKL would otherwise keep one
+  // job's buffers during the next.
   return Process::Start(
       {context.node.rank_program.native(), "run", context.task.job_id(), absl::StrCat(slot.rank())},
-      {{"OMP_NUM_THREADS", absl::StrCat(slot.threads())}});
+      {{"OMP_NUM_THREADS", absl::StrCat(slot.threads())}, {"MKL_DISABLE_FAST_MM", "1"}});
 }
 
 }  // namespace

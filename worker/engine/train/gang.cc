@@ -85,6 +85,15 @@ absl::Status CheckLoadMemory(Gang& gang, Observer& observer) {
 // See proc_pid_clear_refs(5).
 void ResetPeakHostBytes() { std::ofstream("/proc/self/clear_refs") << 5; }
 
+// glibc stops returning blocks of a size once it has seen one freed, so a later run's passing
+// copies of the adapters would stay resident, outside its plan. The twins' plan has room for
+// theirs.
+void ResetAllocator(bool runs_twins) {
+  const int largest_kept = runs_twins ? 16 * kMiB : 1 * kMiB;
+  ::mallopt(M_MMAP_THRESHOLD, largest_kept);
+  ::mallopt(M_TRIM_THRESHOLD, 2 * largest_kept);
+}
+
 absl::Status ReportResidentBase(Gang& gang, Observer& observer) {
   gang.summary.start_host_bytes = gang.summary.load_peak_host_bytes = PeakHostBytes();
   RETURN_IF_ERROR((Verdict{observer, kWeightsCheck}.Pass(
@@ -132,6 +141,7 @@ absl::Status Gang::Renew(const RankTask& task, Observer& observer) {
   if (!HoldSameBase(loaded, plan)) {
     return absl::FailedPreconditionError("the resident base is laid out for another plan");
   }
+  ResetAllocator(request.reference_ops);
   return ReportResidentBase(*this, observer);
 }
 
