@@ -13,7 +13,7 @@ import pytest
 
 from tests.support.cluster import Cluster, wait_until
 from tests.support.faulty_disk import FaultyDisk, Mode
-from tests.support.jobs import token_rows, write_job
+from tests.support.jobs import Output, token_rows, write_job
 from tests.support.prometheus import read_url
 from tests.support.recovery import Job, assert_same_run, weights
 
@@ -46,6 +46,12 @@ class Site:
         output.pids = sorted(map(int, re.findall(r"as process (\d+)", output.log)))
         return output
 
+    def metric(self, name):
+        worker = json.loads((self.cluster.folder / "worker.json").read_text())["metrics"]
+        address = worker if name.startswith("traind_worker_") else self.cluster.metrics_address
+        text = read_url(f"http://{address}/metrics")
+        return float(re.search(rf"^{re.escape(name)} (.*)", text, re.MULTILINE)[1])
+
     def warm_models(self):
         workers = self.cluster.trainctl.json("workers")
         return [gang["model"] for worker in workers for gang in worker.get("warm_gangs", [])]
@@ -71,7 +77,9 @@ def site(tmp_path_factory, model_root):
     """One worker with two slots."""
     folder = tmp_path_factory.mktemp("warm")
     disk = FaultyDisk(folder / "disk")
-    with Cluster(folder, model_root, slots=2, env=disk.env) as cluster:
+    with Cluster(folder, model_root, workers=0, env=disk.env) as cluster:
+        flags = {"metrics-listen": "127.0.0.1:0", "address-file": folder / "worker.json"}
+        cluster.add_worker(slots=2, flags=flags)
         yield Site(cluster, disk)
 
 
@@ -123,8 +131,8 @@ def test_an_idle_gang_is_shown_holds_no_file_of_its_job_and_sleeps(site, model):
     (gang,) = worker["warm_gangs"]
     assert (gang["model"], gang["ranks"], worker["free_slots"]) == (str(model), 2, 2)
     assert f"{model} (2 ranks)" in site.cluster.trainctl("workers").stdout
-    metrics = read_url(f"http://{site.cluster.metrics_address}/metrics")
-    assert 'traind_warm_slots{device="cpu"} 2' in metrics
+    assert site.metric('traind_warm_slots{device="cpu"}') == 2
+    assert (site.metric("traind_worker_warm_ranks"), site.metric("traind_worker_ranks")) == (2, 0)
 
     for pid in pids:
         process = psutil.Process(pid)
@@ -133,6 +141,31 @@ def test_an_idle_gang_is_shown_holds_no_file_of_its_job_and_sleeps(site, model):
         assert process.cmdline()[2].strip() == "idle"
         states = Path(f"/proc/{pid}/task").glob("*/stat")
         assert {state.read_text().rpartition(") ")[2][0] for state in states} == {"S"}
+
+
+def test_a_profile_counts_its_own_job_alone(site, model, tmp_path):
+    starts = site.metric("traind_worker_warm_starts_total")
+    calls = []
+    for name, flags in [("first", ["--profile"]), ("second", ["--profile"]), ("third", [])]:
+        site.cluster.trainctl("submit", write_job(tmp_path / name, model, token_rows(4)), *flags)
+        (rank,) = Output(tmp_path / name / "out").summary["ranks"]
+        calls.append({op["name"]: op["calls"] for op in rank.get("profile", [])})
+    assert calls[0] == calls[1] != calls[2] == {}
+    assert site.metric("traind_worker_warm_starts_total") == starts + 2
+
+
+def test_a_warm_rank_that_dies_before_its_first_step_spends_no_retry(site, model, tmp_path):
+    first = site.run(model)
+    site.disk.set(Mode.HOLD, "traind-rank", "train.tokens")
+    try:
+        job = site.start(model)
+        site.disk.await_hits()
+        os.kill(first.pids[0], signal.SIGKILL)
+    finally:
+        site.disk.heal()
+    second = job.finish(tmp_path / "out")
+    assert [attempt["warm"] for attempt in second.summary["attempts"]] == [True, False]
+    assert_same_run(second, first)
 
 
 def test_a_gang_stays_until_another_job_needs_its_slots(site, model, tiny_models):
@@ -211,16 +244,12 @@ def test_a_dead_or_frozen_rank_on_either_worker_costs_only_a_cold_start(
 
 @pytest.mark.parametrize(("keep", "kept"), [("1s", True), ("0", False)])
 def test_a_gang_ends_after_its_time(tmp_path, model_root, model, keep, kept):
-    with Cluster(tmp_path / "cluster", model_root, workers=0, flags={"keep-warm": keep}) as cluster:
-        addresses = tmp_path / "worker.json"
-        cluster.add_worker(flags={"metrics-listen": "127.0.0.1:0", "address-file": addresses})
+    with Cluster(tmp_path / "cluster", model_root, flags={"keep-warm": keep}) as cluster:
         site = Site(cluster)
         pids = site.run(model).pids
         assert kept or not any(map(alive, pids))
         await_end_of(pids)
         assert site.warm_models() == []
-        metrics = read_url(f"http://{json.loads(addresses.read_text())['metrics']}/metrics")
-        assert "traind_worker_warm_ranks 0" in metrics
 
 
 def test_a_gang_ends_with_its_worker_or_its_coordinator(cluster, model):
