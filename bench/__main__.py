@@ -16,9 +16,10 @@ from typing import Any
 from bench import cases
 from bench.measurement import WARM_UP_STEPS
 from bench.service import cases as service_cases
+from bench.service import warm
 from bench.workloads import ROOT, Unavailable, find_model
 
-CASES = cases.CASES | service_cases.CASES
+CASES = cases.CASES | service_cases.CASES | warm.CASES
 
 
 def positive(text: str) -> int:
