@@ -1,1 +1,2 @@
 traind_test(data_test PRIVATE traind_data)
+add_subdirectory(rows)

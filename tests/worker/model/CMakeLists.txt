@@ -3,3 +3,11 @@ traind_test(model_test PRIVATE traind_model)
 traind_executable(describe_model SOURCES describe_model_main.cc OPTIMIZE -O0
   PRIVATE traind_model nlohmann_json::nlohmann_json)
 set_target_properties(describe_model PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
+
+set(model "${PROJECT_SOURCE_DIR}/worker/model")
+file(GLOB sources CONFIGURE_DEPENDS parsers/*.cc "${model}/torch/*.cc")
+foreach(name config family_keys json rope safetensors stored_tensor weight_files weights)
+  list(APPEND sources "${model}/${name}.cc")
+endforeach()
+traind_sanitized_test(model_parsers_test SOURCES ${sources}
+  PRIVATE traind_model nlohmann_json::nlohmann_json)

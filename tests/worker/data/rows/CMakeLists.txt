@@ -1,0 +1,5 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+foreach(name columns long_text messages row row_advice row_formats tokenizer_config tool_calls)
+  list(APPEND sources "${PROJECT_SOURCE_DIR}/worker/data/${name}.cc")
+endforeach()
+traind_sanitized_test(rows_test SOURCES ${sources} PRIVATE traind_data nlohmann_json::nlohmann_json)
