@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/printable.h"
 #include "common/rpc/timestamp.h"
+#include "common/status_macros.h"
 #include "worker/engine/checks/verdict.h"
 
 namespace traind::rank {
@@ -40,6 +41,8 @@ void FillStep(const engine::StepReport& report, v1::Step& step) {
   step.set_tokens(report.tokens);
   step.set_step_seconds(report.step_seconds);
   if (report.eval_loss) step.set_eval_loss(*report.eval_loss);
+  step.set_token_accuracy(report.token_accuracy);
+  if (report.eval_token_accuracy) step.set_eval_token_accuracy(*report.eval_token_accuracy);
   v1::Deltas& deltas = *step.mutable_deltas();
   for (const engine::ModuleDelta& delta : report.deltas) {
     deltas.add_a_delta(delta.a_delta);
@@ -47,6 +50,40 @@ void FillStep(const engine::StepReport& report, v1::Step& step) {
     deltas.add_adapter_norm(delta.adapter_norm);
     deltas.add_adapter_ratio(delta.adapter_ratio);
   }
+}
+
+void Fill(const engine::GuardAlarm& alarm, v1::Finding& finding) {
+  v1::GuardAlarm& out = *finding.mutable_guard();
+  out.set_name(alarm.name);
+  out.set_layer(alarm.layer);
+  out.set_module(alarm.module);
+  out.set_message(alarm.message);
+  out.set_stops_job(alarm.stops_job);
+}
+
+void Fill(const engine::Evaluation& baseline, v1::Finding& finding) {
+  finding.mutable_baseline()->set_loss(baseline.loss);
+  finding.mutable_baseline()->set_token_accuracy(baseline.token_accuracy);
+}
+
+// Without its text.
+void Fill(const engine::SampleAnswer& answer, v1::Finding& finding) {
+  finding.mutable_sample()->set_prompt(answer.prompt);
+  finding.mutable_sample()->set_finished(answer.finished);
+}
+
+void Fill(const engine::RunOutcome& outcome, v1::Finding& finding) {
+  v1::RunOutcome& out = *finding.mutable_outcome();
+  out.set_stopped_early(outcome.stopped_early);
+  out.set_exported_step(outcome.exported_step);
+  if (outcome.eval_loss) out.set_eval_loss(*outcome.eval_loss);
+}
+
+void Fill(const engine::MergeOutcome& merge, v1::Finding& finding) {
+  v1::MergeOutcome& out = *finding.mutable_merge();
+  out.set_dtype(NameOf(merge.dtype));
+  out.set_update_lost(merge.update_lost);
+  out.set_base(merge.into_quantized ? "quantized" : "original");
 }
 
 }  // namespace
@@ -82,6 +119,31 @@ void Reporter::OnStep(const engine::StepReport& report) {
   if (rank_ != 0) return;
   v1::TaskUpdate update;
   FillStep(report, *update.mutable_step());
+  link_.Post(std::move(update));
+}
+
+absl::StatusOr<std::string> Reporter::Decode(std::span<const int32_t> ids) {
+  if (codec_ == nullptr) {
+    const v1::RankOrder& order = link_.order();
+    ASSIGN_OR_RETURN(
+        codec_, TextCodec::Open(order.model_folder(), Path(order.output_folder()) / "adapter"));
+  }
+  return codec_->Decode(ids);
+}
+
+void Reporter::OnFinding(const engine::Finding& finding) {
+  v1::TaskUpdate update;
+  v1::Finding& out = *update.mutable_finding();
+  out.set_step(finding.step);
+  std::visit([&](const auto& kind) { Fill(kind, out); }, finding.kind);
+  if (const auto* answer = std::get_if<engine::SampleAnswer>(&finding.kind)) {
+    const absl::StatusOr<std::string> text = Decode(answer->tokens);
+    if (!text.ok()) {
+      return OnWarning(
+          absl::StrCat("a sample's answer cannot be shown: ", text.status().message()));
+    }
+    out.mutable_sample()->set_text(*text);
+  }
   link_.Post(std::move(update));
 }
 

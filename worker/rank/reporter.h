@@ -1,6 +1,7 @@
 #ifndef TRAIND_WORKER_RANK_REPORTER_H_
 #define TRAIND_WORKER_RANK_REPORTER_H_
 
+#include "worker/data/text_codec.h"
 #include "worker/engine/reports.h"
 #include "worker/rank/agent_link.h"
 #include "worker/task/progress_throttle.h"
@@ -16,15 +17,19 @@ class Reporter : public engine::Observer {
   void OnCheck(const engine::Check& check) override;
   void OnWarning(const std::string& message) override;
   void OnStep(const engine::StepReport& report) override;
+  void OnFinding(const engine::Finding& finding) override;
   void OnCheckpoint(const engine::StepReport& report, const absl::Status& written) override;
   void OnFinish(const engine::RankSummary& summary);
 
  private:
   void ReportUsage(const engine::StepReport& report);
+  absl::StatusOr<std::string> Decode(std::span<const int32_t> ids);
 
   AgentLink& link_;
   const int rank_;
   ProgressThrottle throttle_;
+  // Opened for the first sample.
+  std::unique_ptr<TextCodec> codec_;
   // Only the first of a row of failures is a warning.
   bool checkpoints_fail_ = false;
   double wait_seconds_ = 0;

@@ -7,6 +7,11 @@
 namespace traind::rank {
 namespace {
 
+engine::GuardAction ActionOf(const std::string& choice) {
+  if (choice == "ignore") return engine::GuardAction::kIgnore;
+  return choice == "stop" ? engine::GuardAction::kStop : engine::GuardAction::kWarn;
+}
+
 engine::TrainOptions TrainOptionsOf(const v1::PreparedJob& job) {
   const v1::TrainSpec& train = job.spec().train();
   engine::TrainOptions options;
@@ -21,6 +26,22 @@ engine::TrainOptions TrainOptionsOf(const v1::PreparedJob& job) {
   if (train.has_eval_every()) options.eval_every = train.eval_every();
   options.stop_on_untrained_loss =
       job.preparation().train().has_text() && !train.allow_untrained_loss();
+  if (train.has_loraplus_ratio()) options.loraplus_ratio = train.loraplus_ratio();
+  options.eval_on_start = train.eval_on_start();
+  options.patience = train.early_stopping_patience();
+  options.min_delta = train.early_stopping_min_delta();
+  const v1::GuardSpec& guards = job.spec().guards();
+  options.guards = {ActionOf(guards.explosion()), ActionOf(guards.dead_adapter()),
+                    ActionOf(guards.loss_spike()), ActionOf(guards.eval_rising())};
+  return options;
+}
+
+engine::SampleOptions SampleOptionsOf(const v1::PreparedJob& job) {
+  engine::SampleOptions options{.stop_tokens = {job.stop_tokens().begin(), job.stop_tokens().end()},
+                                .max_tokens = job.spec().train().sample_max_tokens()};
+  for (const v1::TokenIds& prompt : job.sample_prompts()) {
+    options.prompts.emplace_back(prompt.ids().begin(), prompt.ids().end());
+  }
   return options;
 }
 
@@ -45,12 +66,18 @@ absl::StatusOr<engine::RankTask> TaskOf(const v1::RankOrder& order) {
   ASSIGN_OR_RETURN(task.request, PlanRequestOf(run.prepared()));
   task.request.device = DeviceKindOf(run.device());
   task.request.budgets = {run.budgets().begin(), run.budgets().end()};
+  task.request.nodes = {run.nodes().begin(), run.nodes().end()};
   task.cuda_device = order.slot().slot();
   task.threads = order.slot().threads();
   task.train = TrainOptionsOf(run.prepared());
   task.train_tokens = order.train_tokens();
   task.eval_tokens = order.eval_tokens();
   task.profile = run.profile();
+  task.samples = SampleOptionsOf(run.prepared());
+  for (const v1::NamedToken& token : run.prepared().trained_special_tokens()) {
+    task.special_tokens.push_back({token.id(), token.text()});
+  }
+  task.pause_step = run.pause_step();
   task.first_step = run.checkpoint_step() + 1;
   task.checkpoints = CheckpointOptionsOf(order);
   task.model_folder = order.model_folder();
@@ -58,6 +85,9 @@ absl::StatusOr<engine::RankTask> TaskOf(const v1::RankOrder& order) {
   task.initial_adapter = order.initial_adapter();
   task.output_folder = order.output_folder();
   task.write_merged = spec.output().merged();
+  if (spec.output().merged_dtype() == "bf16") task.merged_dtype = DType::kBf16;
+  if (spec.output().merged_dtype() == "fp32") task.merged_dtype = DType::kF32;
+  task.merge_into_original = spec.output().merge_into() == "original";
   return task;
 }
 

@@ -2,9 +2,16 @@
 
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
+#include "worker/engine/checks/verdict.h"
+#include "worker/engine/parallel/host_messages.h"
 #include "worker/engine/train/run_checks.h"
 
 namespace traind::engine {
+namespace {
+
+constexpr char kGuardsCheck[] = "guards";
+
+}  // namespace
 
 StepLoop::StepLoop(const RankTask& task, Gang& gang, Adapters& adapters, Trainer& trainer,
                    Checkpointer& checkpointer, Observer& observer)
@@ -77,12 +84,16 @@ absl::StatusOr<bool> StepLoop::Evaluate(StepReport& report) {
 }
 
 absl::Status StepLoop::Guard(const StepReport& report, bool evaluated) {
-  absl::Status status;
+  std::optional<std::string> cause;
   for (const GuardAlarm& alarm : guards_.Check(report, trainer_.trained_tokens(), evaluated)) {
     Report({report.step, alarm});
-    if (alarm.stops_job) status.Update(absl::DataLossError(alarm.message));
+    if (alarm.stops_job && !cause) cause = alarm.message;
   }
-  return status;
+  if (!cause) return absl::OkStatus();
+  // The first rank to fail ends the others, so they wait until rank 0 has made its reports.
+  RETURN_IF_ERROR(CollectFromAll(gang_.device, gang_.ranks, 0).status());
+  // A failed check spends no retries on a run that would only stop again.
+  return Verdict{observer_, kGuardsCheck}.Fail(*cause);
 }
 
 bool StepLoop::IsOutOfPatience() const {
