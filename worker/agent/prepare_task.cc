@@ -1,18 +1,17 @@
 #include "worker/agent/prepare_task.h"
 
-#include "absl/strings/str_replace.h"
 #include "common/bytes.h"
 #include "common/printable.h"
 #include "common/spec/job_spec.h"
 #include "common/spec/s3_uri.h"
 #include "common/status_macros.h"
+#include "worker/agent/lora_choice.h"
 #include "worker/agent/preview.h"
 #include "worker/agent/stored_files.h"
 #include "worker/agent/tokenizer_hash.h"
 #include "worker/data/prepare.h"
 #include "worker/data/text_codec.h"
 #include "worker/data/tokenizer_config.h"
-#include "worker/model/peft_adapter.h"
 #include "worker/plan/data_shape.h"
 #include "worker/task/requests.h"
 
@@ -21,46 +20,6 @@ namespace {
 
 constexpr char kTrainTokens[] = "train.tokens";
 constexpr char kEvalTokens[] = "eval.tokens";
-
-absl::StatusOr<LoraConfig> ReadWholeAdapter(const Path& folder, const ModelConfig& model) {
-  ASSIGN_OR_RETURN(LoraConfig lora, ReadAdapterConfig(folder, model));
-  std::vector<float> values(LayOutAdapters(model, lora).elements);
-  RETURN_IF_ERROR(ReadAdapterValues(folder, model, lora, values));
-  return lora;
-}
-
-absl::Status AdoptAdapter(const LoraConfig& adapter, const ModelConfig& model, v1::LoraSpec& spec) {
-  const auto differs = [&](std::string_view key) {
-    return BadInput("lora.", key, " differs from that of the adapter in ", spec.init_from(),
-                    "; remove the key, since the adapter supplies it");
-  };
-  if (spec.has_r() && spec.r() != adapter.r) return differs("r");
-  if (spec.has_alpha() && spec.alpha() != adapter.alpha) return differs("alpha");
-  if (!spec.target_modules().empty()) {
-    ASSIGN_OR_RETURN(const LoraConfig given, LoraConfigOf(spec, model));
-    if (given.targets != adapter.targets) return differs("target_modules");
-  }
-  const std::vector<std::string> names = TargetNames(model, adapter.targets);
-  spec.set_r(adapter.r);
-  spec.set_alpha(adapter.alpha);
-  spec.mutable_target_modules()->Assign(names.begin(), names.end());
-  return absl::OkStatus();
-}
-
-absl::StatusOr<LoraConfig> ResolveLora(const TaskContext& context, const ModelConfig& model,
-                                       v1::LoraSpec& spec) {
-  if (!spec.has_init_from()) return LoraConfigOf(spec, model);
-  ASSIGN_OR_RETURN(const Path folder, context.FetchInitialAdapter());
-  const absl::StatusOr<LoraConfig> adapter = ReadWholeAdapter(folder, model);
-  if (!adapter.ok()) {
-    // The user knows the folder by the job's name for it.
-    const std::string message =
-        absl::StrReplaceAll(adapter.status().message(), {{folder.native(), spec.init_from()}});
-    return At("lora.init_from", {adapter.status().code(), message});
-  }
-  RETURN_IF_ERROR(AdoptAdapter(*adapter, model, spec));
-  return LoraConfigOf(spec, model);
-}
 
 void DescribeModel(const ModelConfig& model, const LoraConfig& lora, v1::Preparation& out) {
   out.set_model_type(model.model_type);
@@ -220,7 +179,7 @@ absl::StatusOr<v1::TaskEnd> PrepareJob(TaskContext& context) {
   ASSIGN_OR_RETURN(const ModelFolder model, context.FetchModel(spec.model(), /*weights=*/false));
   if (!model.revision.empty()) spec.mutable_model()->set_revision(model.revision);
   job.set_model_config_json(model.config_json);
-  ASSIGN_OR_RETURN(const LoraConfig lora, ResolveLora(context, model.config, *spec.mutable_lora()));
+  ASSIGN_OR_RETURN(const LoraConfig lora, ResolveLora(context, model, job));
   DescribeModel(model.config, lora, *job.mutable_preparation());
   RETURN_IF_ERROR(Tokenize(context, model, job));
   // The others are pinned to a revision.

@@ -24,7 +24,8 @@ absl::Status CheckDisk(const TaskContext& context) {
   if (context.task.spec().output().merged()) {
     ASSIGN_OR_RETURN(PlanRequest request, PlanRequestOf(context.task.run().prepared()));
     request.device = DeviceKindOf(context.task.run().device());
-    needed += preparation.model_parameters() * SizeOf(BaseDType(request));
+    const bool wide = context.task.spec().output().merged_dtype() == "fp32";
+    needed += preparation.model_parameters() * SizeOf(wide ? DType::kF32 : BaseDType(request));
   }
   std::error_code error;
   const auto free = static_cast<int64_t>(fs::space(context.folder, error).available);

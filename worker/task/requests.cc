@@ -1,6 +1,10 @@
 #include "worker/task/requests.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "common/status_macros.h"
+#include "worker/model/peft_tokens.h"
 
 namespace traind {
 
@@ -14,8 +18,27 @@ absl::StatusOr<LoraConfig> LoraConfigOf(const v1::LoraSpec& spec, const ModelCon
   auto targets =
       ResolveTargets(model, {spec.target_modules().begin(), spec.target_modules().end()});
   if (!targets.ok()) return At("lora.target_modules", targets.status());
-  return LoraConfig{
-      .r = spec.r(), .alpha = spec.alpha(), .dropout = spec.dropout(), .targets = *targets};
+  if (!spec.layers().empty()) {
+    targets = KeepLayers(model, *targets, {spec.layers().begin(), spec.layers().end()});
+    if (!targets.ok()) return At("lora.layers", targets.status());
+  }
+  const double factor = spec.use_rslora() ? std::sqrt(static_cast<double>(spec.r())) : 1;
+  return LoraConfig{.r = spec.r(),
+                    .alpha = spec.alpha() * factor,
+                    .dropout = spec.dropout(),
+                    .targets = *targets};
+}
+
+absl::StatusOr<LoraConfig> LoraConfigOf(const v1::PreparedJob& job, const ModelConfig& model) {
+  ASSIGN_OR_RETURN(LoraConfig lora, LoraConfigOf(job.spec().lora(), model));
+  for (const v1::NamedToken& token : job.preparation().trainable_tokens()) {
+    lora.tokens.push_back(token.id());
+  }
+  // An adapter on the head reaches all of its rows already.
+  lora.head_rows =
+      !lora.tokens.empty() && !model.tied && lora.targets.back().module != Module::kHead;
+  RETURN_IF_ERROR(At("lora.trainable_tokens", CheckHeadIsFree(model, lora)));
+  return lora;
 }
 
 DeviceKind DeviceKindOf(v1::DeviceKind kind) {
@@ -26,7 +49,13 @@ absl::StatusOr<PlanRequest> PlanRequestOf(const v1::PreparedJob& job) {
   const v1::JobSpec& spec = job.spec();
   PlanRequest request;
   ASSIGN_OR_RETURN(request.model, ParseModelConfig(job.model_config_json()));
-  ASSIGN_OR_RETURN(request.lora, LoraConfigOf(spec.lora(), request.model));
+  ASSIGN_OR_RETURN(request.lora, LoraConfigOf(job, request.model));
+  request.adafactor = spec.train().optimizer() == "adafactor";
+  request.keep_best = spec.train().keep_best();
+  for (const v1::TokenIds& prompt : job.sample_prompts()) {
+    request.sample_positions =
+        std::max(request.sample_positions, prompt.ids_size() + spec.train().sample_max_tokens());
+  }
   request.data = {.longest_row = job.longest_row(),
                   .largest_step_tokens = job.largest_step_tokens(),
                   .mean_step_tokens = job.mean_step_tokens(),

@@ -11,7 +11,9 @@
 namespace traind {
 
 BatchOptions BatchOptionsOf(const v1::JobSpec& spec);
+// Without the trainable tokens, whose ids only the preparation knows; and with them.
 absl::StatusOr<LoraConfig> LoraConfigOf(const v1::LoraSpec& spec, const ModelConfig& model);
+absl::StatusOr<LoraConfig> LoraConfigOf(const v1::PreparedJob& job, const ModelConfig& model);
 DeviceKind DeviceKindOf(v1::DeviceKind kind);
 
 // Leaves the device and the budgets to the caller.
