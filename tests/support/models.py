@@ -126,13 +126,19 @@ OTHER_FAMILIES = {
         "rope_parameters": YARN_ROPE,
         "pad_token_id": None,
     },
-    "mixtral": {"model_type": "mixtral", "num_local_experts": 4, "sliding_window": 7},
+    # transformers' grouped products need widths that are multiples of four.
+    "mixtral": {
+        "model_type": "mixtral",
+        "intermediate_size": 68,
+        "num_local_experts": 4,
+        "sliding_window": 7,
+    },
     "qwen3_moe": {
         "model_type": "qwen3_moe",
         "head_dim": 16,
         "num_experts": 7,
         "num_experts_per_tok": 3,
-        "moe_intermediate_size": 22,
+        "moe_intermediate_size": 20,
     },
 }
 

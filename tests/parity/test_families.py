@@ -1,0 +1,203 @@
+"""The families whose blocks differ from Llama's train, export and generate as in transformers."""
+
+import functools
+import json
+
+import pytest
+import torch
+from peft import PeftModel
+from safetensors.torch import load_file
+from transformers import AutoConfig, PreTrainedTokenizerFast
+
+from tests.parity import oracle
+from tests.parity.comparison import EVAL_ROWS, ROWS
+from tests.parity.test_exports import assert_same_logits, greedy_answer
+from tests.support.jobs import write_job
+from tests.support.models import (
+    GEMMA3,
+    LONG_ROPE,
+    OTHER_FAMILIES,
+    YARN_ROPE,
+    class_of,
+    save_random_model,
+    with_sizes,
+)
+from tests.support.tokenizer import END_OF_TURN, write_tokenizer
+
+ATTENTION = ["q_proj", "k_proj", "v_proj", "o_proj"]
+# Where PEFT's all-linear would take in a router or layers that only images use.
+TARGETS = {
+    "gemma3": r".*language_model.*_proj",
+    "mllama": r".*language_model\.layers\.[024]\..*_proj",
+    "mixtral": ATTENTION,
+    "qwen3_moe": ATTENTION,
+}
+
+
+def lora_of(family):
+    return {"target_modules": TARGETS.get(family, "all-linear")}
+
+
+@pytest.fixture(scope="module")
+def comparison_of(compare):
+    return functools.cache(lambda family: compare(family, lora=lora_of(family)))
+
+
+def load_whole(folder):
+    with oracle.no_warnings():
+        model, report = class_of(AutoConfig.from_pretrained(folder)).from_pretrained(
+            folder, attn_implementation="eager", output_loading_info=True
+        )
+    assert not any(report.values()), report
+    return model
+
+
+@pytest.mark.parametrize("family", OTHER_FAMILIES)
+def test_one_rank_trains_as_in_peft(comparison_of, family):
+    comparison_of(family).check()
+
+
+@pytest.mark.parametrize("family", OTHER_FAMILIES)
+def test_three_ranks_train_as_in_peft_and_export_that_model(comparison_of, family):
+    comparison = comparison_of(family)
+    output = comparison.check(3, sharding="full_shard", merged=True)
+    with oracle.no_warnings():
+        adapted = PeftModel.from_pretrained(oracle.load(comparison.model), output.adapter)
+
+    ours = output.metrics[-1]["eval_loss"]
+    assert oracle.factors(adapted).keys() == oracle.factors(comparison.peft.model).keys()
+    assert oracle.mean_loss(adapted, EVAL_ROWS) == pytest.approx(ours, abs=1e-5)
+    assert_same_logits(load_whole(output.merged), adapted)
+    assert_same_logits(adapted, comparison.peft.model, tolerance=2e-3)
+    assert abs(oracle.mean_loss(oracle.load(comparison.model), EVAL_ROWS) - ours) > 1e-3
+
+    base, merged = (load_file(f / "model.safetensors") for f in (comparison.model, output.merged))
+    assert merged.keys() == base.keys()
+    changed = [name for name in base if not torch.equal(base[name], merged[name])]
+    assert len(changed) == len(oracle.factors(adapted))
+
+
+@pytest.mark.filterwarnings("ignore:.*(save_embedding_layers|tie_word_embeddings)")
+@pytest.mark.parametrize("family", ["gemma2", "gemma3"], ids=["capped", "multimodal"])
+def test_an_adapter_on_a_tied_head_trains_and_merges(compare, family):
+    comparison = compare(family, lora={"target_modules": ["lm_head", "gate_proj"]})
+    output = comparison.check(merged=True)
+    assert_same_logits(load_whole(output.merged), oracle.load(comparison.model, output.adapter))
+
+
+@pytest.mark.parametrize("family", OTHER_FAMILIES)
+def test_generate_gives_the_greedy_tokens_of_transformers(trainctl, tmp_path, family):
+    base = tmp_path / "model"
+    sizes = {"vocab_size": write_tokenizer(base)}
+    if family == "phi3":
+        # The answer passes the length at which every position's frequencies change.
+        sizes["original_max_position_embeddings"] = 30
+    # A random model with a tied head only repeats its last token.
+    untied = {"tie_word_embeddings": False}
+    save_random_model(base, **with_sizes(OTHER_FAMILIES[family], **sizes) | untied)
+    adapter = oracle.write_adapter(tmp_path / "adapter", base, **lora_of(family))
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(base)
+    stops = [tokenizer.eos_token_id, tokenizer.convert_tokens_to_ids(END_OF_TURN)]
+    prompt = "What is the colour of the sky?"
+    expected = greedy_answer(
+        oracle.load(base, adapter), tokenizer, prompt, 30, eos_token_id=stops, use_cache=False
+    )
+    answer = trainctl.json(
+        "generate", "--model", base, "--adapter", adapter, "--prompt", prompt, "--max-new-tokens=30"
+    )
+    assert len(set(expected)) > 5
+    assert answer["token_ids"] == [token for token in expected if token not in stops]
+
+
+def test_a_name_that_the_family_lacks_is_refused_with_its_own(
+    shared_cluster, tiny_models, tmp_path
+):
+    job = write_job(tmp_path, tiny_models["falcon_7b"], ROWS, lora={"target_modules": ["q_proj"]})
+    message = " ".join(shared_cluster.trainctl("validate", job, code=2).stderr.split())
+    assert "query_key_value, dense, dense_h_to_4h, dense_4h_to_h" in message
+
+
+def each(name_ends_with, change):
+    def alter(model):
+        for name, module in list(model.named_modules()):
+            if name.endswith(name_ends_with):
+                change(module)
+
+    return alter
+
+
+def skipped(module):
+    module.forward = lambda x: x
+
+
+def without_mean(module):
+    module.forward = lambda x: module.bias + torch.rms_norm(x, x.shape[-1:], module.weight, 1e-5)
+
+
+def as_one_group(attention):
+    def split(joined):
+        q, k, v = joined.unflatten(-1, (8, -1)).split([4, 2, 2], dim=-2)
+        return q, k.repeat_interleave(2, dim=-2), v.repeat_interleave(2, dim=-2)
+
+    attention._split_heads = split
+
+
+def rope(parameters, **changes):
+    return {"rope_parameters": parameters | changes}
+
+
+GEMMA3_ROPE = GEMMA3["rope_parameters"]
+# Keys of config.json, or a change to the loaded model.
+FEATURES_OFF = {
+    "gemma embedding_scale": each("embed_tokens", lambda module: module.embed_scale.fill_(1)),
+    "gemma norm_offset": each("norm", lambda module: module.weight.sub_(1)),
+    "gemma gelu": {"hidden_act": "silu"},
+    "gemma2 attention_cap": {"attn_logit_softcapping": None},
+    "gemma2 logit_cap": {"final_logit_softcapping": None},
+    "gemma2 query_scale": {"query_pre_attn_scalar": 16},
+    "gemma2 window": {"sliding_window": 7},
+    "gemma2 alternation": {"layer_types": ["sliding_attention"] * 3},
+    "gemma2 attention_out_norm": each("post_attention_layernorm", skipped),
+    "gemma2 mlp_out_norm": each("post_feedforward_layernorm", skipped),
+    "gemma3_text qk_norm": each(("q_norm", "k_norm"), skipped),
+    "gemma3_text window": {"sliding_window": 7},
+    "gemma3_text local_rope": rope(GEMMA3_ROPE, sliding_attention=GEMMA3_ROPE["full_attention"]),
+    "gemma3_text linear_rope": rope(
+        GEMMA3_ROPE, full_attention={"rope_type": "default", "rope_theta": 900.0}
+    ),
+    "falcon_7b gelu": {"activation": "silu"},
+    "falcon_7b norm_mean": each("input_layernorm", without_mean),
+    "falcon_7b norm_bias": each("input_layernorm", lambda module: module.bias.zero_()),
+    "falcon_40b second_norm": each("h.0", lambda block: setattr(block, "ln_mlp", block.ln_attn)),
+    "falcon_40b interleaving": each("self_attention", as_one_group),
+    "falcon_serial order": {"parallel_attn": True},
+    "phi3 window": {"sliding_window": 10},
+    "phi3 short_factors": rope(LONG_ROPE, short_factor=LONG_ROPE["long_factor"]),
+    "phi3 long_factors": rope(LONG_ROPE, long_factor=LONG_ROPE["short_factor"]),
+    "phi3 rope_scale": rope(LONG_ROPE, attention_factor=1.0),
+    "smollm3 layers_without_rope": {"no_rope_layers": [1, 1, 1]},
+    "smollm3 window": {"sliding_window": 7},
+    "smollm3 yarn_blend": rope(YARN_ROPE, beta_fast=0.02, beta_slow=0.01),
+    "smollm3 yarn_scale": rope(YARN_ROPE, attention_factor=1.0),
+    "mixtral choices": {"num_experts_per_tok": 3},
+    "mixtral window": {"sliding_window": 8},
+    "qwen3_moe raw_weights": {"norm_topk_prob": True},
+}
+
+
+@pytest.mark.parametrize("feature", FEATURES_OFF)
+def test_the_models_are_such_that_any_feature_left_out_would_show(tiny_models, feature):
+    folder, change = tiny_models[feature.split()[0]], FEATURES_OFF[feature]
+    keys = {} if callable(change) else json.loads(json.dumps(change))
+    config = json.loads((folder / "config.json").read_text()) | keys
+    changed = class_of(config).from_pretrained(
+        folder, config=AutoConfig.for_model(**config), attn_implementation="eager"
+    )
+    if callable(change):
+        change(changed.requires_grad_(False))
+    right = oracle.load(folder)
+    batches = [ROWS[:5], ROWS[5:10]]
+    # Ten times what the comparison allows.
+    assert (
+        max(abs(oracle.mean_loss(changed, b) - oracle.mean_loss(right, b)) for b in batches) > 1e-3
+    )
