@@ -88,11 +88,11 @@ def test_an_adapter_on_a_tied_head_trains_and_merges(compare, family):
 @pytest.mark.parametrize("family", OTHER_FAMILIES)
 def test_generate_gives_the_greedy_tokens_of_transformers(trainctl, tmp_path, family):
     base = tmp_path / "model"
-    sizes = {"vocab_size": write_tokenizer(base)}
+    # With smaller weights, or a tied head, a random model repeats one token whatever came before.
+    sizes = {"vocab_size": write_tokenizer(base), "initializer_range": 0.5}
     if family == "phi3":
         # The answer passes the length at which every position's frequencies change.
         sizes["original_max_position_embeddings"] = 30
-    # A random model with a tied head only repeats its last token.
     untied = {"tie_word_embeddings": False}
     save_random_model(base, **with_sizes(OTHER_FAMILIES[family], **sizes) | untied)
     adapter = oracle.write_adapter(tmp_path / "adapter", base, **lora_of(family))
@@ -106,6 +106,11 @@ def test_generate_gives_the_greedy_tokens_of_transformers(trainctl, tmp_path, fa
         "generate", "--model", base, "--adapter", adapter, "--prompt", prompt, "--max-new-tokens=30"
     )
     assert len(set(expected)) > 5
+    if family == "phi3":
+        asked = len(
+            tokenizer.apply_chat_template([{"role": "user", "content": prompt}])["input_ids"]
+        )
+        assert asked < 30 < asked + len(expected) - 5
     assert answer["token_ids"] == [token for token in expected if token not in stops]
 
 
