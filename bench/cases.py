@@ -99,6 +99,19 @@ def sharded(settings: Settings) -> Report:
     return report
 
 
+def nf4(settings: Settings) -> Report:
+    """One row of 2,048 tokens a step, on a 4-bit base and on the unquantised one."""
+    work = workloads.full_rows(settings.model, settings.steps, batch=1, length=2048)
+    plain, quantized = Traind(), Traind(quantization="nf4")
+    report = Report()
+    for _ in range(settings.rounds):
+        report.measure(plain, work)
+        report.measure(quantized, work)
+    share = report.speed(quantized) / report.speed(plain)
+    report.ratios = [Ratio("speed over the unquantised base", share, 0.85)]
+    return report
+
+
 def scaling(settings: Settings) -> Report:
     """Ten times the rows, and ten times the length, on a small random model."""
     batch, length, steps = 4, 256, 2 * settings.steps
@@ -129,4 +142,4 @@ def scaling(settings: Settings) -> Report:
     return report
 
 
-CASES = {case.__name__: case for case in (packed, gsm8k, sharded, scaling)}
+CASES = {case.__name__: case for case in (packed, gsm8k, sharded, nf4, scaling)}

@@ -20,9 +20,11 @@ POLL_SECONDS = 0.25
 @dataclass(frozen=True)
 class Traind:
     ranks: int = 1
+    quantization: str = "none"
 
     def __str__(self) -> str:
-        return "traind" if self.ranks == 1 else f"traind, {self.ranks} sharded ranks"
+        name = "traind" if self.ranks == 1 else f"traind, {self.ranks} sharded ranks"
+        return name if self.quantization == "none" else f"{name}, {self.quantization}"
 
     def run(self, work: Workload) -> Measurement:
         with tempfile.TemporaryDirectory() as name:
@@ -47,7 +49,7 @@ class Traind:
 
     def _write_job(self, folder: Path, work: Workload) -> Path:
         job = {
-            "model": {"source": str(work.model)},
+            "model": {"source": str(work.model), "quantization": self.quantization},
             "data": {
                 "train": str(write_rows(folder / "rows.jsonl", work.rows)),
                 "shuffle": False,

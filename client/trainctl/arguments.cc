@@ -182,6 +182,8 @@ class Grammar {
     PassOn(merge, "--out", "DIR", "The folder for the merged model")->required();
     PassOn(merge, "--dtype", "", "Default: auto, which is the base's")
         ->check(CLI::IsMember({"auto", "bf16", "fp32"}));
+    PassOn(merge, "--into", "", "Default: the base as stored; quantized is what nf4 trains on")
+        ->check(CLI::IsMember({"original", "quantized"}));
     merge.add_flag("--overwrite", to_.overwrite, "Replace the model in that folder");
   }
 

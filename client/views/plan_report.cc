@@ -1,5 +1,7 @@
 #include "client/views/plan_report.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "client/views/data_report.h"
@@ -15,11 +17,25 @@ bool IsForWorkers(const v1::Plan& plan) {
   return plan.ranks_size() > 0 && !plan.ranks(0).worker().empty();
 }
 
+bool UsesHosts(const v1::Plan& plan) {
+  return std::ranges::any_of(plan.ranks(),
+                             [](const v1::RankPlan& rank) { return rank.host_bytes() > 0; });
+}
+
 Row Figures(const v1::RankPlan& rank) {
-  return {FormatBytes(rank.base_bytes()),    FormatBytes(rank.gather_bytes()),
-          FormatBytes(rank.adapter_bytes()), FormatBytes(rank.activation_bytes()),
-          FormatBytes(rank.runtime_bytes()), FormatBytes(rank.total_bytes()),
-          FormatBytes(rank.budget_bytes()),  Printable(rank.worker())};
+  Row row = {FormatBytes(rank.base_bytes()),    FormatBytes(rank.gather_bytes()),
+             FormatBytes(rank.adapter_bytes()), FormatBytes(rank.activation_bytes()),
+             FormatBytes(rank.runtime_bytes()), FormatBytes(rank.total_bytes()),
+             FormatBytes(rank.budget_bytes())};
+  if (rank.host_bytes() > 0) row.push_back(FormatBytes(rank.host_bytes()));
+  row.push_back(Printable(rank.worker()));
+  return row;
+}
+
+std::string Traffic(const v1::Plan& plan) {
+  const int64_t network = plan.network_bytes_per_step();
+  return absl::StrCat(FormatBytes(plan.bytes_moved_per_step()), " moved to each rank",
+                      network > 0 ? " (" + FormatBytes(network) + " from other nodes)" : "");
 }
 
 std::string MemoryTable(const v1::Plan& plan, const Screen& screen) {
@@ -33,10 +49,11 @@ std::string MemoryTable(const v1::Plan& plan, const Screen& screen) {
     row.insert(row.begin(), absl::StrCat(first, end > first + 1 ? absl::StrCat("-", end - 1) : ""));
     rows.push_back(std::move(row));
   }
-  return "\nPeak memory of each rank (calculated):\n" +
-         Table({">RANK", ">BASE", ">GATHERS", ">ADAPTERS", ">ACTIVATIONS", ">RUNTIME", ">TOTAL",
-                ">BUDGET", IsForWorkers(plan) ? "WORKER" : ""},
-               rows, screen);
+  Row header = {">RANK",        ">BASE",    ">GATHERS", ">ADAPTERS",
+                ">ACTIVATIONS", ">RUNTIME", ">TOTAL",   ">BUDGET"};
+  if (UsesHosts(plan)) header.push_back(">ON HOST");
+  header.push_back(IsForWorkers(plan) ? "WORKER" : "");
+  return "\nPeak memory of each rank (calculated):\n" + Table(header, rows, screen);
 }
 
 std::string ScalingTable(const v1::ValidateJobResponse& validation, const Screen& screen) {
@@ -65,8 +82,7 @@ std::string PlanReport(const v1::ValidateJobResponse& validation, const Screen& 
   facts.Add("batching",
             absl::StrCat("micro-batches of up to ", Plural(plan.micro_batch_tokens(), "token"),
                          ", ", Plural(plan.recomputed_blocks(), "block"), " recomputed"));
-  facts.Add("per step", absl::StrFormat("%s moved to each rank, %.2f TFLOP in all (calculated)",
-                                        FormatBytes(plan.bytes_moved_per_step()),
+  facts.Add("per step", absl::StrFormat("%s, %.2f TFLOP in all (calculated)", Traffic(plan),
                                         plan.flops_per_step() / 1e12));
   std::string text = facts.Draw(screen) + DataReport(validation.preparation(), screen) +
                      MemoryTable(plan, screen) + ScalingTable(validation, screen) + "\n";

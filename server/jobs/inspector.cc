@@ -113,7 +113,10 @@ absl::Status EstimateScaling(const PlacementRequest& request, v1::ValidateJobRes
   }
   PlanRequest full = request.plan;
   full.device = DeviceKind::kCuda;
-  for (const v1::RankPlan& rank : described.ranks()) full.budgets.push_back(rank.budget_bytes());
+  for (const v1::RankPlan& rank : described.ranks()) {
+    full.budgets.push_back(rank.budget_bytes());
+    full.nodes.push_back(rank.node());
+  }
   ASSIGN_OR_RETURN(const Plan plan, MakePlan(full));
   for (const auto& [link, rate] : kAssumedLinks) {
     v1::ScalingEstimate& estimate = *response.add_scaling();

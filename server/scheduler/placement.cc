@@ -7,7 +7,9 @@
 #include "absl/strings/str_join.h"
 #include "common/spec/job_spec.h"
 #include "common/status_macros.h"
+#include "server/scheduler/plan_message.h"
 #include "server/scheduler/storage_access.h"
+#include "worker/plan/footprint.h"
 #include "worker/task/requests.h"
 
 namespace traind::server {
@@ -20,11 +22,15 @@ constexpr size_t kMaxHostsTried = 8;
 // A GPU's rank needs the host only for loading and launching.
 constexpr int kMaxGpuThreads = 8;
 
+// Of devices that are not there, as most servers have them.
+constexpr int kGpusPerNode = 8;
+
 struct Seat {
   const WorkerView* worker;
   int slot;
   int64_t memory_bytes;
   int threads;
+  int node = 0;
 };
 
 bool IsGpu(const WorkerView& worker) { return worker.info.device() == v1::DEVICE_KIND_CUDA; }
@@ -69,13 +75,54 @@ std::vector<Seat> TakeSeats(const WorkerView& worker, int wanted) {
   return seats;
 }
 
-// The same budgets give the same plan, and so the same sums in the same order.
+absl::StatusOr<Placement> PlanOn(const PlacementRequest& request, v1::DeviceKind device,
+                                 std::vector<int64_t> memory_bytes, std::vector<int> nodes,
+                                 bool explain) {
+  if (request.spec.resources().has_memory_limit()) {
+    ASSIGN_OR_RETURN(const int64_t limit, ParseByteSize(request.spec.resources().memory_limit()));
+    for (int64_t& bytes : memory_bytes) bytes = std::min(bytes, limit);
+  }
+  PlanRequest full = request.plan;
+  full.device = DeviceKindOf(device);
+  full.budgets = std::move(memory_bytes);
+  full.nodes = std::move(nodes);
+  if (!explain && !CanFit(full)) return BadInput("the job does not fit");
+  ASSIGN_OR_RETURN(const Plan plan, MakePlan(full));
+  return Placement{.plan = DescribePlan(full, plan), .warnings = plan.warnings, .planned = plan};
+}
+
+// Each of a worker's slots has an equal share of its host, so no job can take another's.
+absl::Status CheckHostMemory(const PlanRequest& request, const Plan& plan,
+                             std::span<const Seat> seats) {
+  for (int first = 0, end = 0; first < std::ssize(seats); first = end) {
+    const WorkerView& worker = *seats[first].worker;
+    int64_t needs = 0, has = 0;
+    for (; end < std::ssize(seats) && seats[end].worker == &worker; ++end) {
+      if (plan.ranks[end].host > 0) needs += HostBytesOfGpuRank(request, plan, end);
+      has += worker.info.host_memory_bytes() / worker.info.slots();
+    }
+    if (needs <= has) continue;
+    return BadInput(
+        "the job does not fit: rank ", first, " must offload, and on ", worker.info.name(),
+        " the job needs ", FormatBytes(needs),
+        " of the host's memory, where the share of its slots is ", FormatBytes(has),
+        ". It needs less there with ",
+        plan.quantization == Quantization::kNone ? "model.quantization: nf4, or with " : "",
+        "more ranks and resources.sharding: full_shard; and a worker with fewer "
+        "--slots gives each more");
+  }
+  return absl::OkStatus();
+}
+
+// The same budgets and nodes give the same plan, and so the same sums in the same order. A plan
+// from before there were nodes has all ranks on one, which is how it was made.
 absl::Status RepeatPlan(const v1::Plan& earlier, std::vector<Seat>& seats) {
   for (const v1::RankPlan& rank : earlier.ranks()) {
     Seat& seat = seats[rank.rank()];
     if (seat.memory_bytes < rank.total_bytes()) return BadInput("its earlier plan does not fit");
     seat.memory_bytes = rank.budget_bytes();
     seat.threads = rank.threads();
+    seat.node = rank.node();
   }
   return absl::OkStatus();
 }
@@ -85,15 +132,22 @@ absl::StatusOr<Placement> PlaceFrom(const PlacementRequest& request, const Worke
   std::vector<Seat> seats = TakeSeats(host, ranks);
   for (const WorkerView* other : pool) {
     if (other == &host || std::ssize(seats) == ranks) continue;
-    const std::vector<Seat> more = TakeSeats(*other, ranks - static_cast<int>(seats.size()));
+    std::vector<Seat> more = TakeSeats(*other, ranks - static_cast<int>(seats.size()));
+    for (Seat& seat : more) seat.node = seats.back().node + 1;
     seats.insert(seats.end(), more.begin(), more.end());
   }
   if (request.earlier != nullptr && request.earlier->ranks_size() == ranks) {
     RETURN_IF_ERROR(RepeatPlan(*request.earlier, seats));
   }
   std::vector<int64_t> memory;
-  for (const Seat& seat : seats) memory.push_back(seat.memory_bytes);
-  ASSIGN_OR_RETURN(Placement placement, PlanFor(request, host.info.device(), memory, explain));
+  std::vector<int> nodes;
+  for (const Seat& seat : seats) {
+    memory.push_back(seat.memory_bytes);
+    nodes.push_back(seat.node);
+  }
+  ASSIGN_OR_RETURN(Placement placement,
+                   PlanOn(request, host.info.device(), memory, nodes, explain));
+  RETURN_IF_ERROR(CheckHostMemory(request.plan, placement.planned, seats));
   for (int rank = 0; rank < ranks; ++rank) {
     const Seat& seat = seats[rank];
     Placement::Rank& placed = placement.ranks.emplace_back();
@@ -109,7 +163,7 @@ absl::StatusOr<Placement> PlaceFrom(const PlacementRequest& request, const Worke
 
 // A host that takes every rank comes first, since links between machines are slow.
 absl::StatusOr<Placement> PlaceRanks(const PlacementRequest& request, Workers hosts,
-                                     const Workers& pool, int ranks, bool explain = true) {
+                                     const Workers& pool, int ranks, bool explain) {
   std::ranges::stable_sort(hosts, std::greater(), [&](const WorkerView* host) {
     return std::tuple(host->info.name() != request.suspect, std::ssize(host->free_slots) >= ranks,
                       -host->busy_slots, host->info.incarnation() == request.model_holder,
@@ -133,10 +187,11 @@ int NextRanksToTry(int ranks, int most) {
 }
 
 absl::StatusOr<Placement> PlaceFewest(const PlacementRequest& request, const Workers& hosts,
-                                      const Workers& pool, int least, int most) {
+                                      const Workers& pool, int least, int most, bool explain) {
   absl::Status fewest;
   for (int ranks = least; ranks <= most; ranks = NextRanksToTry(ranks, most)) {
-    absl::StatusOr<Placement> placement = PlaceRanks(request, hosts, pool, ranks, ranks == least);
+    absl::StatusOr<Placement> placement =
+        PlaceRanks(request, hosts, pool, ranks, explain && ranks == least);
     if (placement.ok()) return placement;
     fewest.Update(placement.status());
   }
@@ -164,28 +219,25 @@ absl::Status TooFewSlots(const Workers& pool, int wanted, int free) {
                    held > 0 ? " and " + count(held) + " held for jobs ahead of it" : ""));
 }
 
-v1::Plan Describe(const Plan& plan, v1::DeviceKind device, std::span<const int64_t> budgets) {
-  v1::Plan out;
-  out.set_device(device);
-  out.set_base_dtype(NameOf(plan.base_dtype));
-  out.set_activation_dtype(NameOf(plan.activation_dtype));
-  out.set_sharding(plan.sharding == Sharding::kFullShard ? "full_shard" : "replicate");
-  out.set_micro_batch_tokens(plan.micro_batch_tokens);
-  out.set_recomputed_blocks(plan.recomputed_blocks);
-  out.set_bytes_moved_per_step(plan.bytes_moved_per_step);
-  out.set_flops_per_step(plan.flops_per_step);
-  for (const RankMemory& memory : plan.ranks) {
-    v1::RankPlan& rank = *out.add_ranks();
-    rank.set_rank(out.ranks_size() - 1);
-    rank.set_budget_bytes(budgets[rank.rank()]);
-    rank.set_total_bytes(memory.total());
-    rank.set_base_bytes(memory.base);
-    rank.set_gather_bytes(memory.gather_buffers);
-    rank.set_adapter_bytes(memory.adapters);
-    rank.set_activation_bytes(memory.activations);
-    rank.set_runtime_bytes(memory.runtime);
-  }
-  return out;
+absl::StatusOr<Placement> PlaceAsAsked(const PlacementRequest& request,
+                                       std::span<const WorkerView> workers, bool explain) {
+  ASSIGN_OR_RETURN(Workers hosts, FindHosts(request.spec, workers));
+  Workers pool = FindPool(request.spec, workers);
+  std::ranges::stable_sort(pool, std::greater(), [&](const WorkerView* worker) {
+    return std::pair(worker->info.name() != request.suspect,
+                     std::ssize(worker->free_slots) - worker->busy_slots);
+  });
+  int free = 0;
+  for (const WorkerView* worker : pool) free += static_cast<int>(worker->free_slots.size());
+  const v1::ResourceSpec& resources = request.spec.resources();
+  const int least = resources.has_ranks() ? resources.ranks() : std::max(1, resources.min_ranks());
+  if (free < least) return TooFewSlots(pool, least, free);
+
+  std::erase_if(hosts, [](const WorkerView* host) { return host->free_slots.empty(); });
+  if (hosts.empty()) return absl::UnavailableError("every worker that has the model is busy");
+  return resources.has_ranks()
+             ? PlaceRanks(request, hosts, pool, least, explain)
+             : PlaceFewest(request, hosts, pool, least, std::min<int>(free, kMaxRanks), explain);
 }
 
 }  // namespace
@@ -229,23 +281,21 @@ absl::StatusOr<std::vector<const WorkerView*>> FindHosts(const v1::JobSpec& spec
 
 absl::StatusOr<Placement> Place(const PlacementRequest& request,
                                 std::span<const WorkerView> workers) {
-  ASSIGN_OR_RETURN(Workers hosts, FindHosts(request.spec, workers));
-  Workers pool = FindPool(request.spec, workers);
-  std::ranges::stable_sort(pool, std::greater(), [&](const WorkerView* worker) {
-    return std::pair(worker->info.name() != request.suspect,
-                     std::ssize(worker->free_slots) - worker->busy_slots);
-  });
-  int free = 0;
-  for (const WorkerView* worker : pool) free += static_cast<int>(worker->free_slots.size());
-  const v1::ResourceSpec& resources = request.spec.resources();
-  const int least = resources.has_ranks() ? resources.ranks() : std::max(1, resources.min_ranks());
-  if (free < least) return TooFewSlots(pool, least, free);
-
-  std::erase_if(hosts, [](const WorkerView* host) { return host->free_slots.empty(); });
-  if (hosts.empty()) return absl::UnavailableError("every worker that has the model is busy");
-  return resources.has_ranks()
-             ? PlaceRanks(request, hosts, pool, least)
-             : PlaceFewest(request, hosts, pool, least, std::min<int>(free, kMaxRanks));
+  const Workers pool = FindPool(request.spec, workers);
+  if (request.plan.offload != Offload::kAuto || pool.empty() || !IsGpu(*pool[0])) {
+    return PlaceAsAsked(request, workers, /*explain=*/true);
+  }
+  // A job that more or larger GPUs could hold waits for those, rather than offload.
+  PlanRequest resident = request.plan;
+  resident.offload = Offload::kNever;
+  const PlacementRequest without{request.spec, resident, request.model_holder, request.earlier,
+                                 request.suspect};
+  absl::StatusOr<Placement> placement = PlaceAsAsked(without, workers, /*explain=*/false);
+  if (placement.ok() ||
+      PlaceAsAsked(without, AsIfIdle({workers.begin(), workers.end()}), /*explain=*/false).ok()) {
+    return placement;
+  }
+  return PlaceAsAsked(request, workers, /*explain=*/true);
 }
 
 absl::StatusOr<Placement> PlaceWhenIdle(const PlacementRequest& request,
@@ -264,17 +314,9 @@ std::vector<WorkerView> AsIfIdle(std::vector<WorkerView> workers) {
 
 absl::StatusOr<Placement> PlanFor(const PlacementRequest& request, v1::DeviceKind device,
                                   std::vector<int64_t> memory_bytes, bool explain) {
-  if (request.spec.resources().has_memory_limit()) {
-    ASSIGN_OR_RETURN(const int64_t limit, ParseByteSize(request.spec.resources().memory_limit()));
-    for (int64_t& bytes : memory_bytes) bytes = std::min(bytes, limit);
-  }
-  PlanRequest full = request.plan;
-  full.device = DeviceKindOf(device);
-  full.budgets = std::move(memory_bytes);
-  if (!explain && !CanFit(full)) return BadInput("the job does not fit");
-  ASSIGN_OR_RETURN(const Plan plan, MakePlan(full));
-  return Placement{
-      .plan = Describe(plan, device, full.budgets), .warnings = plan.warnings, .planned = plan};
+  std::vector<int> nodes(memory_bytes.size());
+  for (int rank = 0; rank < std::ssize(nodes); ++rank) nodes[rank] = rank / kGpusPerNode;
+  return PlanOn(request, device, std::move(memory_bytes), std::move(nodes), explain);
 }
 
 }  // namespace traind::server

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "common/status_macros.h"
+#include "worker/model/bitsandbytes.h"
 #include "worker/model/json.h"
 #include "worker/model/model_files.h"
 #include "worker/model/torch/meta_layout.h"
@@ -161,12 +162,14 @@ absl::StatusOr<std::unique_ptr<TensorSource>> OpenCheckpoint(const Path& folder,
                                                              const ModelConfig& config) {
   const auto bytes_read = std::make_shared<std::atomic<int64_t>>(0);
   ASSIGN_OR_RETURN(Weights weights, OpenFiles(folder, config, bytes_read));
+  RETURN_IF_ERROR(JoinPackedWeights(config, weights));
   ASSIGN_OR_RETURN(Weights images, TakeImageWeights(config, weights));
   for (int layer = 0; config.experts > 0 && layer < config.layers; ++layer) {
     RETURN_IF_ERROR(SplitStackedExperts(config, layer, weights));
   }
   if (config.tied) RETURN_IF_ERROR(Tie(config, weights));
   RETURN_IF_ERROR(CheckAgainst(config, weights, folder));
+  RETURN_IF_ERROR(RequirePackedWeights(config, weights));
   return std::make_unique<Checkpoint>(std::move(weights), std::move(images), bytes_read);
 }
 

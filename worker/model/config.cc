@@ -10,6 +10,7 @@
 #include "worker/model/json.h"
 #include "worker/model/model_files.h"
 #include "worker/model/rope.h"
+#include "worker/model/stored_quantization.h"
 
 namespace traind {
 namespace {
@@ -32,15 +33,6 @@ const Family* FindFamily(JsonFields& fields, std::string_view model_type) {
   std::ranges::sort(supported);
   fields.Refuse("model_type", "but the supported types are " + absl::StrJoin(supported, ", "));
   return nullptr;
-}
-
-void RefuseQuantization(JsonFields& fields) {
-  if (const Json* quantization = fields.Find("quantization_config")) {
-    const Json* method = FindField(*quantization, "quant_method");
-    fields.Refuse("quantization_config", absl::StrCat("so the weights are quantised",
-                                                      method ? " by " + Describe(*method) : "",
-                                                      "; use the model's original 16-bit weights"));
-  }
 }
 
 void RefuseRemoteCode(JsonFields& fields, const Family& family) {
@@ -241,13 +233,18 @@ absl::StatusOr<ModelConfig> ReadTextModel(JsonFields& fields, const Multimodal& 
 absl::StatusOr<ModelConfig> Parse(std::string_view config_json) {
   ASSIGN_OR_RETURN(const Json json, ParseJsonObject(config_json));
   JsonFields fields(json);
-  RefuseQuantization(fields);
+  ModelConfig packing;
+  ReadStoredQuantization(fields, packing);
   const std::string model_type = fields.Text("model_type", "");
   const Multimodal* multimodal = FindMultimodal(model_type);
   const Family* family = multimodal ? &multimodal->text : FindFamily(fields, model_type);
   if (family != nullptr) RefuseRemoteCode(fields, *family);
   RETURN_IF_ERROR(fields.status());
-  return multimodal ? ReadTextModel(fields, *multimodal) : ReadDecoder(json, *family);
+  ASSIGN_OR_RETURN(ModelConfig config,
+                   multimodal ? ReadTextModel(fields, *multimodal) : ReadDecoder(json, *family));
+  config.stored_quantization = packing.stored_quantization;
+  config.unquantized_modules = std::move(packing.unquantized_modules);
+  return config;
 }
 
 }  // namespace

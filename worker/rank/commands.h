@@ -40,6 +40,8 @@ struct MergeOptions {
   Path adapter;
   Path out;
   std::string dtype = "auto";
+  // Empty is the base as it is stored.
+  std::string into;
   bool overwrite = false;
   bool json = false;
 };

@@ -37,6 +37,8 @@ CLI::App& AddMerge(CLI::App& app, MergeOptions& options) {
   command.add_option("--dtype", options.dtype, "auto keeps the checkpoint's")
       ->check(CLI::IsMember({"auto", "bf16", "fp32"}))
       ->capture_default_str();
+  command.add_option("--into", options.into, "quantized is the base that NF4 training saw")
+      ->check(CLI::IsMember({"original", "quantized"}));
   command.add_flag("--overwrite", options.overwrite, "Replace a model that is already in --out");
   command.add_flag("--json", options.json);
   return command;

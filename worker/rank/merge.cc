@@ -53,14 +53,17 @@ void PrintReport(const MergeOptions& options, const engine::MergeReport& report)
         NameOf(report.dtype), 100 * report.update_lost);
   }
   const std::string out = Printable(options.out.native());
+  const char* base = report.quantization == Quantization::kNone ? "original" : "quantized";
   if (options.json) {
     std::cout << nlohmann::ordered_json{{"out", out},
                                         {"dtype", NameOf(report.dtype)},
-                                        {"update_lost", report.update_lost}}
+                                        {"update_lost", report.update_lost},
+                                        {"base", base}}
               << "\n";
   } else {
-    std::cout << absl::StrFormat("Wrote %s in %s; rounding lost %.2f%% of the update.\n", out,
-                                 NameOf(report.dtype), 100 * report.update_lost);
+    std::cout << absl::StrFormat(
+        "Wrote %s in %s; rounding lost %.2f%% of the update. It was merged into the %s base.\n",
+        out, NameOf(report.dtype), 100 * report.update_lost, base);
   }
 }
 
@@ -69,6 +72,11 @@ void PrintReport(const MergeOptions& options, const engine::MergeReport& report)
 absl::Status Merge(const MergeOptions& options) {
   RETURN_IF_ERROR(CheckDestination(options));
   ASSIGN_OR_RETURN(const ModelFolder model, OpenArgument(options.model));
+  if (options.into == "original" && model.config.stored_quantization != Quantization::kNone) {
+    return BadInput(
+        "--into is original, but the model holds only 4-bit weights; give the model that it was "
+        "made from");
+  }
   std::error_code ignored;
   if (fs::equivalent(options.out, model.path, ignored) ||
       fs::equivalent(options.out, options.adapter, ignored)) {
@@ -88,6 +96,7 @@ absl::Status Merge(const MergeOptions& options) {
                          .output_folder = staging,
                          .threads = UsableCores()};
   if (options.dtype != "auto") task.dtype = options.dtype == "bf16" ? DType::kBf16 : DType::kF32;
+  if (options.into == "quantized") task.quantization = Quantization::kNf4;
   ASSIGN_OR_RETURN(const engine::MergeReport report, engine::Merge(task));
   const bool own_tokenizer = fs::exists(options.adapter / "tokenizer.json");
   RETURN_IF_ERROR(ExportTokenizer(own_tokenizer ? options.adapter : model.path,

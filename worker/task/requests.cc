@@ -56,6 +56,12 @@ absl::StatusOr<PlanRequest> PlanRequestOf(const v1::PreparedJob& job) {
     request.sample_positions =
         std::max(request.sample_positions, prompt.ids_size() + spec.train().sample_max_tokens());
   }
+  if (spec.output().merged() && spec.output().merge_into() == "original" &&
+      request.model.stored_quantization != Quantization::kNone) {
+    return BadInput(
+        "output.merge_into is original, but the model holds only 4-bit weights; remove the key, or "
+        "train from the model that it was made from");
+  }
   request.data = {.longest_row = job.longest_row(),
                   .largest_step_tokens = job.largest_step_tokens(),
                   .mean_step_tokens = job.mean_step_tokens(),
@@ -65,6 +71,10 @@ absl::StatusOr<PlanRequest> PlanRequestOf(const v1::PreparedJob& job) {
   if (spec.model().dtype() == "fp32") request.dtype = DType::kF32;
   if (spec.resources().sharding() == "full_shard") request.sharding = Sharding::kFullShard;
   if (spec.resources().sharding() == "replicate") request.sharding = Sharding::kReplicate;
+  if (spec.resources().sharding() == "hybrid") request.sharding = Sharding::kHybrid;
+  if (spec.model().quantization() == "nf4") request.quantization = Quantization::kNf4;
+  if (spec.resources().offload() == "auto") request.offload = Offload::kAuto;
+  if (spec.resources().offload() == "always") request.offload = Offload::kAlways;
   request.reference_ops = spec.train().kernels() == "reference";
   return request;
 }

@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=job.schema.json
 # Llama 3.1 8B, with its frozen base split over four GPUs. The model is gated: the worker needs
 # HF_TOKEN. To see whether it fits before you have the cards:
-#   trainctl validate configs/llama3-8b-sharded.yaml --devices 4x24GiB
+#   trainctl validate configs/llama3-8b-4x24gb.yaml --devices 4x24GiB
 name: llama3-8b
 model:
   source: meta-llama/Llama-3.1-8B-Instruct
