@@ -10,7 +10,7 @@ namespace traind {
 namespace {
 
 bool Matches(const ModelConfig& model, ModuleId id, const std::string& name) {
-  if (name == "all-linear") return id.module != Module::kHead;
+  if (name == "all-linear") return id.module != Module::kHead && !IsStack(id.module);
   return ("." + PathOf(model, id)).ends_with("." + name);
 }
 
@@ -88,9 +88,14 @@ AdapterLayout LayOutAdapters(const ModelConfig& model, const LoraConfig& lora) {
   AdapterLayout layout;
   for (const ModuleId id : lora.targets) {
     const LinearShape shape = ShapeOf(model, id.module);
-    layout.slots.push_back(
-        {.id = id, .in = shape.in, .out = shape.out, .a_offset = layout.elements, .r = lora.r});
-    layout.elements += lora.r * shape.in;
+    const int32_t stacked = IsStack(id.module) ? model.experts : 1;
+    layout.slots.push_back({.id = id,
+                            .in = shape.in,
+                            .out = shape.out,
+                            .a_offset = layout.elements,
+                            .r = lora.r * stacked,
+                            .stacked = stacked});
+    layout.elements += layout.slots.back().r * shape.in;
   }
   for (AdapterSlot& slot : layout.slots) {
     slot.b_offset = layout.elements;

@@ -7,7 +7,9 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "common/bytes.h"
 #include "common/status_macros.h"
+#include "worker/model/expert_adapters.h"
 #include "worker/model/json.h"
 #include "worker/model/peft_tokens.h"
 #include "worker/model/safetensors.h"
@@ -18,27 +20,31 @@ namespace {
 constexpr int64_t kMaxRank = 65'536;
 
 // Options that, where set, make a layer compute something other than W·x + (alpha / r)·B·A·x.
-constexpr const char* kUnsupportedOptions[] = {"use_dora",
-                                               "use_qalora",
-                                               "use_bdlora",
-                                               "lora_bias",
-                                               "fan_in_fan_out",
-                                               "rank_pattern",
-                                               "alpha_pattern",
-                                               "modules_to_save",
-                                               "target_parameters",
-                                               "layer_replication",
-                                               "arrow_config",
-                                               "kasa_config",
-                                               "alora_invocation_tokens",
-                                               "monteclora_config",
-                                               "velora_config"};
+constexpr const char* kUnsupportedOptions[] = {
+    "use_dora",          "use_qalora",   "use_bdlora",    "lora_bias",
+    "fan_in_fan_out",    "rank_pattern", "alpha_pattern", "modules_to_save",
+    "layer_replication", "arrow_config", "kasa_config",   "alora_invocation_tokens",
+    "monteclora_config", "velora_config"};
+
+constexpr char kStacksOption[] = "target_parameters";
 
 // PEFT saves the frozen head beside an adapter on it.
 constexpr char kFrozenHeadName[] = "base_model.model.lm_head.base_layer.weight";
 
-std::string FactorName(const ModelConfig& model, ModuleId id, std::string_view factor) {
-  return absl::StrCat("base_model.model.", PathOf(model, id), ".lora_", factor, ".weight");
+std::string FactorName(std::string_view path, std::string_view factor) {
+  return absl::StrCat("base_model.model.", path, ".lora_", factor, ".weight");
+}
+
+// By their names, the Bs whose columns PEFT has in another order.
+using StackedBs = std::map<std::string, AdapterSlot>;
+
+StackedBs ListStackedBs(const ModelConfig& model, const LoraConfig& lora) {
+  StackedBs stacked;
+  for (const AdapterSlot& slot : LayOutAdapters(model, lora).slots) {
+    if (slot.stacked > 1)
+      stacked[FactorName(SavedPathOf(model, lora.targets, slot.id), "B")] = slot;
+  }
+  return stacked;
 }
 
 // The factors and trained rows in the order of the flat buffer, which they fill with no gaps.
@@ -46,10 +52,12 @@ std::vector<TensorSpec> ListFactors(const ModelConfig& model, const LoraConfig& 
   const AdapterLayout layout = LayOutAdapters(model, lora);
   std::vector<TensorSpec> factors;
   for (const AdapterSlot& slot : layout.slots) {
-    factors.push_back({FactorName(model, slot.id, "A"), {slot.r, slot.in}});
+    factors.push_back(
+        {FactorName(SavedPathOf(model, lora.targets, slot.id), "A"), {slot.r, slot.in}});
   }
   for (const AdapterSlot& slot : layout.slots) {
-    factors.push_back({FactorName(model, slot.id, "B"), {slot.out, slot.r}});
+    factors.push_back(
+        {FactorName(SavedPathOf(model, lora.targets, slot.id), "B"), {slot.out, slot.r}});
   }
   for (const TokenSlot& slot : layout.token_slots) {
     factors.push_back({TrainedRowsName(model, slot.of_head), {slot.rows, slot.cols}});
@@ -65,7 +73,8 @@ absl::Status CheckSize(const ModelConfig& model, const LoraConfig& lora, int64_t
 
 class FlatFactors : public TensorSource {
  public:
-  FlatFactors(const std::vector<TensorSpec>& factors, const float* values) {
+  FlatFactors(const std::vector<TensorSpec>& factors, StackedBs stacked, const float* values)
+      : stacked_(std::move(stacked)) {
     for (const TensorSpec& factor : factors) {
       starts_[factor.name] = values;
       values += factor.elements();
@@ -74,13 +83,23 @@ class FlatFactors : public TensorSource {
 
   absl::Status Read(const std::string& name, int64_t first, int64_t count, DType dtype,
                     void* out) override {
-    ConvertElements(starts_.at(name) + first, DType::kF32, out, dtype, count);
+    const float* values = starts_.at(name);
+    std::vector<float> rows;
+    if (const auto found = stacked_.find(name); found != stacked_.end()) {
+      const int64_t width = found->second.r;
+      rows.assign(values + first / width * width, values + RoundUp(first + count, width));
+      ToPeftColumns(found->second, rows);
+      values = rows.data();
+      first %= width;
+    }
+    ConvertElements(values + first, DType::kF32, out, dtype, count);
     return absl::OkStatus();
   }
   int64_t bytes_read() const override { return 0; }
 
  private:
   std::map<std::string, const float*> starts_;
+  StackedBs stacked_;
 };
 
 bool IsSet(const Json* option) { return option != nullptr && !option->empty() && *option != false; }
@@ -103,10 +122,19 @@ absl::StatusOr<std::vector<ModuleId>> TargetsInWeights(const Path& folder,
                                                        const ModelConfig& model) {
   ASSIGN_OR_RETURN(const auto file, SafetensorsFile::Open(folder / kAdapterWeightsFile));
   std::vector<ModuleId> targets = ListModules(model);
-  std::erase_if(targets,
-                [&](ModuleId id) { return !file.tensors().contains(FactorName(model, id, "A")); });
-  if (targets.empty()) return BadInput("the adapter fits no layer of this model");
+  std::erase_if(targets, [&](ModuleId id) {
+    return !file.tensors().contains(FactorName(PathOf(model, id), "A"));
+  });
   return targets;
+}
+
+std::vector<ModuleId> ReadStacks(JsonFields& fields, const ModelConfig& model) {
+  if (!IsSet(fields.Find(kStacksOption))) return {};
+  const auto stacks = ResolveTargets(model, fields.Texts(kStacksOption));
+  if (stacks.ok() && std::ranges::all_of(*stacks, IsStack, &ModuleId::module)) return *stacks;
+  fields.Refuse(kStacksOption,
+                "but only a mixture's experts.gate_up_proj and experts.down_proj are supported");
+  return {};
 }
 
 absl::StatusOr<LoraConfig> ParseConfig(const Json& json, const Path& folder,
@@ -122,14 +150,20 @@ absl::StatusOr<LoraConfig> ParseConfig(const Json& json, const Path& folder,
   lora.tokens = tokens.embedding;
   std::ranges::sort(lora.tokens);
   lora.head_rows = !tokens.head.empty();
+  const std::vector<ModuleId> stacks = ReadStacks(fields, model);
   const Json* names = fields.Find("target_modules");
-  const bool by_name = names != nullptr && names->is_array() &&
-                       !IsSet(fields.Find("layers_to_transform")) &&
-                       !IsSet(fields.Find("exclude_modules"));
+  const bool by_name =
+      names != nullptr && names->is_array() && (stacks.empty() || !names->empty()) &&
+      !IsSet(fields.Find("layers_to_transform")) && !IsSet(fields.Find("exclude_modules"));
   const auto listed = by_name ? fields.Texts("target_modules") : std::vector<std::string>();
   RETURN_IF_ERROR(fields.status());
   ASSIGN_OR_RETURN(lora.targets,
                    by_name ? ResolveTargets(model, listed) : TargetsInWeights(folder, model));
+  std::set<ModuleId> all(stacks.begin(), stacks.end());
+  all.insert(lora.targets.begin(), lora.targets.end());
+  if (all.empty()) return BadInput("the adapter fits no layer of this model");
+  lora.targets.assign(all.begin(), all.end());
+  RETURN_IF_ERROR(At("lora_dropout", CheckExpertsHaveNoDropout(lora)));
   RETURN_IF_ERROR(CheckHeadIsFree(model, lora));
   return lora;
 }
@@ -153,6 +187,8 @@ absl::Status CheckFactors(const SafetensorsFile& file, const ModelConfig& model,
 Json MakeConfig(const ModelConfig& model, const LoraConfig& lora, const BaseName& base) {
   // Some servers read alpha as an integer.
   const bool whole = std::abs(lora.alpha) < 1e15 && lora.alpha == std::trunc(lora.alpha);
+  std::vector<ModuleId> modules, stacks;
+  for (const ModuleId id : lora.targets) (IsStack(id.module) ? stacks : modules).push_back(id);
   Json config = {
       {"peft_type", "LORA"},
       {"task_type", "CAUSAL_LM"},
@@ -161,7 +197,7 @@ Json MakeConfig(const ModelConfig& model, const LoraConfig& lora, const BaseName
       {"r", lora.r},
       {"lora_alpha", whole ? Json(static_cast<int64_t>(lora.alpha)) : Json(lora.alpha)},
       {"lora_dropout", lora.dropout},
-      {"target_modules", TargetNames(model, lora.targets)},
+      {"target_modules", TargetNames(model, modules)},
       {"bias", "none"},
       {"fan_in_fan_out", false},
       {"inference_mode", true},
@@ -172,6 +208,7 @@ Json MakeConfig(const ModelConfig& model, const LoraConfig& lora, const BaseName
       {"use_rslora", false},
   };
   if (!lora.tokens.empty()) config[kTokensOption] = TokensOption(model, lora);
+  if (!stacks.empty()) config[kStacksOption] = TargetNames(model, stacks);
   return config;
 }
 
@@ -179,8 +216,8 @@ Json MakeConfig(const ModelConfig& model, const LoraConfig& lora, const BaseName
 class FlatFile {
  public:
   FlatFile(SafetensorsFile file, const std::vector<TensorSpec>& factors,
-           std::map<std::string, std::vector<int32_t>> listed_ids)
-      : file_(std::move(file)), listed_ids_(std::move(listed_ids)) {
+           std::map<std::string, std::vector<int32_t>> listed_ids, StackedBs stacked)
+      : file_(std::move(file)), listed_ids_(std::move(listed_ids)), stacked_(std::move(stacked)) {
     for (int64_t offset = 0; const TensorSpec& factor : factors) {
       factors_[offset] = factor;
       offset += factor.elements();
@@ -197,6 +234,7 @@ class FlatFile {
                         " has values that are not finite");
       }
       if (listed_ids_.contains(factor.name)) SortRowsById(listed_ids_.at(factor.name), part);
+      if (stacked_.contains(factor.name)) FromPeftColumns(stacked_.at(factor.name), part);
       values = values.subspan(part.size());
       offset += factor.elements();
     }
@@ -208,6 +246,7 @@ class FlatFile {
   std::map<int64_t, TensorSpec> factors_;
   // For each tensor of trained rows, their tokens.
   std::map<std::string, std::vector<int32_t>> listed_ids_;
+  StackedBs stacked_;
 };
 
 absl::StatusOr<std::map<std::string, std::vector<int32_t>>> ReadListedIds(const Path& folder,
@@ -245,8 +284,9 @@ absl::StatusOr<AdapterReader> OpenAdapter(const Path& folder, const ModelConfig&
   const std::vector<TensorSpec> factors = ListFactors(model, lora);
   RETURN_IF_ERROR(CheckFactors(file, model, factors));
   ASSIGN_OR_RETURN(auto listed_ids, ReadListedIds(folder, model, lora));
-  return std::bind_front(
-      &FlatFile::Read, std::make_shared<FlatFile>(std::move(file), factors, std::move(listed_ids)));
+  return std::bind_front(&FlatFile::Read,
+                         std::make_shared<FlatFile>(std::move(file), factors, std::move(listed_ids),
+                                                    ListStackedBs(model, lora)));
 }
 
 absl::Status ReadAdapterValues(const Path& folder, const ModelConfig& model, const LoraConfig& lora,
@@ -261,7 +301,7 @@ absl::Status WriteAdapter(const Path& folder, const ModelConfig& model, const Lo
   RETURN_IF_ERROR(CheckSize(model, lora, std::ssize(values)));
   RETURN_IF_ERROR(CreateFolders(folder));
   const std::vector<TensorSpec> factors = ListFactors(model, lora);
-  FlatFactors source(factors, values.data());
+  FlatFactors source(factors, ListStackedBs(model, lora), values.data());
   RETURN_IF_ERROR(WriteSafetensors(folder / kAdapterWeightsFile, factors, DType::kF32, source));
   return WriteJson(folder / kAdapterConfigFile, MakeConfig(model, lora, base));
 }

@@ -11,19 +11,6 @@ constexpr int64_t kTensorAlignment = 64;
 // A slice's logits should stay in a CPU's cache, and should fill a GPU.
 int64_t LongestSlice(DeviceKind device) { return device == DeviceKind::kCpu ? 2048 : 16384; }
 
-std::vector<PlacedTensor> ExpertWeights(const ModelConfig& model, int layer,
-                                        std::initializer_list<Module> modules) {
-  std::vector<PlacedTensor> weights;
-  for (int expert = 0; expert < model.experts; ++expert) {
-    for (const Module module : modules) {
-      weights.push_back({.name = ExpertWeightName(model, layer, expert, module),
-                         .elements = model.intermediate_size * model.hidden_size,
-                         .quantizable = true});
-    }
-  }
-  return weights;
-}
-
 }  // namespace
 
 std::span<const Module> ModulesOf(Projection projection) {
@@ -47,7 +34,10 @@ BaseLayout::BaseLayout(const ModelConfig& model, DType dtype, DeviceKind device)
   slices_ = static_cast<int>(CeilDiv(model.vocab_size, slice_rows_));
 
   AddVocabulary(model, EmbeddingName(model), model.vocab_size + model.image_tokens);
-  for (int layer = 0; layer < model.layers; ++layer) AddBlock(model, layer);
+  for (int layer = 0; layer < model.layers; ++layer) {
+    AddBlock(model, layer);
+    if (model.experts > 0) AddExperts(model, layer);
+  }
   units_.emplace_back();
   final_norm_ = PlaceNorm(model, 0, Norm::kFinal);
   if (!model.tied) {
@@ -103,14 +93,33 @@ void BaseLayout::AddBlock(const ModelConfig& model, int layer) {
     block_offsets_.biases[projection] = Place(std::move(biases));
   }
   if (model.experts > 0) {
-    block_offsets_.weights[kGateUp] =
-        Place(ExpertWeights(model, layer, {Module::kGate, Module::kUp}));
-    block_offsets_.weights[kMlpOut] = Place(ExpertWeights(model, layer, {Module::kDown}));
     block_offsets_.router =
         Place({{RouterName(model, layer), 0, model.experts * model.hidden_size}});
   }
   for (const Norm norm : kBlockNorms) {
     block_offsets_.norms[static_cast<int>(norm)] = PlaceNorm(model, layer, norm);
+  }
+}
+
+// As many to a unit as fit the buffers that the other units need anyway, and at least one.
+void BaseLayout::AddExperts(const ModelConfig& model, int layer) {
+  const int64_t elements = model.intermediate_size * model.hidden_size;
+  const int64_t room = std::max(units_.front().bytes, units_[BlockUnit(0)].bytes);
+  experts_per_unit_ = static_cast<int>(
+      std::clamp<int64_t>(room / (3 * elements * SizeOf(dtype_)), 1, model.experts));
+  expert_units_ = static_cast<int>(CeilDiv(model.experts, experts_per_unit_));
+  for (int first = 0; first < model.experts; first += experts_per_unit_) {
+    std::vector<PlacedTensor> weights;
+    for (int expert = first; expert < std::min(first + experts_per_unit_, model.experts);
+         ++expert) {
+      for (const Module module : {Module::kGate, Module::kUp, Module::kDown}) {
+        weights.push_back({.name = ExpertWeightName(model, layer, expert, module),
+                           .elements = elements,
+                           .quantizable = true});
+      }
+    }
+    units_.emplace_back();
+    Place(std::move(weights));
   }
 }
 

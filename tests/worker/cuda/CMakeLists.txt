@@ -9,4 +9,4 @@ traind_test(cuda_backend_test
   PRIVATE traind_engine_cuda traind_engine_reference traind_engine_twin_check CUDA::cudart torch::cpu)
 
 traind_test(gpu_test FOLDER gpu
-  PRIVATE traind_engine_cuda traind_engine_cpu traind_engine_twin_check)
+  PRIVATE random_job traind_engine_cuda traind_engine_cpu traind_engine_twin_check)

@@ -65,13 +65,13 @@ void Adapters::AddTokenRuns(const ModelConfig& model) {
 
 JoinedAdapters Adapters::Join(const ModelConfig& model, int layer,
                               std::span<const Module> modules) const {
-  const int64_t r = config_.r;
   JoinedAdapters joined;
   int64_t first_col = 0;
   for (const Module module : modules) {
     const ModuleId id{layer, module};
     const auto slot = std::ranges::find(layout_.slots, id, &AdapterSlot::id);
     if (slot != layout_.slots.end()) {
+      const int64_t r = slot->r;
       if (joined.parts.empty()) {
         joined.a = Reshape(working_, slot->a_offset, 0, slot->in);
         joined.grad_a = Reshape(grads_, slot->a_offset, 0, slot->in);

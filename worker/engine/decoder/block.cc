@@ -14,7 +14,11 @@ Block::Block(const Pass& pass, const BaseLayout& layout, int layer, char* unit)
       layer_(layer),
       unit_(unit),
       tokens_(pass.batch.host.tokens()),
-      kept_(layer + 1 == pass.model.layers ? pass.batch.host.trained() : tokens_) {}
+      kept_(OutputRows(pass, layer)) {}
+
+int64_t Block::OutputRows(const Pass& pass, int layer) {
+  return layer + 1 == pass.model.layers ? pass.batch.host.trained() : pass.batch.host.tokens();
+}
 
 Matrix Block::Weight(int64_t offset, int64_t rows, int64_t cols) const {
   return offset == kAbsent ? Matrix{} : Matrix::Dense(unit_ + offset, layout_.dtype(), rows, cols);
@@ -28,16 +32,6 @@ Linear Block::Project(Projection projection) const {
           LowRank(pass_, pass_.adapters ? &pass_.adapters->Of(layer_, projection) : nullptr,
                   narrows() && projection != kQkv ? batch.trained_dropout_keys : batch.dropout_keys,
                   saved_.thin[projection])};
-}
-
-Experts Block::Mixture() const {
-  const auto stack = [&](Projection projection) {
-    const LinearShape shape = JoinedShape(model_, projection);
-    return Weight(offsets_.weights[projection], model_.experts * shape.out, shape.in);
-  };
-  return Experts(pass_, layer_, kept_,
-                 {Weight(offsets_.router, model_.experts, model_.hidden_size), stack(kGateUp),
-                  stack(kMlpOut)});
 }
 
 Normalizer Block::NormOf(Norm norm) const {
@@ -82,12 +76,8 @@ void Block::AddAttention(const Matrix& out) const {
 }
 
 void Block::RunMlp(const Matrix& addend, const Matrix& out) const {
-  const Matrix normed = Normed(Norm::kMlp, MlpInput());
-  if (model_.experts > 0) {
-    return out.present() ? Mixture().Forward(normed, addend, out) : Mixture().Recompute(normed);
-  }
   const Matrix gate_up = space_(saved_.gate_up, kept_), gated = space_(space_.gated, kept_);
-  Project(kGateUp).Forward(normed, {}, gate_up);
+  Project(kGateUp).Forward(NormedForMlp(), {}, gate_up);
   ops_.Gate({gate_up, gated, model_.activation});
   const Linear down = Project(kMlpOut);
   out.present() ? down.Forward(gated, addend, out) : down.low_rank.ForwardThroughA(gated);
@@ -116,22 +106,19 @@ Matrix Block::BranchGradient(Norm norm, const Region& output) const {
 
 void Block::BackwardThroughMlp() const {
   const Matrix grad_out = BranchGradient(Norm::kMlpOut, saved_.mlp_out);
-  const Matrix input = MlpInput(), grad_normed = space_(space_.grad_normed, kept_);
-  if (model_.experts > 0) {
-    Experts experts = Mixture();
-    experts.Backward(grad_out, experts.needs_input() ? Normed(Norm::kMlp, input) : Matrix{},
-                     grad_normed);
-  } else {
-    const Matrix gate_up = space_(saved_.gate_up, kept_), gated = space_(space_.gated, kept_);
-    const Linear down = Project(kMlpOut), up = Project(kGateUp);
-    down.Backward(grad_out, gated);
-    ops_.GateBackward({gate_up, gated, model_.activation});
-    down.low_rank.BackwardThroughA(gated);
-    up.Backward(gate_up, grad_normed);
-    if (!up.low_rank.empty()) up.low_rank.BackwardThroughA(Normed(Norm::kMlp, input));
-  }
+  const Matrix gate_up = space_(saved_.gate_up, kept_), gated = space_(space_.gated, kept_);
+  const Linear down = Project(kMlpOut), up = Project(kGateUp);
+  down.Backward(grad_out, gated);
+  ops_.GateBackward({gate_up, gated, model_.activation});
+  down.low_rank.BackwardThroughA(gated);
+  up.Backward(gate_up, space_(space_.grad_normed, kept_));
+  if (!up.low_rank.empty()) up.low_rank.BackwardThroughA(NormedForMlp());
+  BackwardThroughMlpNorm();
+}
+
+void Block::BackwardThroughMlpNorm() const {
   const Matrix grad = space_(space_.grad_stream, kept_);
-  NormOf(Norm::kMlp).Backward(input, grad_normed, grad, grad);
+  NormOf(Norm::kMlp).Backward(MlpInput(), space_(space_.grad_normed, kept_), grad, grad);
 }
 
 void Block::Spread(const Matrix& from, const Matrix& to) const {
@@ -154,6 +141,11 @@ void Block::BackwardThroughOutput() const {
 }
 
 void Block::BackwardThroughAttention(bool is_lowest) const {
+  if (narrows()) {
+    const Matrix narrow = space_(space_.grad_normed, kept_);
+    ops_.Copy({.from = space_(space_.grad_stream, kept_), .to = narrow});
+    Spread(narrow, space_(space_.grad_stream, tokens_));
+  }
   const Linear qkv = Project(kQkv);
   const Matrix grad_normed = is_lowest ? Matrix{} : space_(space_.grad_normed, tokens_);
   qkv.Backward(attention_.Backward(), grad_normed);
@@ -172,11 +164,12 @@ void Block::Backward(bool is_lowest) const {
   if (!model_.parallel) BackwardThroughMlp();
   BackwardThroughOutput();
   if (model_.parallel) BackwardThroughMlp();
-  if (narrows()) {
-    const Matrix narrow = space_(space_.grad_normed, kept_);
-    ops_.Copy({.from = space_(space_.grad_stream, kept_), .to = narrow});
-    Spread(narrow, space_(space_.grad_stream, tokens_));
-  }
+  BackwardThroughAttention(is_lowest);
+}
+
+void Block::BackwardFromMlp(bool is_lowest) const {
+  BackwardThroughMlpNorm();
+  BackwardThroughOutput();
   BackwardThroughAttention(is_lowest);
 }
 

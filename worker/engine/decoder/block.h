@@ -2,7 +2,6 @@
 #define TRAIND_WORKER_ENGINE_DECODER_BLOCK_H_
 
 #include "worker/engine/decoder/attention.h"
-#include "worker/engine/decoder/experts.h"
 #include "worker/engine/decoder/linear.h"
 
 namespace traind::engine {
@@ -21,6 +20,14 @@ class Block {
   // Turns grad_stream from the output's gradient into the input's, unless no adapter lies below.
   void Backward(bool is_lowest) const;
 
+  // The parts around the MLP, for a caller that computes that itself. The last starts from the
+  // gradient in the workspace's `grad_normed`.
+  static int64_t OutputRows(const Pass& pass, int layer);
+  void ForwardToMlp() const { AddAttention(AfterAttention()); }
+  Matrix NormedForMlp() const { return Normed(Norm::kMlp, MlpInput()); }
+  Matrix Router() const { return Weight(offsets_.router, model_.experts, model_.hidden_size); }
+  void BackwardFromMlp(bool is_lowest) const;
+
  private:
   // Each gives the stream with its branch added, in `out`. Where the MLP has no `out`, it computes
   // only what the backward pass needs.
@@ -29,6 +36,7 @@ class Block {
   void RunMlp(const Matrix& addend, const Matrix& out) const;
 
   void BackwardThroughMlp() const;
+  void BackwardThroughMlpNorm() const;
   void BackwardThroughOutput() const;
   void BackwardThroughAttention(bool is_lowest) const;
   // The gradient of a branch's output, from the stream's, through the norm that it may have.
@@ -43,7 +51,6 @@ class Block {
   Matrix Normed(Norm norm, const Matrix& x) const;
   Matrix Weight(int64_t offset, int64_t rows, int64_t cols) const;
   Linear Project(Projection projection) const;
-  Experts Mixture() const;
   bool narrows() const { return kept_ < tokens_; }
 
   const Pass& pass_;

@@ -7,6 +7,7 @@
 #include "common/random.h"
 #include "common/status_macros.h"
 #include "worker/engine/decoder/block.h"
+#include "worker/engine/decoder/experts_block.h"
 #include "worker/engine/decoder/trained_rows.h"
 
 namespace traind::engine {
@@ -20,6 +21,20 @@ uint64_t ReplayKey(const MicroBatch& batch, float grad_scale) {
   uint64_t key = Mix(std::bit_cast<uint32_t>(grad_scale), batch.trained());
   for (const int32_t offset : batch.offsets) key = Mix(key, offset);
   return key;
+}
+
+absl::Status ForwardBlock(const Pass& pass, Base& base, int layer) {
+  if (pass.model.experts > 0) return ExpertsBlock(pass, base, layer).Forward();
+  ASSIGN_OR_RETURN(char* unit, base.Next(base.layout().BlockUnit(layer)));
+  Block(pass, base.layout(), layer, unit).Forward();
+  return absl::OkStatus();
+}
+
+absl::Status BackwardBlock(const Pass& pass, Base& base, int layer, bool is_lowest) {
+  if (pass.model.experts > 0) return ExpertsBlock(pass, base, layer).Backward(is_lowest);
+  ASSIGN_OR_RETURN(char* unit, base.Next(base.layout().BlockUnit(layer)));
+  Block(pass, base.layout(), layer, unit).Backward(is_lowest);
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -41,14 +56,16 @@ std::vector<int> Decoder::Schedule(const Adapters* trained) const {
   };
   for (int slice = 0; slice < layout_.slices(); ++slice)
     units.push_back(layout_.EmbeddingUnit(slice));
-  for (int layer = 0; layer < model_.layers; ++layer) units.push_back(layout_.BlockUnit(layer));
+  for (int layer = 0; layer < model_.layers; ++layer) {
+    ExpertsBlock::ScheduleForward(layout_, layer, units);
+  }
   units.push_back(layout_.FinalNormUnit());
   add_head();
   if (trained == nullptr) return units;
   if (!trained->OfHead().parts.empty()) add_head();
   units.push_back(layout_.FinalNormUnit());
   for (int layer = model_.layers - 1; layer >= LowestLayer(*trained); --layer) {
-    units.push_back(layout_.BlockUnit(layer));
+    ExpertsBlock::ScheduleBackward(layout_, layer, space_.Recomputes(layer), units);
   }
   return units;
 }
@@ -83,8 +100,7 @@ absl::Status Decoder::Forward(const Pass& pass) {
   EmbedTrainedRows(pass, space_(space_.streams.front(), batch.tokens()));
   for (int layer = 0; layer < model_.layers; ++layer) {
     stash_.BeforeForward(layer, batch.tokens());
-    ASSIGN_OR_RETURN(char* unit, base_.Next(layout_.BlockUnit(layer)));
-    Block(pass, layout_, layer, unit).Forward();
+    RETURN_IF_ERROR(ForwardBlock(pass, base_, layer));
   }
   ASSIGN_OR_RETURN(const Normalizer norm, NextFinalNorm(pass));
   norm.Forward(space_(space_.streams.back(), batch.trained()), {},
@@ -111,8 +127,7 @@ absl::Status Decoder::Backward(const Pass& pass, float grad_scale) {
   const int lowest = LowestLayer(*pass.adapters);
   for (int layer = model_.layers - 1; layer >= lowest; --layer) {
     stash_.BeforeBackward(layer, pass.batch.host.tokens(), layer == lowest);
-    ASSIGN_OR_RETURN(char* unit, base_.Next(layout_.BlockUnit(layer)));
-    Block(pass, layout_, layer, unit).Backward(layer == pass.adapters->lowest_layer());
+    RETURN_IF_ERROR(BackwardBlock(pass, base_, layer, layer == pass.adapters->lowest_layer()));
   }
   AddEmbeddingGradient(pass, space_(space_.grad_stream, pass.batch.host.tokens()));
   return absl::OkStatus();

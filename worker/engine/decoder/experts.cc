@@ -4,29 +4,35 @@
 
 namespace traind::engine {
 
-Experts::Experts(const Pass& pass, int layer, int64_t tokens, const ExpertWeights& weights)
+Experts::Experts(const Pass& pass, int layer, int64_t tokens)
     : pass_(pass),
       ops_(pass.ops),
       tokens_(tokens),
       choices_(tokens * pass.model.experts_per_token),
       r_(pass.adapters ? pass.adapters->config().r : 0),
       scale_(pass.adapters ? pass.adapters->config().scale() : 0),
-      router_(weights.router),
-      gate_up_(StackOf(kGateUp, weights.gate_up, layer)),
-      down_(StackOf(kMlpOut, weights.down, layer)),
+      gate_up_(StackOf(kGateUp, 0, layer)),
+      down_(StackOf(kMlpOut, gate_up_.shape.out * gate_up_.shape.in, layer)),
       routes_(RoutesIn(pass.space.SavedOf(layer).router_logits)),
+      ends_(pass.model.experts),
       rows_(pass.space(pass.space.expert_rows, choices_)),
       ungated_(pass.space(pass.space.SavedOf(layer).gate_up, choices_)),
       gated_(pass.space(pass.space.gated, choices_)) {}
 
-Experts::Stack Experts::StackOf(Projection projection, const Matrix& weights, int layer) const {
-  if (pass_.adapters == nullptr || pass_.adapters->Of(layer, projection).parts.empty()) {
-    return {weights};
-  }
+Experts::Stack Experts::StackOf(Projection projection, int64_t offset, int layer) const {
+  Stack stack{JoinedShape(pass_.model, projection), offset};
+  if (pass_.adapters == nullptr || pass_.adapters->Of(layer, projection).parts.empty())
+    return stack;
   const Workspace& space = pass_.space;
-  return {weights, &pass_.adapters->Of(layer, projection),
-          space(space.SavedOf(layer).thin[projection], choices_),
-          space(space.grad_thin, choices_).Cols(0, r_)};
+  stack.adapters = &pass_.adapters->Of(layer, projection);
+  stack.thin = space(space.SavedOf(layer).thin[projection], choices_);
+  stack.grad_thin = space(space.grad_thin, choices_).Cols(0, r_);
+  return stack;
+}
+
+Matrix Experts::Stack::WeightOf(const SomeExperts& experts, int expert) const {
+  const Matrix start = experts.weights.Rows(expert - experts.first, 1).Cols(offset, 0);
+  return Matrix::Dense(start.data, start.dtype, shape.out, shape.in);
 }
 
 RouteArgs Experts::RoutesIn(const Region& logits) const {
@@ -46,121 +52,135 @@ RouteArgs Experts::RoutesIn(const Region& logits) const {
           .ends = space(space.expert_ends, 1)};
 }
 
-Experts::Groups Experts::Route() const {
+void Experts::Choose(const Matrix& x, const Matrix& router) {
+  ops_.Multiply({.main = {x, router.Transposed()}, .out = routes_.logits, .label = kBaseProduct});
+  ChooseAgain();
+}
+
+void Experts::ChooseAgain() {
   ops_.Route(routes_);
-  absl::InlinedVector<int32_t, 256> ends(routes_.ends.cols);
-  pass_.device->Download(routes_.ends.data, ends.data(), routes_.ends.bytes());
-  Groups groups;
-  for (int64_t expert = 0, first = 0; expert < std::ssize(ends); first = ends[expert++]) {
-    if (ends[expert] > first) groups.push_back({expert, first, ends[expert] - first});
+  pass_.device->Download(routes_.ends.data, ends_.data(), routes_.ends.bytes());
+}
+
+Experts::Rows Experts::RowsOf(int first_expert, int count) const {
+  const int64_t first = first_expert == 0 ? 0 : ends_[first_expert - 1];
+  return {first, ends_[first_expert + count - 1] - first};
+}
+
+template <typename Body>
+void Experts::ForEachChosen(const SomeExperts& experts, const Body& body) const {
+  for (int expert = experts.first; expert < experts.first + experts.count; ++expert) {
+    if (const Rows rows = RowsOf(expert, 1); rows.count > 0) body(expert, rows);
   }
-  return groups;
 }
 
-void Experts::Distribute(const Matrix& of_tokens) const {
-  ops_.Copy({of_tokens, rows_, CopyArgs::Mode::kGather, routes_.row_tokens});
+void Experts::Distribute(const Matrix& of_tokens, Rows rows) const {
+  ops_.Copy({of_tokens, rows.Of(rows_), CopyArgs::Mode::kGather,
+             routes_.row_tokens.Cols(rows.first, rows.count)});
 }
 
-Matrix Experts::WeightOf(const Stack& stack, const Group& group) const {
-  const int64_t height = stack.weights.rows / pass_.model.experts;
-  return stack.weights.Rows(group.expert * height, height);
-}
-
-void Experts::ThroughA(const Stack& stack, const Groups& groups, const Matrix& x) const {
+void Experts::ThroughA(const Stack& stack, const SomeExperts& experts, const Matrix& x) const {
   if (stack.adapters == nullptr) return;
-  for (const Group& group : groups) {
-    ops_.Multiply({.main = {group.Of(x), OwnA(stack.adapters->a, group).Transposed()},
+  ForEachChosen(experts, [&](int expert, Rows rows) {
+    ops_.Multiply({.main = {rows.Of(x), OwnA(stack.adapters->a, expert).Transposed()},
                    .scale = scale_,
-                   .out = group.Of(stack.thin),
+                   .out = rows.Of(stack.thin),
                    .label = kAdapterProduct});
-  }
+  });
 }
 
-void Experts::Project(const Stack& stack, const Groups& groups, const Matrix& x,
+void Experts::Project(const Stack& stack, const SomeExperts& experts, const Matrix& x,
                       const Matrix& out) const {
-  for (const Group& group : groups) {
+  ForEachChosen(experts, [&](int expert, Rows rows) {
     absl::InlinedVector<LowRankTerm, 1> terms;
     if (stack.adapters != nullptr) {
       terms.push_back(
-          {{group.Of(stack.thin), OwnB(stack.adapters->parts[0].b, group).Transposed()}});
+          {{rows.Of(stack.thin), OwnB(stack.adapters->parts[0].b, expert).Transposed()}});
     }
-    ops_.Multiply({.main = {group.Of(x), WeightOf(stack, group).Transposed()},
+    ops_.Multiply({.main = {rows.Of(x), stack.WeightOf(experts, expert).Transposed()},
                    .low_rank = terms,
-                   .out = group.Of(out),
+                   .out = rows.Of(out),
                    .label = kBaseProduct});
-  }
+  });
 }
 
-void Experts::ProjectBack(const Stack& stack, const Groups& groups, const Matrix& grad_out,
+void Experts::ProjectBack(const Stack& stack, const SomeExperts& experts, const Matrix& grad_out,
                           const Matrix& grad_x) const {
-  for (const Group& group : groups) {
-    const Matrix grad = group.Of(grad_out);
+  ForEachChosen(experts, [&](int expert, Rows rows) {
+    const Matrix grad = rows.Of(grad_out);
     absl::InlinedVector<LowRankTerm, 1> terms;
     if (stack.adapters != nullptr) {
       const AdapterPart& part = stack.adapters->parts[0];
-      const Matrix grad_thin = group.Of(stack.grad_thin), grad_b = OwnB(part.grad_b, group);
-      ops_.Multiply({.main = {grad, OwnB(part.b, group)},
+      const Matrix grad_thin = rows.Of(stack.grad_thin), grad_b = OwnB(part.grad_b, expert);
+      ops_.Multiply({.main = {grad, OwnB(part.b, expert)},
                      .scale = scale_,
                      .out = grad_thin,
                      .label = kAdapterProduct});
-      ops_.Multiply({.main = {grad.Transposed(), group.Of(stack.thin)},
+      ops_.Multiply({.main = {grad.Transposed(), rows.Of(stack.thin)},
                      .addend = grad_b,
                      .out = grad_b,
                      .label = kAdapterProduct});
-      terms.push_back({{grad_thin, OwnA(stack.adapters->a, group)}});
+      terms.push_back({{grad_thin, OwnA(stack.adapters->a, expert)}});
     }
-    ops_.Multiply({.main = {grad, WeightOf(stack, group)},
+    ops_.Multiply({.main = {grad, stack.WeightOf(experts, expert)},
                    .low_rank = terms,
-                   .out = group.Of(grad_x),
+                   .out = rows.Of(grad_x),
                    .label = kBaseProduct});
-  }
+  });
 }
 
-void Experts::BackThroughA(const Stack& stack, const Groups& groups, const Matrix& x) const {
+void Experts::BackThroughA(const Stack& stack, const SomeExperts& experts, const Matrix& x) const {
   if (stack.adapters == nullptr) return;
-  for (const Group& group : groups) {
-    const Matrix grad_a = OwnA(stack.adapters->grad_a, group);
-    ops_.Multiply({.main = {group.Of(stack.grad_thin).Transposed(), group.Of(x)},
+  ForEachChosen(experts, [&](int expert, Rows rows) {
+    const Matrix grad_a = OwnA(stack.adapters->grad_a, expert);
+    ops_.Multiply({.main = {rows.Of(stack.grad_thin).Transposed(), rows.Of(x)},
                    .addend = grad_a,
                    .out = grad_a,
                    .label = kAdapterProduct});
-  }
+  });
 }
 
-Experts::Groups Experts::ForwardToLastProjection(const Matrix& x) const {
-  ops_.Multiply({.main = {x, router_.Transposed()}, .out = routes_.logits, .label = kBaseProduct});
-  Groups groups = Route();
-  Distribute(x);
-  ThroughA(gate_up_, groups, rows_);
-  Project(gate_up_, groups, rows_, ungated_);
-  ops_.Gate({ungated_, gated_, pass_.model.activation, routes_.row_weights});
-  ThroughA(down_, groups, gated_);
-  return groups;
+void Experts::Recompute(const SomeExperts& experts, const Matrix& x) const {
+  const Rows rows = RowsOf(experts.first, experts.count);
+  if (rows.count == 0) return;
+  Distribute(x, rows);
+  ThroughA(gate_up_, experts, rows_);
+  Project(gate_up_, experts, rows_, ungated_);
+  ops_.Gate({rows.Of(ungated_), rows.Of(gated_), pass_.model.activation,
+             routes_.row_weights.Cols(rows.first, rows.count)});
+  ThroughA(down_, experts, gated_);
 }
 
-void Experts::Recompute(const Matrix& x) const { ForwardToLastProjection(x); }
+void Experts::Forward(const SomeExperts& experts, const Matrix& x) const {
+  Recompute(experts, x);
+  Project(down_, experts, gated_, rows_);
+}
 
-void Experts::Forward(const Matrix& x, const Matrix& addend, const Matrix& out) const {
-  Project(down_, ForwardToLastProjection(x), gated_, rows_);
+void Experts::FinishForward(const Matrix& addend, const Matrix& out) const {
   ops_.SumRows({rows_, routes_.rows, addend, out});
 }
 
-void Experts::Backward(const Matrix& grad_out, const Matrix& x, const Matrix& grad_x) const {
-  const Groups groups = Route();
-  Distribute(grad_out);
-  ProjectBack(down_, groups, rows_, gated_);
-  ops_.GateBackward({ungated_, gated_, pass_.model.activation, routes_.row_weights});
-  BackThroughA(down_, groups, gated_);
-  ProjectBack(gate_up_, groups, ungated_, rows_);
+void Experts::Backward(const SomeExperts& experts, const Matrix& grad_out) const {
+  const Rows rows = RowsOf(experts.first, experts.count);
+  if (rows.count == 0) return;
+  Distribute(grad_out, rows);
+  ProjectBack(down_, experts, rows_, gated_);
+  ops_.GateBackward({rows.Of(ungated_), rows.Of(gated_), pass_.model.activation,
+                     routes_.row_weights.Cols(rows.first, rows.count)});
+  BackThroughA(down_, experts, gated_);
+  ProjectBack(gate_up_, experts, ungated_, rows_);
+}
 
+void Experts::FinishBackward(const Matrix& router, const Matrix& grad_x) const {
   const Matrix grad_logits = pass_.space(pass_.space.grad_router_logits, tokens_);
   ops_.RouteBackward({routes_, routes_.row_weights, grad_logits});
-  ops_.Multiply({.main = {grad_logits, router_}, .out = grad_x, .label = kBaseProduct});
+  ops_.Multiply({.main = {grad_logits, router}, .out = grad_x, .label = kBaseProduct});
   ops_.SumRows({rows_, routes_.rows, grad_x, grad_x});
+}
 
-  if (!needs_input()) return;
-  Distribute(x);
-  BackThroughA(gate_up_, groups, rows_);
+void Experts::BackwardThroughA(const Matrix& x) const {
+  Distribute(x, {0, choices_});
+  BackThroughA(gate_up_, {0, pass_.model.experts}, rows_);
 }
 
 }  // namespace traind::engine

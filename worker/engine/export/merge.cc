@@ -9,6 +9,7 @@
 #include "worker/engine/device/cpu_device.h"
 #include "worker/engine/export/quantized_base.h"
 #include "worker/model/checkpoint.h"
+#include "worker/model/expert_adapters.h"
 #include "worker/model/model_writer.h"
 
 namespace traind::engine {
@@ -30,7 +31,10 @@ class MergedTensors : public TensorSource {
         embedding_(EmbeddingName(model)) {
     const std::string head = WeightName(model, ModuleId{model.layers, Module::kHead});
     const AdapterLayout layout = LayOutAdapters(model, lora);
-    for (const AdapterSlot& slot : layout.slots) slots_[WeightName(model, slot.id)] = slot;
+    for (const AdapterSlot& slot : layout.slots) {
+      for (const AdaptedWeight& weight : WeightsOf(model, slot.id))
+        slots_[weight.name] = {slot, weight};
+    }
     for (const TokenSlot& slot : layout.token_slots) {
       token_slots_[slot.of_head ? head : embedding_] = slot;
     }
@@ -46,7 +50,7 @@ class MergedTensors : public TensorSource {
                     void* out) override {
     const bool adapted = slots_.contains(name);
     if (!adapted && !token_slots_.contains(name)) return ReadBase(name, first, count, dtype, out);
-    const int64_t width = adapted ? slots_.at(name).in : token_slots_.at(name).cols;
+    const int64_t width = adapted ? slots_.at(name).slot.in : token_slots_.at(name).cols;
     const int64_t first_row = first / width, rows = CeilDiv(first + count, width) - first_row;
     rows_.resize(rows * width);
     RETURN_IF_ERROR(
@@ -62,6 +66,11 @@ class MergedTensors : public TensorSource {
   std::vector<TensorSpec> ImageTensors() const override { return base_.ImageTensors(); }
 
  private:
+  struct Adapted {
+    AdapterSlot slot;
+    AdaptedWeight weight;
+  };
+
   // The last of the adapter's tensors that was read.
   struct Held {
     int64_t offset = -1;
@@ -77,10 +86,13 @@ class MergedTensors : public TensorSource {
     return Matrix::Dense(held.values.data(), DType::kF32, rows, cols);
   }
 
-  absl::Status AddProduct(const AdapterSlot& slot, int64_t first_row, const Matrix& weight) {
+  absl::Status AddProduct(const Adapted& adapted, int64_t first_row, const Matrix& weight) {
+    const AdapterSlot& slot = adapted.slot;
+    const int64_t r = lora_.r, own = adapted.weight.expert * r;
     ASSIGN_OR_RETURN(const Matrix a, Hold(slot.a_offset, slot.r, slot.in, a_));
     ASSIGN_OR_RETURN(const Matrix b, Hold(slot.b_offset, slot.out, slot.r, b_));
-    ops_.Multiply({.main = {b.Rows(first_row, weight.rows), a},
+    ops_.Multiply({.main = {b.Rows(adapted.weight.first_row + first_row, weight.rows).Cols(own, r),
+                            a.Rows(own, r)},
                    .scale = lora_.scale(),
                    .addend = weight,
                    .out = weight});
@@ -102,7 +114,7 @@ class MergedTensors : public TensorSource {
   TensorSource& base_;
   std::unique_ptr<Device> device_;
   Ops ops_;
-  std::map<std::string, AdapterSlot> slots_;
+  std::map<std::string, Adapted> slots_;
   std::map<std::string, TokenSlot> token_slots_;
   std::string embedding_, tied_head_;
   Held a_, b_;

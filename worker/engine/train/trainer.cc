@@ -9,6 +9,7 @@
 #include "common/status_macros.h"
 #include "worker/engine/device/cpu_device.h"
 #include "worker/engine/parallel/host_messages.h"
+#include "worker/model/expert_adapters.h"
 
 namespace traind::engine {
 namespace {
@@ -30,6 +31,16 @@ absl::StatusOr<double> Total(Gang& gang, double own) {
   return total;
 }
 
+double BaseNormOf(const Gang& gang, ModuleId id) {
+  const ModelConfig& model = gang.request.model;
+  if (id.module == Module::kHead && model.tied) return gang.base_norms.at(EmbeddingName(model));
+  double norm = 0;
+  for (const AdaptedWeight& weight : WeightsOf(model, id)) {
+    norm = std::hypot(norm, gang.base_norms.at(weight.name));
+  }
+  return norm;
+}
+
 }  // namespace
 
 Trainer::Trainer(Gang& gang, Decoder& decoder, const Adapters& adapters, const TokenFile& rows,
@@ -41,11 +52,8 @@ Trainer::Trainer(Gang& gang, Decoder& decoder, const Adapters& adapters, const T
       options_(options),
       order_(rows.size(), options.batches),
       optimizer_(adapters, options, gang.request.adafactor, gang.device, gang.ops) {
-  const ModelConfig& model = gang.request.model;
   for (const ModuleId id : adapters.config().targets) {
-    const bool is_embedding = id.module == Module::kHead && model.tied;
-    base_norms_.push_back(
-        gang.base_norms.at(is_embedding ? EmbeddingName(model) : WeightName(model, id)));
+    base_norms_.push_back(BaseNormOf(gang, id));
   }
 }
 

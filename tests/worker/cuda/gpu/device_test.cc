@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tests/support/testing.h"
+#include "tests/worker/cuda/training.h"
 #include "tests/worker/cuda/twins.h"
 #include "tests/worker/engine/twin_forms.h"
 #include "worker/engine/checks/trial.h"
@@ -135,6 +136,13 @@ TEST_F(GpuTest, OpsMatchTheirTwinsAtRealShapes) {
                              .vocab_slice = 8192,
                              .r = 16};
   EXPECT_EQ(MismatchesOf(*device_, ops_, DType::kBf16, qwen_600m), "");
+}
+
+TEST_F(GpuTest, OtherFamiliesTrainAsOnTheCpu) {
+  for (const TinyTraining& training : OtherFamilies()) {
+    for (const DType dtype : {DType::kF32, narrow()})
+      ExpectTheCpusCurve(*device_, device_->kind(), dtype, training);
+  }
 }
 
 TEST_F(GpuTest, AReplayedGraphGivesTheBitsOfTheWorkItself) {
