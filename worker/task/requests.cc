@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "common/status_macros.h"
+#include "worker/model/expert_adapters.h"
 #include "worker/model/peft_tokens.h"
 
 namespace traind {
@@ -23,10 +24,12 @@ absl::StatusOr<LoraConfig> LoraConfigOf(const v1::LoraSpec& spec, const ModelCon
     if (!targets.ok()) return At("lora.layers", targets.status());
   }
   const double factor = spec.use_rslora() ? std::sqrt(static_cast<double>(spec.r())) : 1;
-  return LoraConfig{.r = spec.r(),
-                    .alpha = spec.alpha() * factor,
-                    .dropout = spec.dropout(),
-                    .targets = *targets};
+  const LoraConfig lora{.r = spec.r(),
+                        .alpha = spec.alpha() * factor,
+                        .dropout = spec.dropout(),
+                        .targets = *targets};
+  RETURN_IF_ERROR(At("lora.dropout", CheckExpertsHaveNoDropout(lora)));
+  return lora;
 }
 
 absl::StatusOr<LoraConfig> LoraConfigOf(const v1::PreparedJob& job, const ModelConfig& model) {
