@@ -89,7 +89,11 @@ def model(tmp_path, tiny_models):
     return shutil.copytree(tiny_models["llama3"], tmp_path / "model")
 
 
-@pytest.mark.parametrize("layout", [("resources.ranks=1",), TWO_RANKS], ids=["1", "2"])
+@pytest.mark.parametrize(
+    "layout",
+    [(), TWO_RANKS, (*TWO_RANKS, "model.quantization=nf4", "resources.offload=always")],
+    ids=["one rank", "two ranks", "packed and offloaded"],
+)
 def test_a_warm_job_reads_no_weight_and_equals_a_cold_one(site, model, layout):
     first = site.run(
         model,
