@@ -6,7 +6,9 @@ traind_library(traind_scheduler FOLDER scheduler PUBLIC traind_task)
 traind_library(traind_cluster FOLDER cluster PUBLIC traind_daemon traind_scheduler)
 traind_library(traind_outputs FOLDER outputs
   PUBLIC traind_store PRIVATE traind_report traind_task absl::crc32c nlohmann_json::nlohmann_json)
-traind_library(traind_jobs FOLDER jobs PUBLIC traind_cluster traind_outputs)
+traind_library(traind_sweeps FOLDER sweeps
+  PUBLIC traind_outputs PRIVATE traind_report traind_spec nlohmann_json::nlohmann_json)
+traind_library(traind_jobs FOLDER jobs PUBLIC traind_cluster traind_sweeps)
 
 set(descriptions)
 foreach(name IN ITEMS error_info health)

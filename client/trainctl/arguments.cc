@@ -119,6 +119,14 @@ class Grammar {
     report.add_option("--out", to_.out, "A file, or a folder for report-JOB.html; default: here")
         ->type_name("PATH");
     report.add_flag("--overwrite", to_.overwrite, "Replace the file that --out names");
+    CLI::App& compare =
+        Verb("compare", Compare, "Rank jobs by loss, with what differs between them");
+    compare.add_option("JOB", to_.job_ids, "The jobs' ids; a sweep stands for its trials")
+        ->required()
+        ->type_name("");
+    compare.add_option("--out", to_.out, "Also write a web page: a file, or a folder for it")
+        ->type_name("PATH");
+    compare.add_flag("--overwrite", to_.overwrite, "Replace the file that --out names");
     JobVerb("cancel", Cancel, "Stop a job, and wait until it has stopped");
     JobVerb("pause", Pause, "Checkpoint a job and free its ranks, and wait until it has");
     CLI::App& resume = JobVerb("resume", Resume, "Continue a paused job from its checkpoint");
@@ -143,6 +151,7 @@ class Grammar {
         ->type_name("NAME");
     list.add_option("--label", to_.labels, "Only those with this label; may be repeated")
         ->type_name("NAME=VALUE");
+    list.add_option("--parent", to_.parent, "Only this sweep's trials")->type_name("JOB");
     Verb("workers", Workers, "List the workers and what they have free");
     CLI::App& token = Verb("token", Token, "Make a token, print it once, and store its hash");
     token.add_option("NAME", to_.token_name, "Who owns its jobs")->required()->type_name("");

@@ -22,6 +22,7 @@ struct Arguments {
   std::string job_file;
   std::vector<std::string> overrides;
   std::string job_id;
+  std::vector<std::string> job_ids;
   std::string out;
   bool detach = false;
   bool overwrite = false;
@@ -40,6 +41,7 @@ struct Arguments {
   std::vector<std::string> states;
   std::optional<std::string> owner;
   std::vector<std::string> labels;
+  std::optional<std::string> parent;
 
   std::string token_name;
   std::string role;

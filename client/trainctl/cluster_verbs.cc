@@ -8,6 +8,7 @@
 #include "client/trainctl/verbs.h"
 #include "client/views/json.h"
 #include "client/views/lists.h"
+#include "common/rpc/trials.h"
 #include "common/spec/labels.h"
 #include "common/status_macros.h"
 
@@ -44,6 +45,7 @@ absl::StatusOr<v1::ListJobsRequest> Filters(const Arguments& arguments) {
   }
   // No owner has a name that this changes, and the API takes only valid text.
   if (arguments.owner) filters.set_owner(Printable(*arguments.owner));
+  if (arguments.parent) filters.set_parent_id(Printable(*arguments.parent));
   ASSIGN_OR_RETURN(const auto labels, ParseLabelFlags(arguments.labels));
   filters.mutable_labels()->insert(labels.begin(), labels.end());
   return filters;
@@ -80,8 +82,8 @@ absl::StatusOr<std::vector<v1::Job>> PrivateJobs(int64_t limit,
 
 absl::StatusOr<std::vector<v1::Job>> Jobs(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const v1::ListJobsRequest filters, Filters(arguments));
-  if (arguments.server.empty()) return PrivateJobs(arguments.limit, filters);
-  ASSIGN_OR_RETURN(const auto session, Session::ForServer(arguments));
+  if (arguments.server.empty() && !arguments.parent) return PrivateJobs(arguments.limit, filters);
+  ASSIGN_OR_RETURN(const auto session, Session::ForJob(arguments, filters.parent_id()));
   return session->client().List(arguments.limit, filters);
 }
 
@@ -106,10 +108,10 @@ absl::Status List(const Arguments& arguments) {
 }
 
 absl::Status Delete(const Arguments& arguments) {
-  if (arguments.server.empty()) {
+  if (arguments.server.empty() && TopJobId(arguments.job_id) == arguments.job_id) {
     RETURN_IF_ERROR(DeletePrivateJob(arguments.job_id));
   } else {
-    ASSIGN_OR_RETURN(const auto session, Session::ForServer(arguments));
+    ASSIGN_OR_RETURN(const auto session, Session::ForJob(arguments));
     RETURN_IF_ERROR(session->client().Delete(arguments.job_id));
   }
   if (arguments.json) PrintResult(views::JsonObject().Set("id", arguments.job_id).Line());

@@ -7,6 +7,7 @@
 #include "client/views/json.h"
 #include "client/views/plan_report.h"
 #include "client/views/preview.h"
+#include "client/views/sweep.h"
 #include "common/status_macros.h"
 
 namespace traind::trainctl {
@@ -52,7 +53,8 @@ absl::Status Validate(const Arguments& arguments) {
     if (!folder.ok()) Note(absl::StrCat("warning: ", folder.message()));
   }
   PrintResult(arguments.json ? views::JsonObject(validation).Line()
-                             : views::PlanReport(validation, ResultScreen()));
+                             : views::PlannedTrials(validation, ResultScreen()) +
+                                   views::PlanReport(validation, ResultScreen()));
   return absl::OkStatus();
 }
 

@@ -8,6 +8,7 @@
 #include "client/views/json.h"
 #include "client/views/lists.h"
 #include "common/rpc/attempts.h"
+#include "common/rpc/trials.h"
 #include "common/status_macros.h"
 
 namespace traind::trainctl {
@@ -31,6 +32,10 @@ absl::Status ForEachDelta(
   request.set_job_id(job_id);
   request.set_stop_at_present(true);
   ASSIGN_OR_RETURN(const v1::Job job, client.Get(job_id));
+  if (job.has_sweep()) {
+    return BadInput("job ", job_id, " is a sweep; name one of its trials, such as ",
+                    TrialId(job_id, 1));
+  }
   v1::Preparation preparation;
   bool found = false;
   RETURN_IF_ERROR(client.Watch(request, [&](const v1::Event& event) {

@@ -3,6 +3,7 @@
 #include "absl/time/clock.h"
 #include "client/job_files.h"
 #include "client/views/job_progress.h"
+#include "client/views/sweep.h"
 
 namespace traind::trainctl {
 namespace {
@@ -12,11 +13,10 @@ using terminal::Screen;
 constexpr absl::Duration kFrameInterval = absl::Milliseconds(200);
 constexpr absl::Duration kLineInterval = absl::Seconds(5);
 
-}  // namespace
-
-absl::StatusOr<v1::Job> Follow(Session& session, const v1::Job& job, std::FILE* stream,
-                               int64_t after_sequence) {
-  views::JobProgress progress(job);
+template <typename Progress>
+absl::StatusOr<v1::Job> Show(Session& session, const v1::Job& job, std::FILE* stream,
+                             int64_t after_sequence) {
+  Progress progress(job);
   terminal::LiveRegion region(stream);
   Screen screen = Screen::Of(stream);
   absl::Time drawn = absl::InfinitePast();
@@ -35,6 +35,14 @@ absl::StatusOr<v1::Job> Follow(Session& session, const v1::Job& job, std::FILE* 
   session.OnPulse({});
   region.Draw({}, screen.interactive ? progress.LossCurve(screen) : "");
   return ended;
+}
+
+}  // namespace
+
+absl::StatusOr<v1::Job> Follow(Session& session, const v1::Job& job, std::FILE* stream,
+                               int64_t after_sequence) {
+  const auto show = job.has_sweep() ? Show<views::SweepProgress> : Show<views::JobProgress>;
+  return show(session, job, stream, after_sequence);
 }
 
 TransferMeter::TransferMeter(std::string what)

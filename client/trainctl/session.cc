@@ -2,6 +2,7 @@
 
 #include "absl/strings/numbers.h"
 #include "client/trainctl/console.h"
+#include "common/rpc/trials.h"
 #include "common/status_macros.h"
 
 namespace traind::trainctl {
@@ -51,9 +52,9 @@ Session::Result Session::ForNewWork(const Arguments& arguments, v1::ResourceSpec
   return session;
 }
 
-Session::Result Session::ForJob(const Arguments& arguments) {
+Session::Result Session::ForJob(const Arguments& arguments, const std::string& job_id) {
   if (!arguments.server.empty()) return ForServer(arguments);
-  ASSIGN_OR_RETURN(const client::PrivateJob job, client::FindRecordedJob(arguments.job_id));
+  ASSIGN_OR_RETURN(const client::PrivateJob job, client::FindRecordedJob(TopJobId(job_id)));
   return ForPrivateJob(job);
 }
 

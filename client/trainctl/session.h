@@ -20,8 +20,9 @@ class Session {
   // may use the s3:// URIs of `job`.
   static Result ForNewWork(const Arguments& arguments, v1::ResourceSpec& resources,
                            const v1::JobSpec& job = {});
-  // A private cluster is the one that has `arguments.job_id`.
-  static Result ForJob(const Arguments& arguments);
+  // A private cluster is the one that has the job.
+  static Result ForJob(const Arguments& arguments, const std::string& job_id);
+  static Result ForJob(const Arguments& arguments) { return ForJob(arguments, arguments.job_id); }
   static Result ForServer(const Arguments& arguments);
   static Result ForPrivateJob(const client::PrivateJob& job);
 

@@ -12,6 +12,7 @@
 #include "client/trainctl/verbs.h"
 #include "client/views/job_report.h"
 #include "client/views/json.h"
+#include "common/rpc/trials.h"
 #include "common/status_macros.h"
 
 namespace traind::trainctl {
@@ -97,8 +98,8 @@ std::string Locations(const v1::Job& job, const OutputFolder& folder,
   }
   if (const v1::OutputSpec& output = job.spec().output();
       output.has_uri() && job.state() == v1::JOB_STATE_SUCCEEDED) {
-    facts.Add("stored",
-              Printable(output.uri()) + (output.merged() ? " (merged/ is only there)" : ""));
+    const bool only_there = output.merged() && !job.has_sweep();
+    facts.Add("stored", Printable(output.uri()) + (only_there ? " (merged/ is only there)" : ""));
   }
   if (job.profile() && job.state() == v1::JOB_STATE_SUCCEEDED) {
     facts.Add("trace", Printable(ShownPath(folder.path() / "trace.json")) + " (Perfetto opens it)");
@@ -113,7 +114,7 @@ absl::Status Deliver(const Session& session, const v1::Job& job, const OutputFol
     if (job.state() == v1::JOB_STATE_PAUSED) {
       Note(absl::StrCat("To continue the job: ", Command(arguments, "resume", job),
                         arguments.overwrite ? " --overwrite" : ""));
-    } else if (job.attempts_size() > 0) {
+    } else if (job.attempts_size() > 0 || job.has_sweep()) {
       Note("For the job's log: " + Command(arguments, "logs", job));
     }
     return outcome;
@@ -201,7 +202,10 @@ absl::Status Submit(const Arguments& arguments) {
 
 absl::Status Resume(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const auto session, Session::ForJob(arguments));
-  if (session->is_private()) return ResumePrivately(*session, arguments);
+  // A private trial runs under the command that runs its sweep.
+  if (session->is_private() && TopJobId(arguments.job_id) == arguments.job_id) {
+    return ResumePrivately(*session, arguments);
+  }
   ASSIGN_OR_RETURN(const v1::Job job, session->client().Resume(arguments.job_id, arguments.ranks));
   PrintResult(arguments.json ? views::JsonObject(job).Line()
                              : views::StateName(job.state(), ResultScreen()) + "\n");

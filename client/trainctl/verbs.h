@@ -26,6 +26,7 @@ absl::Status Pause(const Arguments& arguments);
 
 // report.cc
 absl::Status Report(const Arguments& arguments);
+absl::Status Compare(const Arguments& arguments);
 
 // cluster_verbs.cc
 absl::Status List(const Arguments& arguments);

@@ -29,15 +29,26 @@ std::string WarmGangs(const v1::Worker& worker) {
   });
 }
 
+// A sweep counts its trials that are done, in place of steps.
+std::string Steps(const v1::Job& job) {
+  if (job.has_sweep()) {
+    const auto done = std::ranges::count_if(job.sweep().trials(), [](const v1::Trial& trial) {
+      return trial.outranked() || trial.state() == v1::JOB_STATE_SUCCEEDED ||
+             trial.state() == v1::JOB_STATE_FAILED;
+    });
+    return absl::StrCat(done, "/", Plural(job.sweep().trials_size(), "trial"));
+  }
+  const int64_t total = job.preparation().total_steps();
+  return total > 0 ? absl::StrCat(job.last_step().step(), "/", total) : "-";
+}
+
 }  // namespace
 
 std::string JobTable(const std::vector<v1::Job>& jobs, absl::Time now, const Screen& screen) {
   std::vector<Row> rows;
   for (const v1::Job& job : jobs) {
-    const int64_t total = job.preparation().total_steps();
     const int priority = job.spec().resources().priority();
-    rows.push_back({Printable(job.id()), StateName(job.state(), screen),
-                    total > 0 ? absl::StrCat(job.last_step().step(), "/", total) : "-",
+    rows.push_back({Printable(job.id()), StateName(job.state(), screen), Steps(job),
                     job.has_last_step() ? absl::StrFormat("%.4f", job.last_step().loss()) : "-",
                     LocalTime("%Y-%m-%d %H:%M", job.create_time()), Elapsed(job, now),
                     Printable(job.owner()), priority == 0 ? "" : absl::StrCat(priority),

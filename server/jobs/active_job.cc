@@ -50,7 +50,19 @@ ActiveJob::ActiveJob(JobRecord record, Journal& journal, Cluster& cluster, BlobS
 }
 
 bool ActiveJob::IsHeld() const {
-  return job().state() == v1::JOB_STATE_PAUSED || job().has_requested_state();
+  return job().state() == v1::JOB_STATE_PAUSED || job().has_requested_state() ||
+         !orders_.hold.empty() || HasReached(orders_.pause_step);
+}
+
+bool ActiveJob::HasReached(int64_t pause_step) const {
+  return pause_step > 0 && job().last_step().step() >= pause_step;
+}
+
+absl::Status ActiveJob::Steer(TrialOrders orders) {
+  orders_ = std::move(orders);
+  const bool idle = gang_ == nullptr && !ending_ && job().state() != v1::JOB_STATE_PAUSED;
+  if (orders_.hold.empty() || !idle) return absl::OkStatus();
+  return KeepWaiting({orders_.hold}, /*announce=*/true);
 }
 
 std::shared_ptr<const WaitingJob> ActiveJob::waiting() {
@@ -123,7 +135,8 @@ absl::Status ActiveJob::Apply(const Decision& decision, Gang::Sink sink) {
     RETURN_IF_ERROR(Record({StateEvent(v1::JOB_STATE_PREPARING)}));
     model_holder_ = prepare->incarnation;
     had_model_ = true;
-    gang_ = cluster_.Launch({MakePrepareTask(job(), prepare->incarnation)}, std::move(sink));
+    gang_ =
+        cluster_.Launch({MakePrepareTask(job(), orders_, prepare->incarnation)}, std::move(sink));
   }
   return absl::OkStatus();
 }
@@ -180,7 +193,7 @@ absl::Status ActiveJob::Run(const Placement& placement, Gang::Sink sink) {
   RETURN_IF_ERROR(Record(std::move(events)));
   model_holder_ = placement.ranks.front().incarnation;
   const WarmGang warm{job().spec().model(), placement};
-  gang_ = cluster_.Launch(MakeRunTasks(job(), prepared_, placement), std::move(sink),
+  gang_ = cluster_.Launch(MakeRunTasks(job(), orders_, prepared_, placement), std::move(sink),
                           job().spec().resources().warm() ? &warm : nullptr);
   return absl::OkStatus();
 }
@@ -240,7 +253,7 @@ absl::Status ActiveJob::Restart(const v1::Interruption& interruption) {
   const int retry = interruption.spends_retry() ? job().retries() + 1 : 0;
   const bool pausing = job().requested_state() == v1::JOB_STATE_PAUSED;
   const std::string reason =
-      retry == 0 ? "restarting"
+      retry == 0 ? (HasReached(orders_.pause_step) ? "at a rung of its sweep" : "restarting")
                  : absl::StrCat("retry ", retry, " of ", job().spec().resources().max_retries(),
                                 ", after ", absl::FormatDuration(BackOff(retry)));
   events.push_back(pausing ? StateEvent(v1::JOB_STATE_PAUSED)
@@ -255,7 +268,9 @@ absl::Status ActiveJob::Restart(const v1::Interruption& interruption) {
 
 absl::Status ActiveJob::Conclude(const v1::TaskEnd& result) {
   if (result.has_error() || result.stopped()) {
-    const bool blameless = gang_->suspending() || FailedToStartWarm(*gang_);
+    const bool at_rung =
+        !result.has_error() && HasReached(gang_->members().front().task.run().pause_step());
+    const bool blameless = gang_->suspending() || at_rung || FailedToStartWarm(*gang_);
     const Setback setback = JudgeSetback(job(), result, blameless, gang_->eviction());
     const auto* error = std::get_if<v1::JobError>(&setback);
     const std::optional<v1::JobError> failure = error != nullptr ? *error : Overtime();

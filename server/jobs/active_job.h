@@ -8,6 +8,7 @@
 #include "absl/time/clock.h"
 #include "server/cluster/cluster.h"
 #include "server/jobs/journal.h"
+#include "server/jobs/trial_orders.h"
 #include "server/scheduler/scheduler.h"
 #include "server/store/blob_store.h"
 
@@ -47,6 +48,9 @@ class ActiveJob {
   absl::Status KeepWaiting(const Wait& wait, bool announce);
   // Has the job checkpoint and give up its ranks.
   void Preempt(const std::string& for_job);
+  // For a trial. The orders hold for the gangs that it launches from now on.
+  absl::Status Steer(TrialOrders orders);
+  bool is_held_back() const { return !orders_.hold.empty(); }
   int64_t gangs_ended() const { return gangs_ended_; }
   absl::Status Hear(int64_t gang, const Gang::Updates& updates);
   // Moves on if the gang has ended, a back-off or the job's time is over, or a pause can be
@@ -59,6 +63,7 @@ class ActiveJob {
   // Errors are as JobService documents them.
   absl::Status Pause();
   absl::Status Resume(std::optional<int> ranks);
+  absl::Status CheckFit(int ranks) const;
   absl::Status End(const Ending& ending, std::vector<v1::FileRef> artifacts);
 
  private:
@@ -67,8 +72,8 @@ class ActiveJob {
   absl::StatusOr<v1::Event> AdmitCheckpoint(const v1::Checkpoint& checkpoint) const;
   absl::Status Conclude(const v1::TaskEnd& result);
   absl::Status Restart(const v1::Interruption& interruption);
-  absl::Status CheckFit(int ranks) const;
   bool IsHeld() const;
+  bool HasReached(int64_t pause_step) const;
   std::optional<v1::JobError> Overtime() const;
   absl::Status KeepPrepared(const v1::PreparedJob& prepared);
   void UsePrepared(v1::PreparedJob prepared);
@@ -78,6 +83,7 @@ class ActiveJob {
   Journal& journal_;
   Cluster& cluster_;
   BlobStore& blobs_;
+  TrialOrders orders_;
   Cluster::ModelQuestion model_question_;
   std::string model_holder_;
   std::string suspect_;

@@ -7,13 +7,14 @@
 #include "common/daemon/log.h"
 #include "common/rpc/errors.h"
 #include "common/rpc/timestamp.h"
+#include "common/rpc/trials.h"
 #include "common/spec/job_spec.h"
 #include "common/status_macros.h"
 #include "server/jobs/admission.h"
 #include "server/jobs/events.h"
 #include "server/jobs/job_state.h"
 #include "server/jobs/repeat.h"
-#include "server/outputs/outputs.h"
+#include "server/sweeps/results.h"
 #include "worker/task/job_error.h"
 
 namespace traind::server {
@@ -47,9 +48,12 @@ absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(BlobStore& blobs
   std::unique_ptr<Coordinator> owner(new Coordinator(blobs, journal, cluster, max_jobs));
   Coordinator* self = owner.get();
   RETURN_IF_ERROR(self->Recover());
-  self->PublishEndings();
+  self->Settle();
   self->driver_ = Repeat(cluster.changed(), kTick, [self] { self->Advance(); });
-  self->publisher_ = Repeat(self->job_ending_, kTick, [self] { self->PublishEndings(); });
+  self->publisher_ = Repeat(self->job_ending_, kTick, [self] {
+    self->CheckOutputFolders();
+    self->PublishEndings();
+  });
   return owner;
 }
 
@@ -60,7 +64,17 @@ Coordinator::~Coordinator() {
     absl::MutexLock lock(mutex_);
     for (ActiveJob& job : jobs_) WarnOnError(job.job(), job.Collect());
   }
-  PublishEndings();
+  Settle();
+}
+
+// A sweep may have to end its trials, and only then itself.
+void Coordinator::Settle() {
+  for (int round = 0; round < 3; ++round) {
+    PublishEndings();
+    absl::MutexLock lock(mutex_);
+    if (sweeps_.empty()) return;
+    AdvanceSweeps();
+  }
 }
 
 absl::Status Coordinator::Recover() {
@@ -68,6 +82,11 @@ absl::Status Coordinator::Recover() {
   absl::MutexLock lock(mutex_);
   for (const std::string& id : ids) {
     ASSIGN_OR_RETURN(JobRecord record, journal_.Load(id));
+    if (record.job.has_sweep()) {
+      std::vector<PlannedTrial> plans = PlanTrials(record.job.spec());
+      AddSweep(std::move(record), std::move(plans));
+      continue;
+    }
     ActiveJob& job = Add(std::move(record));
     RETURN_IF_ERROR(job.Recover());
     // The workers get time to return.
@@ -87,6 +106,26 @@ ActiveJob* Coordinator::Find(const std::string& id) {
   return entry == by_id_.end() ? nullptr : &*entry->second;
 }
 
+ActiveSweep& Coordinator::AddSweep(JobRecord record, std::vector<PlannedTrial> plans) {
+  const std::string id = record.job.id();
+  const ActiveSweep::Jobs jobs{.find = [this](const std::string& trial) { return Find(trial); },
+                               .add = [this](JobRecord trial) { Add(std::move(trial)); }};
+  return sweeps_
+      .try_emplace(id, std::move(record), std::move(plans), journal_, jobs, cluster_.changed())
+      .first->second;
+}
+
+ActiveSweep* Coordinator::FindSweep(const std::string& id) {
+  const auto entry = sweeps_.find(id);
+  return entry == sweeps_.end() ? nullptr : &entry->second;
+}
+
+const v1::Job* Coordinator::FindUnended(const std::string& id) {
+  if (const ActiveJob* active = Find(id)) return &active->job();
+  const ActiveSweep* sweep = FindSweep(id);
+  return sweep == nullptr ? nullptr : &sweep->job();
+}
+
 absl::StatusOr<v1::Job> Coordinator::Submit(const v1::SubmitJobRequest& request,
                                             const std::string& owner) {
   if (request.request_id().empty()) return Create(request, owner, nullptr);
@@ -101,6 +140,20 @@ absl::StatusOr<v1::Job> Coordinator::Submit(const v1::SubmitJobRequest& request,
                         ", whose settings or files differ; give this job a new one")));
 }
 
+absl::Status Coordinator::CheckRoom(const v1::JobSpec& spec, int64_t jobs) {
+  if (spec.output().has_uri()) {
+    for (const ActiveJob& other : jobs_) RETURN_IF_ERROR(CheckOutputsApart(spec, other.job()));
+    for (const auto& [id, other] : sweeps_) RETURN_IF_ERROR(CheckOutputsApart(spec, other.job()));
+  }
+  if (std::ssize(jobs_) + jobs <= max_jobs_) return absl::OkStatus();
+  const std::string limit =
+      jobs == 1 ? "the limit of" : absl::StrCat("and ", jobs, " trials more would pass");
+  return WithReason(v1::CALL_ERROR_QUEUE_FULL,
+                    absl::ResourceExhaustedError(absl::StrCat(
+                        "the queue is full: ", jobs_.size(), " jobs have yet to end, ", limit,
+                        " traind --max-queued-jobs; try again later, or cancel some")));
+}
+
 absl::StatusOr<v1::Job> Coordinator::Create(const v1::SubmitJobRequest& request,
                                             const std::string& owner, const Request* repeatable) {
   JobRecord record;
@@ -110,33 +163,33 @@ absl::StatusOr<v1::Job> Coordinator::Create(const v1::SubmitJobRequest& request,
 
   absl::MutexLock lock(mutex_);
   RETURN_IF_ERROR(Admit(request.spec(), request.inputs(), blobs_));
-  if (request.spec().output().has_uri()) {
-    for (const ActiveJob& other : jobs_) {
-      RETURN_IF_ERROR(CheckOutputsApart(request.spec(), other.job()));
-    }
+  v1::JobSpec& spec = *record.job.mutable_spec() = WithDefaults(request.spec());
+  Journal::Entry entry{.events = {StateEvent(v1::JOB_STATE_QUEUED)}, .request = repeatable};
+  std::vector<PlannedTrial> plans;
+  if (spec.has_sweep()) {
+    // Each trial has defaults of its own.
+    const std::string name = spec.name();
+    (spec = request.spec()).set_name(name);
+    plans = PlanTrials(spec);
+    entry.events.push_back(ActiveSweep::FirstStanding(record.job.id(), plans));
   }
-  if (std::ssize(jobs_) >= max_jobs_) {
-    return WithReason(v1::CALL_ERROR_QUEUE_FULL,
-                      absl::ResourceExhaustedError(absl::StrCat(
-                          "the queue is full: ", jobs_.size(),
-                          " jobs have yet to end, the limit of "
-                          "traind --max-queued-jobs; try again later, or cancel some")));
-  }
-  *record.job.mutable_spec() = WithDefaults(request.spec());
+  RETURN_IF_ERROR(CheckRoom(spec, std::max<int64_t>(1, std::ssize(plans))));
   *record.job.mutable_inputs() = request.inputs();
   record.job.set_profile(request.profile());
   record.job.set_owner(owner);
   *record.job.mutable_create_time() = ToTimestamp(absl::Now());
-  RETURN_IF_ERROR(journal_.Record(
-      record, {.events = {StateEvent(v1::JOB_STATE_QUEUED)}, .request = repeatable}));
+  RETURN_IF_ERROR(journal_.Record(record, std::move(entry)));
   cluster_.changed().Raise();
-  return Add(std::move(record)).job();
+  if (plans.empty()) return Add(std::move(record)).job();
+  ActiveSweep& sweep = AddSweep(std::move(record), std::move(plans));
+  WarnOnError(sweep.job(), sweep.Advance());
+  return sweep.job();
 }
 
 absl::StatusOr<v1::Job> Coordinator::Get(const std::string& id) {
   {
     absl::MutexLock lock(mutex_);
-    if (const ActiveJob* active = Find(id)) return active->job();
+    if (const v1::Job* unended = FindUnended(id)) return *unended;
   }
   ASSIGN_OR_RETURN(JobRecord record, store_.Get(id));
   return std::move(record.job);
@@ -148,45 +201,56 @@ absl::StatusOr<JobPage> Coordinator::List(int64_t start, int64_t count,
   absl::MutexLock lock(mutex_);
   for (v1::Job& job : page.jobs) {
     // A job that has only now left the state that was asked for is shown as it was.
-    const ActiveJob* active = Find(job.id());
-    if (active != nullptr && active->job().state() == job.state()) job = active->job();
+    const v1::Job* unended = FindUnended(job.id());
+    if (unended != nullptr && unended->state() == job.state()) job = *unended;
   }
   return page;
 }
 
 void Coordinator::ForEachJob(const std::function<void(const v1::Job&)>& visit) {
   absl::MutexLock lock(mutex_);
-  for (const ActiveJob& active : jobs_) visit(active.job());
+  for (const ActiveJob& active : jobs_) {
+    if (!active.is_held_back()) visit(active.job());
+  }
 }
 
 absl::Status Coordinator::Cancel(const std::string& id) {
   absl::MutexLock lock(mutex_);
-  ActiveJob* active = Find(id);
-  const absl::Status status = active == nullptr ? absl::OkStatus() : active->Cancel();
+  absl::Status status;
+  if (ActiveJob* active = Find(id)) status = active->Cancel();
+  if (ActiveSweep* sweep = FindSweep(id)) status = sweep->Cancel();
   cluster_.changed().Raise();
   return status;
 }
 
-absl::StatusOr<v1::Job> Coordinator::Change(const std::string& id,
-                                            const std::function<absl::Status(ActiveJob&)>& change) {
+template <typename Function>
+absl::StatusOr<v1::Job> Coordinator::Change(const std::string& id, const Function& change) {
   absl::MutexLock lock(mutex_);
-  ActiveJob* active = Find(id);
-  if (active == nullptr) {
+  if (FindUnended(id) == nullptr) {
     ASSIGN_OR_RETURN(const v1::JobState state, store_.GetState(id));
     return absl::FailedPreconditionError(
         absl::StrCat("job ", id, " has already ended: it is ", StateName(state)));
   }
-  RETURN_IF_ERROR(change(*active));
+  ActiveJob* active = Find(id);
+  const absl::Status status = active != nullptr ? change(*active) : change(*FindSweep(id));
+  // So that no trial is scheduled under orders that this has outdated.
+  if (ActiveSweep* sweep = FindSweep(TopJobId(id))) WarnOnError(sweep->job(), sweep->Advance());
+  RETURN_IF_ERROR(status);
   cluster_.changed().Raise();
-  return active->job();
+  return *FindUnended(id);
 }
 
 absl::StatusOr<v1::Job> Coordinator::Pause(const std::string& id) {
-  return Change(id, &ActiveJob::Pause);
+  return Change(id, [](auto& job) { return job.Pause(); });
 }
 
 absl::StatusOr<v1::Job> Coordinator::Resume(const v1::ResumeJobRequest& request) {
-  return Change(request.job_id(), [&](ActiveJob& job) {
+  return Change(request.job_id(), [&](auto& job) {
+    const ActiveSweep* sweep = FindSweep(job.job().parent_id());
+    if (sweep != nullptr && sweep->is_paused()) {
+      return absl::FailedPreconditionError(absl::StrCat(
+          "job ", job.job().id(), " is a trial of a paused sweep; resume ", sweep->job().id()));
+    }
     return job.Resume(request.has_ranks() ? std::optional(request.ranks()) : std::nullopt);
   });
 }
@@ -213,6 +277,7 @@ void Coordinator::Advance() {
   {
     absl::MutexLock lock(mutex_);
     for (ActiveJob& job : jobs_) WarnOnError(job.job(), job.Collect());
+    AdvanceSweeps();
     if (std::ranges::any_of(jobs_, &ActiveJob::ending)) job_ending_.Raise();
   }
   const bool due = changes != scheduled_changes_ || start - schedule_time_ >= kRescheduleAfter;
@@ -223,6 +288,13 @@ void Coordinator::Advance() {
   }
   // However long the queue and however often it changes, calls get most of the time.
   absl::SleepFor(std::min(2 * (absl::Now() - start), kTick));
+}
+
+void Coordinator::AdvanceSweeps() {
+  for (auto& [id, sweep] : sweeps_) {
+    WarnOnError(sweep.job(), sweep.Advance());
+    if (sweep.ending() != nullptr) job_ending_.Raise();
+  }
 }
 
 void Coordinator::ScheduleJobs() {
@@ -262,12 +334,31 @@ void Coordinator::Apply(const std::string& id, const WaitingJob* decided_for,
   if (job->ending() != nullptr) job_ending_.Raise();
 }
 
+void Coordinator::CheckOutputFolders() {
+  std::vector<v1::Job> unchecked;
+  {
+    absl::MutexLock lock(mutex_);
+    for (const auto& [id, sweep] : sweeps_) {
+      if (sweep.awaits_output_check()) unchecked.push_back(sweep.job());
+    }
+  }
+  for (const v1::Job& job : unchecked) {
+    if (const std::optional<absl::Status> outcome = courier_.CheckFolder(job)) {
+      absl::MutexLock lock(mutex_);
+      FindSweep(job.id())->HearOutputCheck(*outcome);
+    }
+  }
+}
+
 void Coordinator::PublishEndings() {
   std::vector<std::pair<v1::Job, Ending>> endings;
   {
     absl::MutexLock lock(mutex_);
     for (const ActiveJob& job : jobs_) {
       if (const Ending* ending = job.ending()) endings.emplace_back(job.job(), *ending);
+    }
+    for (const auto& [id, sweep] : sweeps_) {
+      if (const Ending* ending = sweep.ending()) endings.emplace_back(sweep.job(), *ending);
     }
   }
   for (const auto& [job, ending] : endings) WarnOnError(job, Publish(job, ending));
@@ -278,7 +369,7 @@ absl::Status Coordinator::Publish(v1::Job job, Ending ending) {
   ASSIGN_OR_RETURN(const bool may_end, courier_.Deliver(job, ending));
   if (!may_end) return absl::OkStatus();
   RETURN_IF_ERROR(ApplyEvent(ending.event, job));
-  absl::StatusOr<std::vector<v1::FileRef>> files = WriteOutputs(job, ending.result, store_, blobs_);
+  absl::StatusOr<std::vector<v1::FileRef>> files = WriteResults(job, ending.result, store_, blobs_);
   // A trained adapter waits for the disk. Any other job ends, so that it can be deleted to make
   // room.
   if (!ending.result.outputs().empty() && !IsLostForGood(files.status())) {
@@ -292,9 +383,20 @@ absl::Status Coordinator::Publish(v1::Job job, Ending ending) {
     files = std::vector(ending.result.outputs().begin(), ending.result.outputs().end());
   }
 
+  return End(job.id(), ending, files.value_or(std::vector<v1::FileRef>()));
+}
+
+absl::Status Coordinator::End(const std::string& id, const Ending& ending,
+                              std::vector<v1::FileRef> files) {
   absl::MutexLock lock(mutex_);
-  RETURN_IF_ERROR(Find(job.id())->End(ending, files.value_or(std::vector<v1::FileRef>())));
-  jobs_.erase(by_id_.extract(job.id()).mapped());
+  if (ActiveSweep* sweep = FindSweep(id)) {
+    RETURN_IF_ERROR(sweep->End(ending, std::move(files)));
+    sweeps_.erase(id);
+    return absl::OkStatus();
+  }
+  RETURN_IF_ERROR(Find(id)->End(ending, std::move(files)));
+  jobs_.erase(by_id_.extract(id).mapped());
+  if (TopJobId(id) != id) cluster_.changed().Raise();
   return absl::OkStatus();
 }
 

@@ -12,6 +12,7 @@
 #include "absl/synchronization/mutex.h"
 #include "server/cluster/cluster.h"
 #include "server/jobs/active_job.h"
+#include "server/jobs/active_sweep.h"
 #include "server/jobs/courier.h"
 #include "server/jobs/journal.h"
 #include "server/store/blob_store.h"
@@ -19,9 +20,9 @@
 
 namespace traind::server {
 
-// Takes jobs from submission to their end. One thread runs the scheduler, with no lock held, and
-// applies its decisions; another writes the outputs of jobs that are ending, which can take a
-// while. Thread-safe.
+// Takes jobs and sweeps from submission to their end. One thread runs the scheduler, with no lock
+// held, and applies its decisions; another writes the outputs of jobs that are ending, which can
+// take a while. Thread-safe.
 class Coordinator {
  public:
   // Takes up the jobs that `store` has, and starts.
@@ -33,7 +34,8 @@ class Coordinator {
   absl::StatusOr<v1::Job> Submit(const v1::SubmitJobRequest& request, const std::string& owner);
   absl::StatusOr<v1::Job> Get(const std::string& id);
   absl::StatusOr<JobPage> List(int64_t start, int64_t count, const v1::ListJobsRequest& filter);
-  // Of those that have not ended. `visit` must be quick, and must not call back.
+  // Of those that have not ended, but for sweeps and the trials that they hold back. `visit` must
+  // be quick, and must not call back.
   void ForEachJob(const std::function<void(const v1::Job&)>& visit);
   // Returns at once; the job ends when its processes have.
   absl::Status Cancel(const std::string& id);
@@ -54,12 +56,24 @@ class Coordinator {
         max_jobs_(max_jobs) {}
 
   absl::Status Recover();
+  // Completes the endings that need no worker.
+  void Settle();
   absl::StatusOr<v1::Job> Create(const v1::SubmitJobRequest& request, const std::string& owner,
                                  const Request* repeatable);
   ActiveJob& Add(JobRecord record) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   ActiveJob* Find(const std::string& id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::StatusOr<v1::Job> Change(const std::string& id,
-                                 const std::function<absl::Status(ActiveJob&)>& change);
+  ActiveSweep& AddSweep(JobRecord record, std::vector<PlannedTrial> plans)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  ActiveSweep* FindSweep(const std::string& id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // A job or a sweep, unless it has ended.
+  const v1::Job* FindUnended(const std::string& id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status CheckRoom(const v1::JobSpec& spec, int64_t jobs)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // `change` takes an ActiveJob or an ActiveSweep.
+  template <typename Function>
+  absl::StatusOr<v1::Job> Change(const std::string& id, const Function& change);
+  void AdvanceSweeps() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void CheckOutputFolders();
   absl::Status Hear(const std::string& id, int64_t gang, const Gang::Updates& updates);
   void Advance();
   void ScheduleJobs();
@@ -67,6 +81,7 @@ class Coordinator {
              bool announce);
   void PublishEndings();
   absl::Status Publish(v1::Job job, Ending ending);
+  absl::Status End(const std::string& id, const Ending& ending, std::vector<v1::FileRef> files);
 
   JobStore& store_;
   BlobStore& blobs_;
@@ -83,6 +98,7 @@ class Coordinator {
   // Oldest first.
   Jobs jobs_ ABSL_GUARDED_BY(mutex_);
   std::map<std::string, Jobs::iterator> by_id_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, ActiveSweep> sweeps_ ABSL_GUARDED_BY(mutex_);
 
   // These three are the driver's own. The scheduler does not run before `schedule_from_`.
   absl::Time schedule_from_ = absl::InfinitePast();

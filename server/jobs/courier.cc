@@ -4,11 +4,12 @@
 
 #include "common/rpc/errors.h"
 #include "common/rpc/timestamp.h"
+#include "common/spec/job_spec.h"
 #include "common/status_macros.h"
 #include "server/jobs/job_state.h"
 #include "server/jobs/tasks.h"
-#include "server/outputs/outputs.h"
 #include "server/scheduler/storage_access.h"
+#include "server/sweeps/results.h"
 #include "worker/task/job_error.h"
 
 namespace traind::server {
@@ -18,10 +19,14 @@ namespace {
 constexpr char kLastFile[] = "summary.json";
 
 void Fail(const v1::Job& job, const absl::Status& cause, Ending& ending) {
+  const std::string& uri = job.spec().output().uri();
+  const std::string what =
+      job.has_sweep() ? absl::StrCat("the trials' results could not all be put in ", uri)
+                      : absl::StrCat("the trained weights are in ", uri, ", but ", kLastFile,
+                                     " and the other documents could not be put there");
   const std::string message =
-      absl::StrCat("the trained weights are in ", job.spec().output().uri(), ", but ", kLastFile,
-                   " and the other documents could not be put there: ", cause.message(),
-                   ". They and the adapter are kept: trainctl fetch ", job.id(), " --out DIR");
+      absl::StrCat(what, ": ", cause.message(), ". They and the adapter are kept: trainctl fetch ",
+                   job.id(), " --out DIR");
   *ending.event.mutable_state() =
       Ending::Failure(MakeJobError(v1::ERROR_REASON_STORAGE_FAILED, message)).event.state();
 }
@@ -30,18 +35,27 @@ bool WasCutShort(const v1::TaskEnd& end) {
   return end.has_error() ? end.error().reason() == v1::ERROR_REASON_WORKER_LOST : end.stopped();
 }
 
+absl::Status OutcomeOf(const v1::TaskEnd& end) {
+  if (!end.has_error()) return absl::OkStatus();
+  const v1::JobError& error = end.error();
+  return error.reason() == v1::ERROR_REASON_BAD_INPUT ? BadInput(error.message())
+                                                      : absl::InternalError(error.message());
+}
+
 }  // namespace
 
 absl::StatusOr<Courier::Delivery> Courier::Pack(v1::Job job, const Ending& ending) {
   RETURN_IF_ERROR(ApplyEvent(ending.event, job));
   ASSIGN_OR_RETURN(std::vector<v1::FileRef> files,
-                   WriteOutputs(job, ending.result, store_, blobs_));
+                   WriteResults(job, ending.result, store_, blobs_));
   std::erase_if(files, [&](const v1::FileRef& file) {
-    return std::ranges::count(ending.result.outputs(), file.name(), &v1::FileRef::name) > 0;
+    return !job.has_sweep() &&
+           std::ranges::count(ending.result.outputs(), file.name(), &v1::FileRef::name) > 0;
   });
   std::ranges::stable_partition(files, [](const auto& file) { return file.name() != kLastFile; });
   Delivery delivery{.end_time = FromTimestamp(ending.event.time())};
-  delivery.task.set_attempt(job.attempts_size());
+  delivery.task.set_attempt(std::max(1, job.attempts_size()));
+  delivery.task.set_claim(job.has_sweep());
   delivery.task.mutable_files()->Assign(files.begin(), files.end());
   return delivery;
 }
@@ -51,14 +65,12 @@ std::optional<absl::Status> Courier::Advance(const v1::Job& job, Delivery& deliv
   if (delivery.gang != nullptr) {
     const std::optional<v1::TaskEnd> end = delivery.gang->result();
     if (!end) return std::nullopt;
-    if (!WasCutShort(*end)) {
-      return end->has_error() ? absl::InternalError(end->error().message()) : absl::OkStatus();
-    }
+    if (!WasCutShort(*end)) return OutcomeOf(*end);
     delivery.gang = nullptr;
   }
   const std::vector<WorkerView> workers = cluster_.View();
   // Such a worker need not be able to read a local model.
-  const auto able = WithStorageAccess(job.spec(), FindPool(job.spec(), workers));
+  const auto able = WithStorageAccess(job.spec(), FindPool(WithDefaults(job.spec()), workers));
   if (able.ok() && !able->empty()) {
     delivery.gang =
         cluster_.Launch({MakeDeliverTask(job, delivery.task, able->front()->info.incarnation())},
@@ -69,7 +81,17 @@ std::optional<absl::Status> Courier::Advance(const v1::Job& job, Delivery& deliv
   return absl::UnavailableError("no connected worker may write there");
 }
 
+std::optional<absl::Status> Courier::CheckFolder(const v1::Job& sweep) {
+  // Like any job that has yet to start, it waits for as long as it takes.
+  std::optional<absl::Status> outcome = Advance(sweep, checks_[sweep.id()], absl::InfinitePast());
+  if (outcome) checks_.erase(sweep.id());
+  return outcome;
+}
+
 absl::StatusOr<bool> Courier::Deliver(const v1::Job& job, Ending& ending) {
+  if (const auto check = checks_.extract(job.id()); check && check.mapped().gang != nullptr) {
+    check.mapped().gang->Stop(absl::Now());
+  }
   if (!job.spec().output().has_uri() || ending.event.state().state() != v1::JOB_STATE_SUCCEEDED) {
     return true;
   }

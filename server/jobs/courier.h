@@ -12,8 +12,8 @@
 
 namespace traind::server {
 
-// Has a worker copy the coordinator's own files to `output.uri`, before a job may succeed. Not
-// thread-safe.
+// Has a worker copy the coordinator's own files, or all of a sweep's, to `output.uri`, before a job
+// may succeed. Not thread-safe.
 class Courier {
  public:
   // How long a job waits for a worker that can do so.
@@ -25,6 +25,9 @@ class Courier {
   // Whether `job` may end now; call it again until it may. `ending` comes with the present time.
   // It is then given the time that the copied files show, or made a failure if they are not there.
   absl::StatusOr<bool> Deliver(const v1::Job& job, Ending& ending);
+  // Whether a sweep's `output.uri` is free, which no trial of it asks. Nothing until a worker has
+  // answered; call it again.
+  std::optional<absl::Status> CheckFolder(const v1::Job& sweep);
 
  private:
   struct Delivery {
@@ -42,6 +45,7 @@ class Courier {
   BlobStore& blobs_;
   // By job.
   std::map<std::string, Delivery> deliveries_;
+  std::map<std::string, Delivery> checks_;
 };
 
 }  // namespace traind::server

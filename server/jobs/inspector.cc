@@ -1,14 +1,17 @@
 #include "server/jobs/inspector.h"
 
 #include <algorithm>
+#include <map>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/time/clock.h"
 #include "common/rpc/errors.h"
+#include "common/rpc/trials.h"
 #include "common/spec/job_spec.h"
 #include "common/status_macros.h"
 #include "server/jobs/admission.h"
 #include "server/scheduler/placement.h"
+#include "server/sweeps/trial_specs.h"
 #include "worker/task/requests.h"
 
 namespace traind::server {
@@ -128,6 +131,12 @@ absl::Status EstimateScaling(const PlacementRequest& request, v1::ValidateJobRes
   return absl::OkStatus();
 }
 
+int64_t PlannedBytes(const v1::Plan& plan) {
+  int64_t bytes = 0;
+  for (const v1::RankPlan& rank : plan.ranks()) bytes += rank.total_bytes();
+  return bytes;
+}
+
 }  // namespace
 
 absl::StatusOr<std::string> Inspector::AwaitHost(const v1::JobSpec& spec,
@@ -173,6 +182,38 @@ absl::StatusOr<v1::ValidateJobResponse> Inspector::Validate(const v1::ValidateJo
                                                             const IsCancelled& cancelled) {
   RETURN_IF_ERROR(Admit(request.spec(), request.inputs(), blobs_));
   RETURN_IF_ERROR(CheckGpus(request));
+  return request.spec().has_sweep() ? ValidateSweep(request, cancelled)
+                                    : ValidateOne(request, cancelled);
+}
+
+absl::StatusOr<v1::ValidateJobResponse> Inspector::ValidateSweep(v1::ValidateJobRequest request,
+                                                                 const IsCancelled& cancelled) {
+  const v1::OutputSpec output = request.spec().output();
+  std::vector<PlannedTrial> plans = PlanTrials(request.spec());
+  std::map<std::string, int64_t> steps_by_shape;
+  v1::ValidateJobResponse largest;
+  for (PlannedTrial& plan : plans) {
+    const auto [steps, is_new] = steps_by_shape.emplace(ShapeKey(plan.spec), 0);
+    if (is_new) {
+      *request.mutable_spec() = plan.spec;
+      request.mutable_spec()->mutable_output()->MergeFrom(output);
+      absl::StatusOr<v1::ValidateJobResponse> one = ValidateOne(request, cancelled);
+      if (absl::IsInvalidArgument(one.status())) {
+        return At(absl::StrCat("trial ", plan.trial.number(), " (", SettingsText(plan.trial), ")"),
+                  one.status());
+      }
+      RETURN_IF_ERROR(one.status());
+      steps->second = one->preparation().total_steps();
+      if (PlannedBytes(one->plan()) > PlannedBytes(largest.plan())) largest = *std::move(one);
+    }
+    plan.trial.set_total_steps(steps->second);
+  }
+  for (const PlannedTrial& plan : plans) *largest.add_trials() = plan.trial;
+  return largest;
+}
+
+absl::StatusOr<v1::ValidateJobResponse> Inspector::ValidateOne(
+    const v1::ValidateJobRequest& request, const IsCancelled& cancelled) {
   const Cluster::ModelQuestion question = AskAboutModel(cluster_, request.spec());
   v1::Task task = DryRunTask(request.spec(), request.inputs());
   task.mutable_prepare()->set_ignore_local_weights(!request.gpu_bytes().empty());
@@ -198,7 +239,9 @@ absl::Status Inspector::Preview(const v1::PreviewJobRequest& request, const Send
   RETURN_IF_ERROR(Admit(request.spec(), request.inputs(), blobs_));
   if (request.max_rows() < 0) return BadInput("max_rows must not be negative");
   const Cluster::ModelQuestion question = AskAboutModel(cluster_, request.spec());
-  v1::Task task = DryRunTask(request.spec(), request.inputs());
+  const v1::JobSpec& spec = request.spec();
+  v1::Task task =
+      DryRunTask(spec.has_sweep() ? PlanTrials(spec).front().spec : spec, request.inputs());
   task.mutable_prepare()->mutable_preview()->set_max_rows(request.max_rows());
   task.mutable_prepare()->mutable_preview()->set_decode(request.decode());
   ASSIGN_OR_RETURN(const v1::PreparedJob prepared, DryRun(std::move(task), send, cancelled));

@@ -24,6 +24,10 @@ class Inspector {
                        const IsCancelled& cancelled);
 
  private:
+  absl::StatusOr<v1::ValidateJobResponse> ValidateOne(const v1::ValidateJobRequest& request,
+                                                      const IsCancelled& cancelled);
+  absl::StatusOr<v1::ValidateJobResponse> ValidateSweep(v1::ValidateJobRequest request,
+                                                        const IsCancelled& cancelled);
   absl::StatusOr<std::string> AwaitHost(const v1::JobSpec& spec, const IsCancelled& cancelled);
   absl::StatusOr<v1::PreparedJob> DryRun(v1::Task task, const SendRows& send,
                                          const IsCancelled& cancelled);

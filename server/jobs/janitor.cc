@@ -6,6 +6,7 @@
 #include "absl/time/clock.h"
 #include "common/daemon/log.h"
 #include "common/rpc/timestamp.h"
+#include "common/rpc/trials.h"
 #include "common/status_macros.h"
 #include "server/jobs/job_state.h"
 #include "server/jobs/repeat.h"
@@ -13,7 +14,7 @@
 namespace traind::server {
 namespace {
 
-constexpr absl::Duration kLongestBetweenSweeps = absl::Minutes(10);
+constexpr absl::Duration kLongestBetweenRounds = absl::Minutes(10);
 
 // No job needs an attempt's results until it ends, however long it waits for the disk.
 absl::StatusOr<absl::Duration> AgeOfOldestAttempt(JobStore& store) {
@@ -34,28 +35,32 @@ Janitor::Janitor(Coordinator& coordinator, JobStore& store, BlobStore& blobs,
                  std::optional<absl::Duration> retention)
     : coordinator_(coordinator), store_(store), blobs_(blobs), retention_(retention) {
   const absl::Duration tick =
-      retention ? std::min(*retention / 4, kLongestBetweenSweeps) : kLongestBetweenSweeps;
-  sweeper_ = Repeat(stopping_, tick, [this] {
-    if (const absl::Status swept = Sweep(); !swept.ok()) {
-      LogWarning("cannot remove old jobs and files: ", swept.message());
+      retention ? std::min(*retention / 4, kLongestBetweenRounds) : kLongestBetweenRounds;
+  thread_ = Repeat(stopping_, tick, [this] {
+    if (const absl::Status tidied = Tidy(); !tidied.ok()) {
+      LogWarning("cannot remove old jobs and files: ", tidied.message());
     }
   });
 }
 
 absl::Status Janitor::Delete(const std::string& id) {
   ASSIGN_OR_RETURN(const v1::JobState state, store_.GetState(id));
+  if (const std::string sweep = TopJobId(id); sweep != id) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("job ", id, " is a trial, and is deleted only with its sweep, ", sweep));
+  }
   if (!HasEnded(state)) {
     return absl::FailedPreconditionError(
         absl::StrCat("job ", id, " is ", StateName(state), "; cancel it before deleting it"));
   }
   ASSIGN_OR_RETURN(const std::vector<std::string> files, store_.Delete(id));
   LogInfo("job ", id, " deleted");
-  // The job is gone either way, and a later sweep finds any file that stays.
+  // The job is gone either way, and a later round finds any file that stays.
   for (const std::string& file : files) coordinator_.RemoveIfUnneeded(file).IgnoreError();
   return absl::OkStatus();
 }
 
-absl::Status Janitor::Sweep() {
+absl::Status Janitor::Tidy() {
   ASSIGN_OR_RETURN(const absl::Duration spared, AgeOfOldestAttempt(store_));
   for (const std::string& file : blobs_.Expire(absl::ToChronoSeconds(spared))) {
     RETURN_IF_ERROR(coordinator_.RemoveIfUnneeded(file));

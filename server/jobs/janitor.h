@@ -20,14 +20,14 @@ class Janitor {
   absl::Status Delete(const std::string& id);
 
  private:
-  absl::Status Sweep();
+  absl::Status Tidy();
 
   Coordinator& coordinator_;
   JobStore& store_;
   BlobStore& blobs_;
   const std::optional<absl::Duration> retention_;
   Signal stopping_;
-  std::jthread sweeper_;
+  std::jthread thread_;
 };
 
 }  // namespace traind::server

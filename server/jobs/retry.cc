@@ -16,7 +16,9 @@ constexpr absl::Duration kLongestBackOff = absl::Minutes(1);
 bool WouldRecur(const v1::Job& job, const v1::JobError& error) {
   return error.reason() == v1::ERROR_REASON_BAD_INPUT ||
          error.reason() == v1::ERROR_REASON_STORAGE_FAILED ||
-         std::ranges::count(job.checks(), v1::CHECK_OUTCOME_FAILED, &v1::Check::outcome) > 0;
+         std::ranges::count(job.checks(), v1::CHECK_OUTCOME_FAILED, &v1::Check::outcome) > 0 ||
+         std::ranges::any_of(job.findings(),
+                             [](const v1::Finding& found) { return found.guard().stops_job(); });
 }
 
 v1::Interruption Interrupt(const std::optional<v1::JobError>& cause, bool spends_retry) {

@@ -13,13 +13,20 @@ v1::Task TaskOf(const v1::Job& job) {
 
 }  // namespace
 
-Gang::Member MakePrepareTask(const v1::Job& job, const std::string& incarnation) {
+Gang::Member MakePrepareTask(const v1::Job& job, const TrialOrders& orders,
+                             const std::string& incarnation) {
   Gang::Member member{.incarnation = incarnation, .task = TaskOf(job)};
   member.task.mutable_prepare()->set_template_time(job.create_time().seconds());
+  if (orders.same_data != nullptr) {
+    *member.task.mutable_prepare()->mutable_same_data() = *orders.same_data;
+    member.task.mutable_spec()->mutable_model()->set_revision(
+        orders.same_data->spec().model().revision());
+  }
   return member;
 }
 
-std::vector<Gang::Member> MakeRunTasks(const v1::Job& job, const v1::PreparedJob& prepared,
+std::vector<Gang::Member> MakeRunTasks(const v1::Job& job, const TrialOrders& orders,
+                                       const v1::PreparedJob& prepared,
                                        const Placement& placement) {
   v1::Task task = TaskOf(job);
   v1::RunTask& run = *task.mutable_run();
@@ -27,6 +34,7 @@ std::vector<Gang::Member> MakeRunTasks(const v1::Job& job, const v1::PreparedJob
   *run.mutable_prepared() = prepared;
   run.set_device(placement.plan.device());
   run.set_profile(job.profile());
+  run.set_pause_step(orders.pause_step);
   if (!job.checkpoints().empty()) {
     *run.mutable_checkpoint() = job.checkpoints().rbegin()->state();
     run.set_checkpoint_step(job.checkpoints().rbegin()->step().step());

@@ -4,15 +4,17 @@
 #include <vector>
 
 #include "server/cluster/gang.h"
+#include "server/jobs/trial_orders.h"
 #include "server/scheduler/placement.h"
 
 namespace traind::server {
 
-Gang::Member MakePrepareTask(const v1::Job& job, const std::string& incarnation);
+Gang::Member MakePrepareTask(const v1::Job& job, const TrialOrders& orders,
+                             const std::string& incarnation);
 
 // A task for each worker of the job's latest attempt.
-std::vector<Gang::Member> MakeRunTasks(const v1::Job& job, const v1::PreparedJob& prepared,
-                                       const Placement& placement);
+std::vector<Gang::Member> MakeRunTasks(const v1::Job& job, const TrialOrders& orders,
+                                       const v1::PreparedJob& prepared, const Placement& placement);
 
 Gang::Member MakeDeliverTask(const v1::Job& job, const v1::DeliverTask& deliver,
                              const std::string& incarnation);

@@ -20,17 +20,19 @@ absl::Status PutJob(Database& database, const JobRecord& record) {
   std::string labels;
   for (const auto& [name, value] : job.spec().labels()) labels += LabelText(name, value);
   return database.Run(
-      "INSERT INTO jobs (id, state, sequence, end_time, job, owner, labels) "
-      "VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) "
+      "INSERT INTO jobs (id, state, sequence, end_time, job, owner, labels, parent_id) "
+      "VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) "
       "ON CONFLICT (id) DO UPDATE SET state = ?2, sequence = ?3, end_time = ?4, job = ?5",
       {job.id(), job.state(), record.sequence, job.end_time().seconds(),
-       Blob{job.SerializeAsString()}, job.owner(), labels});
+       Blob{job.SerializeAsString()}, job.owner(), labels, job.parent_id()});
 }
 
 absl::Status PutFiles(Database& database, const v1::Job& job, const JobChange& change) {
   const v1::JobInputs& inputs = job.inputs();
   std::vector<const v1::FileRef*> files = {&inputs.train(), &inputs.eval(), &inputs.chat_template(),
                                            &inputs.adapter_config(), &inputs.adapter_weights()};
+  for (const v1::FileRef& file : inputs.train_files()) files.push_back(&file);
+  for (const v1::FileRef& file : inputs.eval_files()) files.push_back(&file);
   if (const v1::PreparedJob* prepared = change.prepared) {
     files.insert(files.end(), {&prepared->train_tokens(), &prepared->eval_tokens()});
   }
@@ -94,9 +96,9 @@ absl::Status PutChange(Database& database, const JobRecord& record, const JobCha
 absl::Status DeleteRows(Database& database, const std::string& job_id) {
   for (const char* table : {"job_files", "artifacts", "events", "steps", "logs"}) {
     RETURN_IF_ERROR(
-        database.Run(absl::StrCat("DELETE FROM ", table, " WHERE job_id = ?"), {job_id}));
+        database.Run(absl::StrCat("DELETE FROM ", table, " WHERE job_id IN ", kFamily), {job_id}));
   }
-  return database.Run("DELETE FROM jobs WHERE id = ?", {job_id});
+  return database.Run(absl::StrCat("DELETE FROM jobs WHERE id IN ", kFamily), {job_id});
 }
 
 }  // namespace traind::server

@@ -10,6 +10,9 @@
 // How a job is written into the tables. The caller has begun a transaction.
 namespace traind::server {
 
+// The ids of the job ?1 and of its trials.
+inline constexpr char kFamily[] = "(SELECT id FROM jobs WHERE id = ?1 OR parent_id = ?1)";
+
 absl::Status PutChange(Database& database, const JobRecord& record, const JobChange& change);
 absl::Status DeleteRows(Database& database, const std::string& job_id);
 

@@ -47,8 +47,10 @@ absl::Status JobStore::Commit(const JobRecord& record, const JobChange& change) 
 }
 
 absl::StatusOr<std::vector<std::string>> JobStore::Delete(const std::string& id) {
-  ASSIGN_OR_RETURN(std::vector<std::string> files,
-                   ReadColumn("SELECT sha256 FROM job_files WHERE job_id = ?", {id}));
+  ASSIGN_OR_RETURN(
+      std::vector<std::string> files,
+      ReadColumn(absl::StrCat("SELECT DISTINCT sha256 FROM job_files WHERE job_id IN ", kFamily),
+                 {id}));
   absl::MutexLock lock(write_mutex_);
   Database& database = writer_;
   RETURN_IF_ERROR(database.RunScript("PRAGMA synchronous = FULL"));
@@ -105,6 +107,10 @@ absl::StatusOr<JobPage> JobStore::List(int64_t start, int64_t count,
     sql += " AND owner = ?";
     values.emplace_back(filter.owner());
   }
+  if (filter.has_parent_id()) {
+    sql += " AND parent_id = ?";
+    values.emplace_back(filter.parent_id());
+  }
   std::list<std::string> labels;
   for (const auto& [name, value] : filter.labels()) {
     sql += " AND instr(labels, ?)";
@@ -126,8 +132,9 @@ absl::StatusOr<std::vector<std::string>> JobStore::ListUnended() {
                     {v1::JOB_STATE_SUCCEEDED, v1::JOB_STATE_FAILED, v1::JOB_STATE_CANCELLED});
 }
 
+// The plus has SQLite use the index of times.
 absl::StatusOr<std::vector<std::string>> JobStore::ListEndedBefore(absl::Time time) {
-  return ReadColumn("SELECT id FROM jobs WHERE end_time > 0 AND end_time < ?",
+  return ReadColumn("SELECT id FROM jobs WHERE end_time > 0 AND end_time < ? AND +parent_id = ''",
                     {absl::ToUnixSeconds(time)});
 }
 

@@ -57,7 +57,7 @@ class JobStore {
 
   // `record` is the job after the change.
   absl::Status Commit(const JobRecord& record, const JobChange& change);
-  // Removes a job that has ended, and gives the hashes of the files that it needed.
+  // Removes a job that has ended, with its trials, and gives the hashes of the files they needed.
   absl::StatusOr<std::vector<std::string>> Delete(const std::string& id);
 
   // As of the job's last change of state, attempt or checkpoint.
@@ -69,6 +69,7 @@ class JobStore {
                                const v1::ListJobsRequest& filter = {});
   // Oldest first.
   absl::StatusOr<std::vector<std::string>> ListUnended();
+  // Without trials, which go with their sweep.
   absl::StatusOr<std::vector<std::string>> ListEndedBefore(absl::Time time);
   // Whether any job needs this file.
   absl::StatusOr<bool> Needs(const std::string& sha256);

@@ -62,6 +62,11 @@ constexpr const char* kMigrations[] = {R"sql(
     sequence INTEGER NOT NULL,
     line     BLOB NOT NULL,
     PRIMARY KEY (job_id, sequence));
+)sql",
+                                       R"sql(
+  -- Of a trial: its sweep.
+  ALTER TABLE jobs ADD COLUMN parent_id TEXT NOT NULL DEFAULT '';
+  CREATE INDEX jobs_by_parent ON jobs (parent_id);
 )sql"};
 
 }  // namespace

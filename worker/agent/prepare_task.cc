@@ -7,6 +7,7 @@
 #include "common/status_macros.h"
 #include "worker/agent/lora_choice.h"
 #include "worker/agent/preview.h"
+#include "worker/agent/shared_data.h"
 #include "worker/agent/stored_files.h"
 #include "worker/agent/tokenizer_hash.h"
 #include "worker/data/prepare.h"
@@ -181,9 +182,11 @@ absl::StatusOr<v1::TaskEnd> PrepareJob(TaskContext& context) {
   job.set_model_config_json(model.config_json);
   ASSIGN_OR_RETURN(const LoraConfig lora, ResolveLora(context, model, job));
   DescribeModel(model.config, lora, *job.mutable_preparation());
-  RETURN_IF_ERROR(Tokenize(context, model, job));
+  RETURN_IF_ERROR(task.has_same_data() ? AdoptSharedData(context, job)
+                                       : Tokenize(context, model, job));
+  *job.mutable_data_warnings() = job.warnings();
   // The others are pinned to a revision.
-  if (HasLocalModel(spec)) {
+  if (HasLocalModel(spec) && !task.has_same_data()) {
     ASSIGN_OR_RETURN(*job.mutable_tokenizer_sha256(), HashTokenizer(model.path));
   }
   RETURN_IF_ERROR(Measure(context.folder, job));

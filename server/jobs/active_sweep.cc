@@ -1,0 +1,323 @@
+#include "server/jobs/active_sweep.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "common/printable.h"
+#include "common/rpc/timestamp.h"
+#include "common/rpc/trials.h"
+#include "common/status_macros.h"
+#include "server/jobs/events.h"
+#include "server/jobs/job_state.h"
+#include "server/sweeps/results.h"
+#include "server/sweeps/standing.h"
+#include "worker/task/job_error.h"
+
+namespace traind::server {
+namespace {
+
+v1::Event EventOf(const v1::StateChange& change) {
+  v1::Event event;
+  *event.mutable_state() = change;
+  return event;
+}
+
+bool IsPausedOrPausing(const v1::Job& job) {
+  return job.state() == v1::JOB_STATE_PAUSED || job.requested_state() == v1::JOB_STATE_PAUSED;
+}
+
+bool WantsToRun(const ActiveJob& trial) {
+  return trial.ending() == nullptr && !IsPausedOrPausing(trial.job());
+}
+
+// What several trials say alike, as of their data, is passed on once.
+void PassOnWarnings(const v1::Job& from, int number, const v1::Job& sweep, Journal::Entry& entry) {
+  std::vector<std::string> warnings(from.warnings().begin(), from.warnings().end());
+  for (const v1::Finding& finding : from.findings()) {
+    if (finding.has_guard() && !finding.guard().stops_job()) {
+      warnings.push_back(PrintableLines(finding.guard().message()));
+    }
+  }
+  for (const std::string& warning : warnings) {
+    const auto same = [&](const std::string& known) { return known.ends_with(warning); };
+    if (std::ranges::any_of(sweep.warnings(), same) ||
+        std::ranges::any_of(entry.events, same, &v1::Event::warning)) {
+      continue;
+    }
+    entry.events.push_back(WarningEvent(absl::StrCat("trial ", number, ": ", warning)));
+  }
+}
+
+std::string ReasonToHold(const Verdict& verdict, const v1::Trial& trial) {
+  if (verdict.kind == Verdict::kWait) {
+    return absl::StrCat("waiting at step ", trial.step(), " for the other trials");
+  }
+  return absl::StrCat("outranked at step ", trial.step(),
+                      "; it goes on only if every better trial fails");
+}
+
+}  // namespace
+
+v1::Event ActiveSweep::FirstStanding(const std::string& id,
+                                     const std::vector<PlannedTrial>& plans) {
+  v1::Event event;
+  for (const PlannedTrial& plan : plans) {
+    v1::Trial& trial = *event.mutable_sweep()->add_trials() = plan.trial;
+    trial.set_job_id(TrialId(id, trial.number()));
+    trial.set_state(v1::JOB_STATE_QUEUED);
+  }
+  return event;
+}
+
+ActiveSweep::ActiveSweep(JobRecord record, std::vector<PlannedTrial> plans, Journal& journal,
+                         Jobs jobs, Signal& changed)
+    : record_(std::move(record)),
+      plans_(std::move(plans)),
+      journal_(journal),
+      jobs_(std::move(jobs)),
+      changed_(changed),
+      awaits_output_check_(job().spec().output().has_uri()) {
+  for (const PlannedTrial& plan : plans_) data_keys_.push_back(DataKey(plan.spec));
+  // A trial has been prepared only if the check was passed.
+  for (const v1::Trial& trial : job().sweep().trials()) {
+    if (trial.total_steps() > 0) awaits_output_check_ = false;
+  }
+}
+
+void ActiveSweep::HearOutputCheck(const absl::Status& outcome) {
+  awaits_output_check_ = false;
+  if (!outcome.ok() && !IsCancelling()) output_error_ = ToJobError(outcome);
+  changed_.Raise();
+}
+
+bool ActiveSweep::is_paused() const { return IsPausedOrPausing(job()); }
+
+bool ActiveSweep::IsCancelling() const {
+  return job().requested_state() == v1::JOB_STATE_CANCELLED || output_error_.has_value();
+}
+
+std::vector<ActiveJob*> ActiveSweep::ActiveTrials() const {
+  std::vector<ActiveJob*> trials;
+  for (const v1::Trial& trial : job().sweep().trials()) {
+    if (ActiveJob* active = jobs_.find(trial.job_id())) trials.push_back(active);
+  }
+  return trials;
+}
+
+absl::Status ActiveSweep::Record(Journal::Entry entry) {
+  const int64_t before = record_.sequence;
+  RETURN_IF_ERROR(journal_.Record(record_, std::move(entry)));
+  if (record_.sequence != before) changed_.Raise();
+  return absl::OkStatus();
+}
+
+// The trials are steered by what is on disk, even where nothing more can be written.
+absl::Status ActiveSweep::Advance() {
+  if (ending_) return absl::OkStatus();
+  absl::Status status = FollowTrials();
+  status.Update(FindPreparedData());
+  status.Update(SteerTrials());
+  return status.ok() ? ChangeOwnState() : status;
+}
+
+absl::Status ActiveSweep::FollowTrials() {
+  const v1::Sweep& before = job().sweep();
+  const std::vector<Verdict> verdicts = JudgeTrials(before, job().spec().sweep());
+  v1::Sweep after = before;
+  Journal::Entry entry;
+  for (v1::Trial& trial : *after.mutable_trials()) {
+    if (!HasEnded(trial.state())) {
+      RETURN_IF_ERROR(Follow(verdicts[trial.number() - 1], trial, entry));
+    }
+  }
+  MarkStanding(after, job().spec().sweep());
+  if (const std::optional<v1::Sweep> change = ChangeBetween(before, after)) {
+    *entry.events.emplace_back().mutable_sweep() = *change;
+    for (const v1::Trial& trial : change->trials()) {
+      const std::string text = NarrateTrial(before.trials(trial.number() - 1), trial);
+      if (text.empty()) continue;
+      v1::LogLine& line = entry.logs.emplace_back();
+      *line.mutable_time() = ToTimestamp(absl::Now());
+      line.set_text(Printable(text));
+    }
+  }
+  return entry.events.empty() ? absl::OkStatus() : Record(std::move(entry));
+}
+
+absl::Status ActiveSweep::Follow(const Verdict& verdict, v1::Trial& trial, Journal::Entry& entry) {
+  const ActiveJob* active = jobs_.find(trial.job_id());
+  absl::StatusOr<JobRecord> ended;
+  if (active == nullptr) {
+    ended = journal_.store().Get(trial.job_id());
+    if (absl::IsNotFound(ended.status())) return Create(trial);
+    RETURN_IF_ERROR(ended.status());
+  }
+  const v1::Job& seen = active != nullptr ? active->job() : ended->job;
+  FollowJob(seen, trial);
+  PassOnWarnings(seen, trial.number(), job(), entry);
+  // Not before its ranks have checkpointed, so that whatever is decided next can start at once.
+  const int64_t rung_step = PauseStep(job(), trial, verdict);
+  const bool rests = seen.state() == v1::JOB_STATE_QUEUED || seen.state() == v1::JOB_STATE_PAUSED;
+  if (rests && rung_step > 0 && trial.step() >= rung_step) {
+    trial.add_rung_losses(seen.last_step().has_eval_loss() ? seen.last_step().eval_loss() : NAN);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ActiveSweep::Create(const v1::Trial& trial) {
+  JobRecord record;
+  v1::Job& made = record.job;
+  made.set_id(trial.job_id());
+  made.set_parent_id(job().id());
+  *made.mutable_spec() = plans_[trial.number() - 1].spec;
+  *made.mutable_inputs() = job().inputs();
+  made.set_profile(job().profile());
+  made.set_owner(job().owner());
+  // It is also the time that templates see.
+  *made.mutable_create_time() = job().create_time();
+  RETURN_IF_ERROR(journal_.Record(record, {.events = {StateEvent(v1::JOB_STATE_QUEUED)}}));
+  jobs_.add(std::move(record));
+  return absl::OkStatus();
+}
+
+absl::Status ActiveSweep::FindPreparedData() {
+  for (const v1::Trial& trial : job().sweep().trials()) {
+    const std::string& key = data_keys_[trial.number() - 1];
+    if (trial.total_steps() == 0 || prepared_.contains(key)) continue;
+    ASSIGN_OR_RETURN(v1::PreparedJob prepared, journal_.store().GetPrepared(trial.job_id()));
+    prepared_[key] = std::make_shared<const v1::PreparedJob>(std::move(prepared));
+  }
+  return absl::OkStatus();
+}
+
+// Trials that share a CPU would only slow one another, and each would load a base.
+int ActiveSweep::CountFreeTurns() {
+  int running = 0;
+  for (const ActiveJob* trial : ActiveTrials()) {
+    if (trial->running()) ++running;
+    for (const v1::Attempt& attempt : trial->job().attempts()) {
+      on_gpus_ |= attempt.plan().device() == v1::DEVICE_KIND_CUDA;
+    }
+  }
+  const v1::SweepSpec& spec = job().spec().sweep();
+  const int usual = on_gpus_ ? job().sweep().trials_size() : 1;
+  return (spec.has_parallel() ? spec.parallel() : usual) - running;
+}
+
+TrialOrders ActiveSweep::OrdersToPrepare(const v1::Trial& trial,
+                                         std::map<std::string, int>& preparers) {
+  if (awaits_output_check_) return {.hold = "waiting for a worker that may write to output.uri"};
+  const std::string& key = data_keys_[trial.number() - 1];
+  if (const auto found = prepared_.find(key); found != prepared_.end()) {
+    return {.same_data = found->second};
+  }
+  const int preparer = preparers.emplace(key, trial.number()).first->second;
+  if (preparer == trial.number()) return {};
+  return {.hold = absl::StrCat("waiting for trial ", preparer, " to prepare the data")};
+}
+
+absl::Status ActiveSweep::SteerTrials() {
+  const std::vector<Verdict> verdicts = JudgeTrials(job().sweep(), job().spec().sweep());
+  int turns = CountFreeTurns();
+  std::map<std::string, int> preparers;
+  absl::Status status;
+  for (const v1::Trial& trial : job().sweep().trials()) {
+    ActiveJob* active = jobs_.find(trial.job_id());
+    if (active == nullptr || active->job().requested_state() == v1::JOB_STATE_CANCELLED) continue;
+    const Verdict& verdict = verdicts[trial.number() - 1];
+    if (IsCancelling() || verdict.kind == Verdict::kStop) {
+      status.Update(active->Cancel());
+      if (active->job().has_requested_state()) changed_.Raise();
+      continue;
+    }
+    if (!WantsToRun(*active)) continue;
+    TrialOrders orders;
+    if (is_paused()) {
+      status.Update(active->Pause());
+      if (IsPausedOrPausing(active->job())) changed_.Raise();
+      orders.hold = "its sweep is paused";
+    } else if (verdict.kind != Verdict::kTrain) {
+      orders.hold = ReasonToHold(verdict, trial);
+    } else if (!active->job().has_preparation()) {
+      orders = OrdersToPrepare(trial, preparers);
+    } else {
+      orders.pause_step = PauseStep(job(), trial, verdict);
+      // Its rung is known only once its steps are on record.
+      const bool starts = active->running() || (trial.total_steps() > 0 && turns-- > 0);
+      if (!starts) orders.hold = "waiting for its turn in the sweep";
+    }
+    status.Update(active->Steer(std::move(orders)));
+  }
+  return status;
+}
+
+absl::Status ActiveSweep::ChangeOwnState() {
+  const auto& trials = job().sweep().trials();
+  if (job().state() == v1::JOB_STATE_PAUSED && !IsCancelling()) return absl::OkStatus();
+  if (std::ranges::all_of(trials, HasEnded, &v1::Trial::state)) return Conclude();
+  if (IsCancelling()) return absl::OkStatus();
+  if (job().has_requested_state()) {
+    const bool still = std::ranges::all_of(trials, [](const v1::Trial& trial) {
+      return HasEnded(trial.state()) || trial.state() == v1::JOB_STATE_PAUSED;
+    });
+    return still ? Record({.events = {StateEvent(v1::JOB_STATE_PAUSED)}}) : absl::OkStatus();
+  }
+  const v1::StateChange change = StateUnderWay(job());
+  if (change.state() == job().state() && change.wait_reason() == job().wait_reason()) {
+    return absl::OkStatus();
+  }
+  return Record({.events = {EventOf(change)}});
+}
+
+absl::Status ActiveSweep::Conclude() {
+  Ending ending =
+      output_error_ ? Ending::Failure(*output_error_) : Ending{EventOf(FinalState(job()))};
+  // Only a job that is running can succeed.
+  if (ending.event.state().state() == v1::JOB_STATE_SUCCEEDED &&
+      job().state() != v1::JOB_STATE_RUNNING) {
+    RETURN_IF_ERROR(Record({.events = {StateEvent(v1::JOB_STATE_RUNNING)}}));
+  }
+  ASSIGN_OR_RETURN(ending.result, GatherTrials(job(), journal_.store()));
+  ending_ = std::move(ending);
+  return absl::OkStatus();
+}
+
+absl::Status ActiveSweep::Cancel() {
+  if (ending_) return absl::OkStatus();
+  return Record({.events = {RequestEvent(v1::JOB_STATE_CANCELLED)}});
+}
+
+absl::Status ActiveSweep::Pause() {
+  if (ending_ || IsCancelling()) {
+    return absl::FailedPreconditionError(absl::StrCat("job ", job().id(), " is ending"));
+  }
+  if (job().state() == v1::JOB_STATE_PAUSED) return absl::OkStatus();
+  return Record({.events = {RequestEvent(v1::JOB_STATE_PAUSED)}});
+}
+
+// The trials go first: for as long as the sweep is paused on disk, it pauses them again.
+absl::Status ActiveSweep::Resume(std::optional<int> ranks) {
+  const bool ending = ending_ || IsCancelling();
+  if (ending || job().state() != v1::JOB_STATE_PAUSED) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("job ", job().id(), " is not paused: it is ",
+                     ending ? "ending" : StateName(job().state())));
+  }
+  std::vector<ActiveJob*> paused = ActiveTrials();
+  std::erase_if(paused, [](const ActiveJob* trial) {
+    return trial->ending() != nullptr || trial->job().state() != v1::JOB_STATE_PAUSED;
+  });
+  v1::Event event = StateEvent(v1::JOB_STATE_QUEUED, "resuming");
+  if (ranks) {
+    for (const ActiveJob* trial : paused) RETURN_IF_ERROR(trial->CheckFit(*ranks));
+    if (!paused.empty()) event.mutable_state()->set_ranks(*ranks);
+  }
+  for (ActiveJob* trial : paused) RETURN_IF_ERROR(trial->Resume(ranks));
+  return Record({.events = {event}});
+}
+
+absl::Status ActiveSweep::End(const Ending& ending, std::vector<v1::FileRef> artifacts) {
+  return journal_.Record(record_, {.events = {ending.event}, .artifacts = std::move(artifacts)});
+}
+
+}  // namespace traind::server

@@ -1,0 +1,85 @@
+#ifndef TRAIND_SERVER_JOBS_ACTIVE_SWEEP_H_
+#define TRAIND_SERVER_JOBS_ACTIVE_SWEEP_H_
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/jobs/active_job.h"
+#include "server/sweeps/halving.h"
+#include "server/sweeps/trial_specs.h"
+
+namespace traind::server {
+
+// A sweep that has not ended. Its trials are jobs like any other, which it makes, follows and
+// steers. All that it does follows from its record and theirs, so after a crash at any moment it
+// simply goes on. Not thread-safe.
+class ActiveSweep {
+ public:
+  // The coordinator's jobs that have not ended.
+  struct Jobs {
+    std::function<ActiveJob*(const std::string& id)> find;
+    std::function<void(JobRecord)> add;
+  };
+
+  // The event that gives a new sweep its trials.
+  static v1::Event FirstStanding(const std::string& id, const std::vector<PlannedTrial>& plans);
+
+  ActiveSweep(JobRecord record, std::vector<PlannedTrial> plans, Journal& journal, Jobs jobs,
+              Signal& changed);
+
+  const v1::Job& job() const { return record_.job; }
+  // Set once every trial has ended.
+  const Ending* ending() const { return ending_ ? &*ending_ : nullptr; }
+  // Or pausing.
+  bool is_paused() const;
+  // Until `output.uri` is known to be free, no trial starts.
+  bool awaits_output_check() const { return awaits_output_check_; }
+  void HearOutputCheck(const absl::Status& outcome);
+
+  // Call it whenever a trial may have changed, and before any is scheduled.
+  absl::Status Advance();
+
+  // As ActiveJob's.
+  absl::Status Cancel();
+  absl::Status Pause();
+  absl::Status Resume(std::optional<int> ranks);
+  absl::Status End(const Ending& ending, std::vector<v1::FileRef> artifacts);
+
+ private:
+  bool IsCancelling() const;
+  std::vector<ActiveJob*> ActiveTrials() const;
+  absl::Status Record(Journal::Entry entry);
+
+  absl::Status FollowTrials();
+  absl::Status Follow(const Verdict& verdict, v1::Trial& trial, Journal::Entry& entry);
+  absl::Status Create(const v1::Trial& trial);
+
+  absl::Status SteerTrials();
+  int CountFreeTurns();
+  TrialOrders OrdersToPrepare(const v1::Trial& trial, std::map<std::string, int>& preparers);
+  absl::Status FindPreparedData();
+
+  absl::Status ChangeOwnState();
+  absl::Status Conclude();
+
+  JobRecord record_;
+  const std::vector<PlannedTrial> plans_;
+  Journal& journal_;
+  const Jobs jobs_;
+  Signal& changed_;
+  // For each trial, and what has been prepared for each of them.
+  std::vector<std::string> data_keys_;
+  std::map<std::string, std::shared_ptr<const v1::PreparedJob>> prepared_;
+  bool on_gpus_ = false;
+  bool awaits_output_check_;
+  std::optional<v1::JobError> output_error_;
+  std::optional<Ending> ending_;
+};
+
+}  // namespace traind::server
+
+#endif  // TRAIND_SERVER_JOBS_ACTIVE_SWEEP_H_

@@ -1,0 +1,120 @@
+#include "server/sweeps/standing.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "common/rpc/trials.h"
+#include "google/protobuf/util/message_differencer.h"
+
+namespace traind::server {
+namespace {
+
+constexpr int kDefaultFactor = 3;
+// A sweep has about this many events for the steps of each trial.
+constexpr int64_t kFollowedSteps = 100;
+
+int FactorOf(const v1::SweepSpec& spec) {
+  return spec.has_halving_factor() ? spec.halving_factor() : kDefaultFactor;
+}
+
+Contender ContenderOf(const v1::Trial& trial) {
+  const bool out =
+      trial.state() == v1::JOB_STATE_FAILED || trial.state() == v1::JOB_STATE_CANCELLED;
+  const bool succeeded = trial.state() == v1::JOB_STATE_SUCCEEDED;
+  return {.state = out         ? Contender::kOut
+                   : succeeded ? Contender::kSucceeded
+                               : Contender::kLive,
+          .rung_losses = {trial.rung_losses().begin(), trial.rung_losses().end()},
+          .final_loss = RankingLoss(trial)};
+}
+
+bool IsNews(const v1::Trial& before, v1::Trial after) {
+  const int64_t stride = std::max<int64_t>(1, after.total_steps() / kFollowedSteps);
+  if (std::abs(after.step() - before.step()) >= stride) return true;
+  after.set_step(before.step());
+  if (before.has_loss()) after.set_loss(before.loss());
+  // A loss may be NaN, which is otherwise unequal to itself.
+  google::protobuf::util::DefaultFieldComparator numbers;
+  numbers.set_treat_nan_as_equal(true);
+  google::protobuf::util::MessageDifferencer differencer;
+  differencer.set_field_comparator(&numbers);
+  return !differencer.Compare(before, after);
+}
+
+const v1::Trial* FirstIn(const v1::Sweep& sweep, v1::JobState state) {
+  const auto found = std::ranges::find(sweep.trials(), state, &v1::Trial::state);
+  return found == sweep.trials().end() ? nullptr : &*found;
+}
+
+v1::StateChange ChangeTo(v1::JobState state) {
+  v1::StateChange change;
+  change.set_state(state);
+  return change;
+}
+
+}  // namespace
+
+std::vector<Verdict> JudgeTrials(const v1::Sweep& sweep, const v1::SweepSpec& spec) {
+  std::vector<Contender> contenders;
+  for (const v1::Trial& trial : sweep.trials()) contenders.push_back(ContenderOf(trial));
+  return Judge(contenders, spec.halving() ? std::optional(FactorOf(spec)) : std::nullopt);
+}
+
+int64_t PauseStep(const v1::Job& sweep, const v1::Trial& trial, const Verdict& verdict) {
+  if (!verdict.rung) return 0;
+  const int64_t step = RungStep(*verdict.rung, sweep.sweep().trials_size(),
+                                FactorOf(sweep.spec().sweep()), trial.total_steps());
+  return step < trial.total_steps() ? step : 0;
+}
+
+void MarkStanding(v1::Sweep& sweep, const v1::SweepSpec& spec) {
+  const std::vector<Verdict> verdicts = JudgeTrials(sweep, spec);
+  for (v1::Trial& trial : *sweep.mutable_trials()) {
+    const Verdict::Kind kind = verdicts[trial.number() - 1].kind;
+    if (kind == Verdict::kNone) continue;
+    trial.set_outranked(kind == Verdict::kStandBy || kind == Verdict::kStop);
+  }
+  const v1::Trial& first = *std::ranges::min_element(sweep.trials(), RanksBefore);
+  sweep.set_best_trial(first.state() == v1::JOB_STATE_SUCCEEDED ? first.number() : 0);
+}
+
+std::optional<v1::Sweep> ChangeBetween(const v1::Sweep& before, const v1::Sweep& after) {
+  v1::Sweep change;
+  for (const v1::Trial& trial : after.trials()) {
+    if (IsNews(before.trials(trial.number() - 1), trial)) *change.add_trials() = trial;
+  }
+  if (change.trials().empty()) return std::nullopt;
+  change.set_best_trial(after.best_trial());
+  return change;
+}
+
+v1::StateChange StateUnderWay(const v1::Job& sweep) {
+  const v1::Sweep& standing = sweep.sweep();
+  // It stays so between its trials.
+  if (sweep.state() == v1::JOB_STATE_RUNNING || FirstIn(standing, v1::JOB_STATE_RUNNING)) {
+    return ChangeTo(v1::JOB_STATE_RUNNING);
+  }
+  if (FirstIn(standing, v1::JOB_STATE_PREPARING)) return ChangeTo(v1::JOB_STATE_PREPARING);
+  v1::StateChange change = ChangeTo(v1::JOB_STATE_QUEUED);
+  const std::vector<Verdict> verdicts = JudgeTrials(standing, sweep.spec().sweep());
+  const auto next = std::ranges::find(verdicts, Verdict::kTrain, &Verdict::kind);
+  if (next != verdicts.end()) {
+    change.set_wait_reason(standing.trials(next - verdicts.begin()).wait_reason());
+  }
+  return change;
+}
+
+v1::StateChange FinalState(const v1::Job& sweep) {
+  if (sweep.requested_state() == v1::JOB_STATE_CANCELLED) return ChangeTo(v1::JOB_STATE_CANCELLED);
+  if (sweep.sweep().best_trial() > 0) return ChangeTo(v1::JOB_STATE_SUCCEEDED);
+  const v1::Trial* failed = FirstIn(sweep.sweep(), v1::JOB_STATE_FAILED);
+  if (failed == nullptr) return ChangeTo(v1::JOB_STATE_CANCELLED);
+  v1::StateChange change = ChangeTo(v1::JOB_STATE_FAILED);
+  *change.mutable_error() = failed->error();
+  change.mutable_error()->set_message(absl::StrCat("no trial succeeded. Trial ", failed->number(),
+                                                   " (", SettingsText(*failed),
+                                                   "): ", failed->error().message()));
+  return change;
+}
+
+}  // namespace traind::server

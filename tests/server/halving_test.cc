@@ -1,0 +1,148 @@
+#include "server/sweeps/halving.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+namespace traind::server {
+namespace {
+
+// What a trial will do, whenever it is run.
+struct Fate {
+  // At each rung, and then at its end.
+  std::vector<double> losses;
+  // On the way to that loss.
+  int fails_before = -1;
+  int succeeds_before = -1;
+};
+
+struct Race {
+  std::vector<Contender> contenders;
+  std::vector<bool> stopped;
+};
+
+std::vector<Fate> DrawFates(int trials, int factor, bool troubled, std::mt19937& random) {
+  const int rungs = CountRungs(trials, factor);
+  std::vector<Fate> fates(trials);
+  for (Fate& fate : fates) {
+    // Few values, so that there are ties.
+    for (int rung = 0; rung <= rungs; ++rung) fate.losses.push_back(random() % 8);
+    if (!troubled) continue;
+    if (random() % 8 == 0) fate.losses[random() % (rungs + 1)] = NAN;
+    if (random() % 3 == 0) fate.fails_before = static_cast<int>(random() % (rungs + 1));
+    if (random() % 8 == 0) fate.succeeds_before = static_cast<int>(random() % (rungs + 1));
+  }
+  return fates;
+}
+
+void Train(const Fate& fate, const Verdict& verdict, Contender& contender) {
+  const int goal = verdict.rung.value_or(static_cast<int>(fate.losses.size()) - 1);
+  if (fate.fails_before >= 0 && fate.fails_before <= goal) {
+    contender.state = Contender::kOut;
+  } else if (!verdict.rung || fate.succeeds_before == goal) {
+    contender.state = Contender::kSucceeded;
+    contender.final_loss = fate.losses[goal];
+  } else {
+    EXPECT_EQ(std::ssize(contender.rung_losses), goal);
+    contender.rung_losses.push_back(fate.losses[goal]);
+  }
+}
+
+// Carries out one verdict at a time, chosen at random.
+Race RunRace(const std::vector<Fate>& fates, int factor, std::mt19937& random) {
+  Race race{std::vector<Contender>(fates.size()), std::vector<bool>(fates.size())};
+  while (std::ranges::count(race.contenders, Contender::kLive, &Contender::state) > 0) {
+    const std::vector<Verdict> verdicts = Judge(race.contenders, factor);
+    std::vector<size_t> due;
+    for (size_t index = 0; index < fates.size(); ++index) {
+      const Verdict::Kind kind = verdicts[index].kind;
+      EXPECT_EQ(kind == Verdict::kNone, race.contenders[index].state != Contender::kLive);
+      if (kind == Verdict::kTrain || kind == Verdict::kStop) due.push_back(index);
+    }
+    if (due.empty()) throw std::logic_error("every live trial waits");
+    const size_t next = due[random() % due.size()];
+    if (verdicts[next].kind == Verdict::kTrain) {
+      Train(fates[next], verdicts[next], race.contenders[next]);
+    } else {
+      race.contenders[next].state = Contender::kOut;
+      race.stopped[next] = true;
+    }
+  }
+  return race;
+}
+
+void ForEachRace(bool troubled, void (*check)(const std::vector<Fate>&, int, std::mt19937&)) {
+  for (int seed = 0; seed < 400; ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    const int trials = 1 + seed % 20, factor = 2 + seed % 3;
+    check(DrawFates(trials, factor, troubled, random), factor, random);
+  }
+}
+
+TEST(HalvingTest, RungsLieAtPowersOfTheFactor) {
+  EXPECT_EQ(CountRungs(1, 3), 0);
+  EXPECT_EQ(CountRungs(9, 3), 2);
+  EXPECT_EQ(CountRungs(10, 3), 3);
+  EXPECT_EQ(RungStep(0, 6, 3, 90), 10);
+  EXPECT_EQ(RungStep(1, 6, 3, 100), 34);
+  EXPECT_EQ(RungStep(0, 256, 2, 5), 1);
+}
+
+TEST(HalvingTest, WithoutAFactorEveryLiveTrialTrainsToItsEnd) {
+  const Contender contenders[] = {{}, {Contender::kOut}, {Contender::kSucceeded}, {}};
+  const Verdict train{Verdict::kTrain}, none;
+  EXPECT_THAT(Judge(contenders, std::nullopt), testing::ElementsAre(train, none, none, train));
+}
+
+TEST(HalvingTest, TheBestShareOfEachRungGoesOnAndOneSucceeds) {
+  ForEachRace(false, [](const std::vector<Fate>& fates, int factor, std::mt19937& random) {
+    const Race race = RunRace(fates, factor, random);
+    auto expected = std::ssize(fates);
+    for (size_t rung = 0; expected > 1; ++rung) {
+      std::vector<double> promoted, dropped;
+      for (const Contender& trial : race.contenders) {
+        if (trial.rung_losses.size() <= rung) continue;
+        const bool on = trial.rung_losses.size() > rung + 1 || trial.state == Contender::kSucceeded;
+        (on ? promoted : dropped).push_back(trial.rung_losses[rung]);
+      }
+      expected = (expected + factor - 1) / factor;
+      ASSERT_EQ(std::ssize(promoted), expected);
+      EXPECT_LE(std::ranges::max(promoted), std::ranges::min(dropped));
+    }
+    EXPECT_EQ(std::ranges::count(race.contenders, Contender::kSucceeded, &Contender::state), 1);
+  });
+}
+
+TEST(HalvingTest, TheOrderInWhichTrialsRunChangesNothing) {
+  ForEachRace(true, [](const std::vector<Fate>& fates, int factor, std::mt19937& random) {
+    const Race one = RunRace(fates, factor, random), other = RunRace(fates, factor, random);
+    EXPECT_EQ(one.stopped, other.stopped);
+    for (size_t index = 0; index < fates.size(); ++index) {
+      EXPECT_EQ(one.contenders[index].state, other.contenders[index].state);
+      EXPECT_EQ(one.contenders[index].rung_losses.size(),
+                other.contenders[index].rung_losses.size());
+    }
+  });
+}
+
+TEST(HalvingTest, NoTrialIsStoppedUnlessAnotherSucceeds) {
+  ForEachRace(true, [](const std::vector<Fate>& fates, int factor, std::mt19937& random) {
+    const Race race = RunRace(fates, factor, random);
+    if (std::ranges::count(race.contenders, Contender::kSucceeded, &Contender::state) > 0) return;
+    EXPECT_THAT(race.stopped, testing::Each(false));
+    for (const Fate& fate : fates) EXPECT_GE(fate.fails_before, 0);
+  });
+}
+
+TEST(HalvingTest, ALossThatIsNoNumberIsTheWorst) {
+  const Contender contenders[] = {{.rung_losses = {NAN}}, {.rung_losses = {1e30}}};
+  EXPECT_THAT(Judge(contenders, 2),
+              testing::ElementsAre(Verdict{Verdict::kStandBy}, Verdict{Verdict::kTrain}));
+}
+
+}  // namespace
+}  // namespace traind::server

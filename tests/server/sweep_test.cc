@@ -1,0 +1,110 @@
+#include "common/rpc/trials.h"
+#include "server/jobs/coordinator.h"
+#include "server/jobs/events.h"
+#include "tests/support/testing.h"
+
+namespace traind::server {
+namespace {
+
+using testing::ElementsAre;
+
+// State folders as a crash leaves them between two of a sweep's writes. There is no worker.
+class SweepTest : public testing::Test {
+ protected:
+  SweepTest() {
+    sweep_.job.set_id("s");
+    v1::JobSpec& spec = *sweep_.job.mutable_spec();
+    spec.mutable_model()->set_source("owner/model");
+    v1::SweepAxis& axis = *spec.mutable_sweep()->add_axes();
+    axis.set_key("lora.r");
+    for (const int r : {2, 4, 8}) axis.add_values()->set_number_value(r);
+    Record(sweep_,
+           {StateEvent(v1::JOB_STATE_QUEUED), ActiveSweep::FirstStanding("s", PlanTrials(spec))});
+  }
+
+  void Record(JobRecord& record, std::vector<v1::Event> events) {
+    EXPECT_OK(journal_.Record(record, {.events = std::move(events)}));
+  }
+
+  void RecordFor(const std::string& id, v1::Event event) {
+    JobRecord record = Must(journal_.Load(id));
+    Record(record, {std::move(event)});
+  }
+
+  void RunCoordinator() { Must(Coordinator::Start(*blobs_, journal_, cluster_, 100)); }
+
+  std::vector<v1::Job> Trials() {
+    v1::ListJobsRequest filter;
+    filter.set_parent_id("s");
+    return Must(store_->List(0, 100, filter)).jobs;
+  }
+
+  std::vector<v1::JobState> States() {
+    std::vector<v1::JobState> states = {Must(store_->GetState("s"))};
+    for (const v1::Job& trial : Trials()) states.push_back(trial.state());
+    return states;
+  }
+
+  static std::vector<v1::JobState> All(v1::JobState state) { return {state, state, state, state}; }
+
+  const TempFolder folder_;
+  const std::unique_ptr<JobStore> store_ = Must(JobStore::Open(folder_ / "db"));
+  const std::unique_ptr<BlobStore> blobs_ = Must(BlobStore::Open(folder_ / "blobs"));
+  Journal journal_{*store_};
+  Cluster cluster_{absl::Seconds(100)};
+  JobRecord sweep_;
+};
+
+TEST_F(SweepTest, TrialsThatWereNeverWrittenAreMadeOnce) {
+  RunCoordinator();
+  ASSERT_OK(store_->Delete("s-3"));
+  RunCoordinator();
+  RunCoordinator();
+  std::vector<std::pair<std::string, double>> alphas;
+  for (const v1::Job& trial : Trials())
+    alphas.emplace_back(trial.id(), trial.spec().lora().alpha());
+  EXPECT_THAT(alphas, ElementsAre(std::pair("s-3", 16), std::pair("s-2", 8), std::pair("s-1", 4)));
+}
+
+TEST_F(SweepTest, ACancellationThatNoTrialHeardOfIsCompleted) {
+  RunCoordinator();
+  RecordFor("s", RequestEvent(v1::JOB_STATE_CANCELLED));
+  RunCoordinator();
+  EXPECT_EQ(States(), All(v1::JOB_STATE_CANCELLED));
+}
+
+TEST_F(SweepTest, APauseIsCompletedAndHalfAResumptionUndone) {
+  RunCoordinator();
+  RecordFor("s", RequestEvent(v1::JOB_STATE_PAUSED));
+  RunCoordinator();
+  EXPECT_EQ(States(), All(v1::JOB_STATE_PAUSED));
+  RecordFor("s-1", StateEvent(v1::JOB_STATE_QUEUED));
+  RunCoordinator();
+  EXPECT_EQ(States(), All(v1::JOB_STATE_PAUSED));
+}
+
+TEST_F(SweepTest, TrialsExpireAndAreDeletedWithTheirSweep) {
+  RecordFor("s", RequestEvent(v1::JOB_STATE_CANCELLED));
+  RunCoordinator();
+  EXPECT_THAT(Must(store_->ListEndedBefore(absl::InfiniteFuture())), ElementsAre("s"));
+  const std::string file = Must(store_->GetArtifacts("s-2")).front().sha256();
+  EXPECT_THAT(Must(store_->Delete("s")), testing::Contains(file));
+  EXPECT_THAT(Must(store_->List(0, 100)).jobs, testing::IsEmpty());
+  EXPECT_FALSE(Must(store_->Needs(file)));
+}
+
+TEST_F(SweepTest, AStoreOfTheFirstFormatOpensAndTakesTrials) {
+  ASSERT_OK(Must(Database::Open(folder_ / "db"))
+                .RunScript("DROP INDEX jobs_by_parent; ALTER TABLE jobs DROP COLUMN parent_id;"
+                           "PRAGMA user_version = 1"));
+  const std::unique_ptr<JobStore> migrated = Must(JobStore::Open(folder_ / "db"));
+  v1::ListJobsRequest no_trials;
+  no_trials.set_parent_id("");
+  EXPECT_EQ(Must(migrated->List(0, 100, no_trials)).jobs.size(), 1);
+  RunCoordinator();
+  EXPECT_EQ(Trials().size(), 3);
+  EXPECT_EQ(Must(migrated->List(0, 100, no_trials)).jobs.size(), 1);
+}
+
+}  // namespace
+}  // namespace traind::server
