@@ -13,13 +13,13 @@ import re
 from pathlib import Path
 from typing import Any
 
-from bench import cases
+from bench import cases, sweep
 from bench.measurement import WARM_UP_STEPS
 from bench.service import cases as service_cases
 from bench.service import warm
 from bench.workloads import ROOT, Unavailable, find_model
 
-CASES = cases.CASES | service_cases.CASES | warm.CASES
+CASES = cases.CASES | sweep.CASES | service_cases.CASES | warm.CASES
 
 
 def positive(text: str) -> int:

@@ -31,6 +31,7 @@ def parse_arguments() -> argparse.Namespace:
     data = parser.add_mutually_exclusive_group(required=True)
     data.add_argument("--rows", type=Path, help="JSONL of input_ids and labels, taken in order")
     data.add_argument("--length", type=int, help="the length of random rows, all of it trained")
+    parser.add_argument("--eval-rows", type=Path, help="JSONL whose loss is measured at the end")
     parser.add_argument("--batch", type=int, required=True, help="rows a step, over all ranks")
     parser.add_argument("--steps", type=int, required=True)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
@@ -131,6 +132,18 @@ def take_step(model: Any, optimizer: Any, batch: list[Row], args: argparse.Names
     return float(total)
 
 
+def evaluate(model: Any, args: argparse.Namespace) -> float:
+    rows = [json.loads(line) for line in args.eval_rows.read_text().splitlines()]
+    trained = sum(label != UNTRAINED for row in rows for label in row["labels"][1:])
+    batches = [rows[start : start + args.batch] for start in range(0, len(rows), args.batch)]
+    model.eval()
+    with torch.no_grad():
+        return sum(
+            float(model(**collate(batch, args.device), num_items_in_batch=trained).loss)
+            for batch in batches
+        )
+
+
 def peak_host_bytes() -> int:
     """getrusage would also count the process that started this one."""
     return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
@@ -159,6 +172,8 @@ def main() -> None:
         "peak_host_bytes": peak_host_bytes(),
         "peak_device_bytes": torch.cuda.max_memory_reserved() if on_gpu else 0,
     }
+    if args.eval_rows:
+        report["eval_loss"] = evaluate(model, args)
     print(json.dumps(report))
 
 

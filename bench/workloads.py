@@ -74,15 +74,18 @@ def tokenize(model: Path, rows: Iterable[Any], **data: Any) -> list[Row]:
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
-def gsm8k(model: Path, steps: int) -> Workload:
-    batch = 8
+def gsm8k_rows(model: Path, count: int) -> list[Row]:
     path = Path(os.environ.get("TRAIND_SAMPLES", "")) / "datasets" / "gsm8k_train.jsonl"
     if "TRAIND_SAMPLES" not in os.environ or not path.exists():
         raise Unavailable("it needs $TRAIND_SAMPLES/datasets/gsm8k_train.jsonl")
     with path.open() as lines:
-        problems = [json.loads(line) for line in itertools.islice(lines, (steps - 1) * batch)]
-    fields = {"prompt": "question", "completion": "answer"}
-    return ending_as_it_began(model, tokenize(model, problems, fields=fields), batch)
+        problems = [json.loads(line) for line in itertools.islice(lines, count)]
+    return tokenize(model, problems, fields={"prompt": "question", "completion": "answer"})
+
+
+def gsm8k(model: Path, steps: int) -> Workload:
+    batch = 8
+    return ending_as_it_began(model, gsm8k_rows(model, (steps - 1) * batch), batch)
 
 
 def full_rows(model: Path, steps: int, batch: int, length: int) -> Workload:

@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "client/terminal/charts.h"
+#include "client/views/sweep.h"
 #include "common/rpc/findings.h"
 
 namespace traind::views {
@@ -157,8 +158,10 @@ std::string ProfileTable(const v1::Job& job, const Screen& screen) {
 }  // namespace
 
 std::string JobReport(const v1::Job& job, absl::Time now, const Screen& screen) {
+  if (job.has_sweep()) return SweepReport(job, now, screen);
   Facts facts;
   facts.Add("job", absl::StrCat(Printable(job.id()), " (", Printable(job.spec().name()), ")"));
+  facts.Add("trial of", Printable(job.parent_id()));
   facts.Add("state", Status(job, now, screen));
   facts.Add("error", PrintableLines(job.error().message()));
   const v1::ResourceSpec& resources = job.spec().resources();

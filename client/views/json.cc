@@ -19,6 +19,7 @@ std::string Dump(const Json& json) {
 JsonObject::JsonObject() : json_(std::make_unique<Json>(Json::object())) {}
 JsonObject::JsonObject(const Message& message)
     : json_(std::make_unique<Json>(MessageJson(message))) {}
+JsonObject::JsonObject(const Json& object) : json_(std::make_unique<Json>(object)) {}
 JsonObject::JsonObject(JsonObject&&) noexcept = default;
 JsonObject::~JsonObject() = default;
 

@@ -18,6 +18,7 @@ class JsonObject {
  public:
   JsonObject();
   explicit JsonObject(const google::protobuf::Message& message);
+  explicit JsonObject(const nlohmann::ordered_json& object);
   JsonObject(JsonObject&&) noexcept;
   ~JsonObject();
 

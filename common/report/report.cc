@@ -31,6 +31,7 @@ constexpr char kScript[] =
 #include "heat_map.js.inc"
 #include "tables.js.inc"
 #include "findings.js.inc"
+#include "comparison.js.inc"
 #include "page.js.inc"
     ;
 // clang-format on
@@ -49,10 +50,9 @@ v1::Job Abridged(v1::Job job) {
 }
 
 // With no "<" in it, no name or message can end the element that holds it.
-std::string Data(const v1::Job& job, const History& history) {
-  const Json data = {{"format_version", kFormatVersion},
-                     {"job", MessageJson(Abridged(job))},
-                     {"history", history.ToJson()}};
+std::string Data(const Json& parts) {
+  Json data = {{"format_version", kFormatVersion}};
+  data.update(parts);
   return absl::StrReplaceAll(
       data.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace),
       {{"<", "\\u003c"}});
@@ -69,9 +69,13 @@ std::string ScriptHash() {
 }  // namespace
 
 std::string Page(const v1::Job& job, const History& history) {
+  return PageOf({{"job", MessageJson(Abridged(job))}, {"history", history.ToJson()}});
+}
+
+std::string PageOf(const Json& data) {
   return absl::StrReplaceAll(kFrame, {{"{{script_hash}}", ScriptHash()},
                                       {"{{style}}", kStyle},
-                                      {"{{data}}", Data(job, history)},
+                                      {"{{data}}", Data(data)},
                                       {"{{script}}", kScript}});
 }
 

@@ -11,6 +11,9 @@ namespace traind::report {
 // report.html, for a job in any state: its data as JSON, and the files in page/ that draw it.
 std::string Page(const v1::Job& job, const History& history);
 
+// The same frame around any data that page/page.js can draw.
+std::string PageOf(const nlohmann::ordered_json& data);
+
 }  // namespace traind::report
 
 #endif  // TRAIND_COMMON_REPORT_REPORT_H_

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "common/rpc/timestamp.h"
+#include "common/rpc/trials.h"
 
 namespace traind::server {
 namespace {
@@ -171,6 +172,7 @@ absl::Status ApplyEvent(const v1::Event& event, v1::Job& job) {
   if (event.warm_start() && !job.attempts().empty())
     job.mutable_attempts()->rbegin()->set_warm(true);
   if (event.has_finding()) *job.add_findings() = event.finding();
+  if (event.has_sweep()) ApplySweepChange(event.sweep(), *job.mutable_sweep());
   if (event.has_warning()) job.add_warnings(event.warning());
   if (event.has_rank_finished()) PutByRank(event.rank_finished(), *job.mutable_ranks());
   return absl::OkStatus();

@@ -473,3 +473,15 @@ def test_a_lost_workers_last_write_cannot_arrive_late(
     assert before[name] == (output.folder / name).read_bytes()
     assert wait_until(lambda: held[0].status, "the late write") == 404
     assert s3.get_folder(out) == before
+
+
+def test_a_sweep_puts_all_its_results_in_a_folder_that_it_found_free(lab, s3, job, out):
+    job.write_text(job.read_text() + "sweep:\n  train.learning_rate: [1e-3, 100]\n")
+    lab.trainctl("submit", job)
+    stored = {name: data for name, data in s3.get_folder(out).items() if name[0] != "."}
+    assert stored == files_in(job.parent / "out")
+    assert {ADAPTER, f"trials/1/{ADAPTER}", "trials/2/summary.json"} <= stored.keys()
+
+    again = lab.trainctl("submit", job, "--overwrite", "--json", code=2)
+    assert "holds the results of job" in again.stderr
+    assert [trial["step"] for trial in json.loads(again.stdout)["sweep"]["trials"]] == [0, 0]

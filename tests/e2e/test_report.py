@@ -303,3 +303,33 @@ def test_a_job_of_one_step_has_a_report(visit, shared_cluster, tiny_models, tmp_
     assert hover(page, "#loss .grid", 0.5)[0] == "Step 1"
     shares = re.findall(r"([\d.]+)%", page.inner_text("#profile"))
     assert sum(map(float, shares)) == pytest.approx(100, abs=2)
+
+
+def test_a_sweeps_page_ranks_its_trials_and_overlays_their_curves(
+    visit, shared_cluster, tiny_models, tmp_path
+):
+    output = run_job(
+        shared_cluster.trainctl,
+        tmp_path,
+        tiny_models["llama2"],
+        token_rows(16),
+        eval_rows=token_rows(4, seed=1),
+        name=NAME,
+        train={"max_steps": 6, "global_batch_size": 4},
+        sweep={"train.learning_rate": [1e-4, 1e-3, 100], "halving": True},
+    )
+    sweep = output.summary["sweep"]
+    best = sweep["trials"][sweep["best_trial"] - 1]
+    page = visit(output.folder / "report.html")
+    assert page.inner_text("h1") == NAME
+    rows = [row.split("\t") for row in page.locator("#ranking tr").all_inner_texts()[1:]]
+    assert [row[3] for row in rows] == ["Succeeded", "Outranked", "Failed"]
+    assert rows[0][1:3] == [f"Trial {best['number']}", best["settings"]["train.learning_rate"]]
+    assert float(rows[0][-1]) == pytest.approx(best["eval_loss"], rel=1e-4)
+    assert page.locator("#loss .curve").count() == 3
+    page.hover("#eval_loss .plot", position={"x": 45, "y": 50})
+    assert "Trial 2" in page.inner_text("#tooltip")
+
+    ids = [trial["job_id"] for trial in sweep["trials"][:2]]
+    shared_cluster.trainctl("compare", *ids, "--out", tmp_path / "two.html")
+    assert visit(tmp_path / "two.html").inner_text("h1") == "2 jobs compared"

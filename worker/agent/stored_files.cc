@@ -92,6 +92,8 @@ absl::StatusOr<v1::TaskEnd> DeliverDocuments(TaskContext& context) {
   const v1::DeliverTask& task = context.task.deliver();
   const auto progress = [&](int64_t) { return context.CheckStop(); };
   const auto copy = [&](const ResultFolder& results) -> absl::Status {
+    if (task.files().empty()) return results.Check();
+    if (task.claim()) RETURN_IF_ERROR(results.Claim());
     for (const v1::FileRef& file : task.files()) {
       ASSIGN_OR_RETURN(const Path path, context.Download(file, "document"));
       RETURN_IF_ERROR(results.Write(file.name(), path, progress));

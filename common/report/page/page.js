@@ -69,15 +69,19 @@ function training(job, history) {
   ];
 }
 
-function showReport({ job, history }) {
+function jobParts({ job, history }) {
   document.title = `${job.spec.name} · traind report`;
-  fill(document.querySelector("main"), {}, [
+  return [
     heading(job), notices(job), training(job, history), samplesCard(job),
     memoryCard(job), checksCard(job), profileCard(job), attemptsCard(job),
     html("div", { class: "columns" },
       card("model", "Model and data", modelFacts(job)), card("run", "Run", runFacts(job))),
     settingsCard(job),
-  ]);
+  ];
+}
+
+function showReport(data) {
+  fill(document.querySelector("main"), {}, (data.comparison ? comparisonParts : jobParts)(data));
   darkSystem.addEventListener("change", () => {
     document.getElementById("theme").replaceChildren(themeSwitch());
     redrawPlots();
