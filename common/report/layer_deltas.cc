@@ -17,14 +17,20 @@ LayerDelta& FindOrAdd(std::vector<LayerDelta>& layers, int layer) {
 }  // namespace
 
 std::vector<LayerDelta> ByLayer(const v1::Deltas& deltas, const v1::Preparation& preparation) {
-  const int modules = preparation.modules_size();
+  std::vector<int> layer_of;
+  for (const v1::AdaptedModule& module : preparation.modules()) layer_of.push_back(module.layer());
+  return ByLayer(deltas, layer_of);
+}
+
+std::vector<LayerDelta> ByLayer(const v1::Deltas& deltas, std::span<const int> layer_of) {
+  const auto modules = static_cast<int>(layer_of.size());
   std::vector<LayerDelta> layers;
   if (std::min({deltas.a_delta_size(), deltas.b_delta_size(), deltas.adapter_ratio_size()}) <
       modules) {
     return layers;
   }
   for (int index = 0; index < modules; ++index) {
-    LayerDelta& layer = FindOrAdd(layers, preparation.modules(index).layer());
+    LayerDelta& layer = FindOrAdd(layers, layer_of[index]);
     const double a = deltas.a_delta(index);
     const double b = deltas.b_delta(index);
     layer.delta += a * a + b * b;

@@ -1,6 +1,7 @@
 #ifndef TRAIND_COMMON_REPORT_LAYER_DELTAS_H_
 #define TRAIND_COMMON_REPORT_LAYER_DELTAS_H_
 
+#include <span>
 #include <vector>
 
 #include "traind/v1/reports.pb.h"
@@ -17,6 +18,8 @@ struct LayerDelta {
 
 // For each adapted layer, in order. Empty unless the step has deltas for every module.
 std::vector<LayerDelta> ByLayer(const v1::Deltas& deltas, const v1::Preparation& preparation);
+// The same, given each module's layer.
+std::vector<LayerDelta> ByLayer(const v1::Deltas& deltas, std::span<const int> layer_of);
 
 }  // namespace traind::report
 

@@ -5,6 +5,7 @@
 
 #include "absl/strings/strip.h"
 #include "common/printable.h"
+#include "common/report/layer_deltas.h"
 
 namespace traind::server {
 namespace {
@@ -21,20 +22,8 @@ void MeasureStep(const v1::Step& step, const Scrape::Labels& labels, Scrape& scr
 // A series for each module would be seven times as many.
 void MeasureLayers(std::span<const int> layers, const v1::Deltas& deltas, Scrape::Labels labels,
                    Scrape& scrape) {
-  struct Layer {
-    double delta = 0;
-    double ratio = 0;
-  };
-  std::map<int, Layer> by_number;
-  const int modules = std::min({static_cast<int>(layers.size()), deltas.a_delta_size(),
-                                deltas.b_delta_size(), deltas.adapter_ratio_size()});
-  for (int index = 0; index < modules; ++index) {
-    Layer& layer = by_number[layers[index]];
-    layer.delta = std::hypot(layer.delta, deltas.a_delta(index), deltas.b_delta(index));
-    layer.ratio = std::max<double>(layer.ratio, deltas.adapter_ratio(index));
-  }
-  for (const auto& [number, layer] : by_number) {
-    labels["layer"] = std::to_string(number);
+  for (const report::LayerDelta& layer : report::ByLayer(deltas, layers)) {
+    labels["layer"] = std::to_string(layer.layer);
     scrape.Gauge("traind_layer_adapter_delta",
                  "The norm of the last step's change to all of a layer's A and B.", layer.delta,
                  labels);

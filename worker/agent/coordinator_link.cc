@@ -1,8 +1,8 @@
 #include "worker/agent/coordinator_link.h"
 
-#include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
 #include "common/daemon/log.h"
+#include "common/daemon/sleep.h"
 #include "common/rpc/errors.h"
 #include "common/status_macros.h"
 #include "traind/v1/worker_service.grpc.pb.h"
@@ -35,12 +35,6 @@ absl::StatusOr<Response> Call(const std::shared_ptr<grpc::Channel>& channel,
 }
 
 }  // namespace
-
-bool SleepFor(absl::Duration duration, const std::stop_token& stop) {
-  absl::Notification stopped;
-  const std::stop_callback wake(stop, [&] { stopped.Notify(); });
-  return !stopped.WaitForNotificationWithTimeout(duration);
-}
 
 CoordinatorLink::CoordinatorLink(const Dialer& dialer, std::string incarnation)
     : dialer_(dialer),

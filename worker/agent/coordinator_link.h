@@ -14,9 +14,6 @@
 
 namespace traind::agent {
 
-// False if `stop` cut the sleep short.
-bool SleepFor(absl::Duration duration, const std::stop_token& stop);
-
 // A worker's calls to the coordinator. Heartbeats, reports and files each have a connection, so
 // that none waits behind another. Calls end early once `stop` is requested. Thread-safe.
 class CoordinatorLink {

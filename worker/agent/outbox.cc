@@ -2,6 +2,7 @@
 
 #include "common/bytes.h"
 #include "common/daemon/log.h"
+#include "common/daemon/sleep.h"
 #include "worker/agent/coordinator_link.h"
 
 namespace traind::agent {

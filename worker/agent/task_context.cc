@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/daemon/sleep.h"
 #include "common/printable.h"
 #include "common/rpc/errors.h"
 #include "common/spec/s3_uri.h"

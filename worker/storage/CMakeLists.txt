@@ -3,4 +3,4 @@ find_package(aws-cpp-sdk-s3 CONFIG REQUIRED)
 
 # Only s3_client.cc includes the SDK's headers, which are slow to compile.
 traind_library(traind_storage
-  PUBLIC traind_model traind_spec absl::time PRIVATE aws-cpp-sdk-s3 aws-cpp-sdk-core)
+  PUBLIC traind_model traind_spec absl::time PRIVATE absl::synchronization aws-cpp-sdk-s3 aws-cpp-sdk-core)

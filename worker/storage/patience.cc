@@ -1,10 +1,9 @@
 #include "worker/storage/patience.h"
 
 #include <algorithm>
-#include <condition_variable>
-#include <mutex>
 
 #include "absl/time/clock.h"
+#include "common/daemon/sleep.h"
 #include "common/status_macros.h"
 
 namespace traind::storage {
@@ -20,11 +19,7 @@ absl::Status Stopped() { return absl::CancelledError("the task was stopped"); }
 }  // namespace
 
 absl::Status Patience::Sleep(absl::Duration time) const {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any().wait_for(lock, stop, absl::ToChronoMilliseconds(time),
-                                         [] { return false; });
-  return stop.stop_requested() ? Stopped() : absl::OkStatus();
+  return SleepFor(time, stop) ? absl::OkStatus() : Stopped();
 }
 
 absl::Status Patience::KeepTrying(const std::function<absl::Status()>& call) const {
