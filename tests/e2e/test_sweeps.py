@@ -239,6 +239,19 @@ def test_a_sweep_survives_kills_and_comes_to_the_same_bytes(cluster, model, tmp_
     assert any("interruption" in attempt for trial in trials for attempt in trial["attempts"])
 
 
+def test_an_outranked_trial_goes_on_once_the_leader_is_out(shared_cluster, model, tmp_path):
+    """The longer trial leads at the rung, and is then still far from its end."""
+    sweep = {"train.max_steps": [32, 4800], "halving": True, "halving_factor": 16}
+    rows = [{"input_ids": [1, 2, 3], "labels": [1, 2, 3]}]
+    train = {"global_batch_size": 1, "eval_every": 10**6}
+    job = Job(shared_cluster, write_job(tmp_path, model, rows, rows, train=train, sweep=sweep))
+    wait_until(lambda: trials_of(job)[0]["outranked"], "the rung")
+    shared_cluster.trainctl("cancel", f"{job.id}-2")
+    output = job.finish(tmp_path / "out")
+    assert (output.summary["sweep"]["best_trial"], len(output.metrics)) == (1, 32)
+    assert [attempt["first_step"] for attempt in output.summary["attempts"]] == [1, 3]
+
+
 def test_pausing_cancelling_and_deleting_a_sweep_reach_its_trials(shared_cluster, model, tmp_path):
     trainctl = shared_cluster.trainctl
     job_file = write_counting_job(tmp_path, model, sweep={"lora.r": [2, 4, 8], "parallel": 2})
