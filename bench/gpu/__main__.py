@@ -21,6 +21,9 @@ def items(host: Host, results: Mapping[str, Json]) -> Iterator[tuple[str, Callab
         yield name, partial(rows.race, host, name, race)
     yield "llama-8b-2048-in-20GiB", partial(rows.under_budget, host)
     yield "llama-8b-65536", partial(rows.ours, host, "long-row", rows.LONG_ROW)
+    yield "llama-8b-nf4-speed", partial(rows.quantized_speed, host)
+    for name, job in rows.QUANTIZED.items():
+        yield name, partial(rows.within_budget, host, name, job)
     for rival in (rows.limit, rows.peft):
         for name, race in rows.RACES.items():
             yield (

@@ -11,6 +11,8 @@ PACKED = Job(
 )
 # On Hopper, these go to cuDNN.
 EVEN = replace(PACKED, lengths=(512, 512), dropout=0)
+# Enough blocks for offloaded inputs to take turns.
+DEEP = replace(PACKED, shape="tiny-deep")
 
 # Of a loss, and relatively of a gradient's norm; by whether the base is bf16.
 LOSS_TOLERANCE = {False: 1e-4, True: 0.02}
@@ -31,7 +33,8 @@ def cpu_curve(host: Host, job: Job) -> list[Json]:
 
 
 def training(host: Host, name: str, job: Job) -> Json:
-    wanted = cpu_curve(host, replace(job, bf16=False, budgets_mib=PACKED.budgets_mib))
+    plain = replace(job, bf16=False, offload=False, ranks_per_node=0)
+    wanted = cpu_curve(host, replace(plain, budgets_mib=PACKED.budgets_mib))
     ranks = host.train(name, job)
     pairs = [pair for rank in ranks for pair in zip(rank["steps"], wanted, strict=True)]
     loss_error = max(abs(got["loss"] - want["loss"]) for got, want in pairs)
@@ -56,4 +59,9 @@ TRAINING = {
     "bf16-even": replace(EVEN, bf16=True),
     "two-equal-shards": replace(PACKED, bf16=True, budgets_mib=(4096, 4096)),
     "two-unequal-shards": replace(PACKED, budgets_mib=(4096, 8192)),
+    "nf4": replace(PACKED, bf16=True, nf4=True),
+    "offloaded": replace(DEEP, offload=True),
+    "two-by-two-nf4-offloaded": replace(
+        DEEP, nf4=True, offload=True, budgets_mib=(4096,) * 4, ranks_per_node=2
+    ),
 }

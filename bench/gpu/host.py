@@ -26,7 +26,7 @@ class CheckError(Exception):
 
 @dataclass(frozen=True)
 class Job:
-    """A random model of one of the shapes, with rank 16 on all linear layers."""
+    """A random model of one of the shapes, with adapters on all linear layers."""
 
     shape: str
     lengths: Sequence[int]
@@ -36,6 +36,13 @@ class Job:
     bf16: bool = True
     dropout: float = 0
     learning_rate: float = 2e-4
+    r: int = 16
+    nf4: bool = False
+    offload: bool = False
+    # Shards the base among this many ranks at a time; 0 for all.
+    ranks_per_node: int = 0
+    # The time that it may take.
+    seconds: float = 120
 
     @property
     def config(self) -> Path:
@@ -115,12 +122,16 @@ class Host:
                 f"--bf16={job.bf16}",
                 f"--dropout={job.dropout}",
                 f"--learning_rate={job.learning_rate}",
+                f"--r={job.r}",
+                f"--nf4={job.nf4}",
+                f"--offload={job.offload}",
+                f"--ranks_per_node={job.ranks_per_node}",
             ]
             commands = [
                 ([*command, f"--rank={rank}"], loopback_variables(rank))
                 for rank in range(len(job.budgets_mib))
             ]
-            outputs = self.run_together(name, commands, seconds=120)
+            outputs = self.run_together(name, commands, seconds=job.seconds)
         # NCCL may print before it.
         ranks: list[Json] = [json.loads(output.splitlines()[-1]) for output in outputs]
         if ranks[0]["fallbacks"]:

@@ -28,6 +28,10 @@ ABSL_FLAG(bool, cuda, true, "Whether to run on GPU 0, rather than on the CPU");
 ABSL_FLAG(bool, bf16, true, "Whether the base is bf16, rather than fp32");
 ABSL_FLAG(double, dropout, 0, "The adapters' dropout");
 ABSL_FLAG(double, learning_rate, 2e-4, "The constant learning rate");
+ABSL_FLAG(int64_t, r, 16, "The adapters' rank");
+ABSL_FLAG(bool, nf4, false, "Whether the base is held in 4 bits");
+ABSL_FLAG(bool, offload, false, "Whether the base and activations are offloaded");
+ABSL_FLAG(int, ranks_per_node, 0, "How many ranks share a copy of the base; 0 for all");
 
 namespace traind::bench {
 namespace {
@@ -85,6 +89,16 @@ absl::StatusOr<engine::RankTask> TaskOfFlags() {
   const Path tokens = Path(absl::GetFlag(FLAGS_folder)) / absl::StrCat("tokens-", rank);
   ASSIGN_OR_RETURN(engine::RankTask task, PrepareTask(job, tokens));
   task.rank = rank;
+  PlanRequest& request = task.request;
+  request.lora.r = absl::GetFlag(FLAGS_r);
+  if (absl::GetFlag(FLAGS_nf4)) request.quantization = Quantization::kNf4;
+  if (absl::GetFlag(FLAGS_offload)) request.offload = Offload::kAlways;
+  if (const int per_node = absl::GetFlag(FLAGS_ranks_per_node); per_node > 0) {
+    request.sharding = Sharding::kHybrid;
+    for (int each = 0; each < std::ssize(request.budgets); ++each) {
+      request.nodes.push_back(each / per_node);
+    }
+  }
   return task;
 }
 

@@ -9,6 +9,7 @@ from bench.gpu.host import CheckError, Host, Job, Json, tokens_per_second
 # What a job would find free on an idle H100.
 WHOLE_CARD = (78 * 1024,)
 SHARE_OF_UNCONSTRAINED = 0.7
+SHARE_OF_UNQUANTIZED = 0.85
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,12 @@ RACES = {
 }
 BUDGETED = Job("llama-8b", (2048,) * 4, 6, (20 * 1024,))
 LONG_ROW = Job("llama-8b", (65_536,), 2, WHOLE_CARD)
+ONE_ROW = Job("llama-8b", (2048,), 8, WHOLE_CARD)
+# Neither offloads. At rank 16 the first is planned at 8.5 GiB.
+QUANTIZED = {
+    "llama-8b-nf4-in-8GiB": replace(ONE_ROW, budgets_mib=(8 * 1024,), nf4=True, r=4),
+    "llama-70b-nf4": Job("llama-70b", (2048,), 3, WHOLE_CARD, nf4=True, seconds=240),
+}
 
 
 def sized_for(host: Host, job: Job) -> Job:
@@ -50,10 +57,21 @@ def race(host: Host, name: str, race: Race) -> Json:
     return {**figures, "wanted_tokens_per_second": race.wanted_rate, "met": met}
 
 
+def within_budget(host: Host, name: str, job: Job) -> Json:
+    figures = ours(host, name, job)
+    if figures["peak_device_bytes"] > job.budgets_mib[0] << 20:
+        raise CheckError(f"its peak of {figures['peak_device_bytes']} bytes is over the budget")
+    return figures
+
+
+def quantized_speed(host: Host) -> Json:
+    packed = ours(host, "quantized", replace(ONE_ROW, nf4=True))
+    share = packed["tokens_per_second"] / ours(host, "unquantized", ONE_ROW)["tokens_per_second"]
+    return {**packed, "share_of_unquantized": share, "met": share >= SHARE_OF_UNQUANTIZED}
+
+
 def under_budget(host: Host) -> Json:
-    tight = ours(host, "budgeted", BUDGETED)
-    if tight["peak_device_bytes"] > BUDGETED.budgets_mib[0] << 20:
-        raise CheckError(f"its peak of {tight['peak_device_bytes']} bytes is over the budget")
+    tight = within_budget(host, "budgeted", BUDGETED)
     free = ours(host, "unconstrained", replace(BUDGETED, budgets_mib=WHOLE_CARD))
     share = tight["tokens_per_second"] / free["tokens_per_second"]
     return {**tight, "share_of_unconstrained": share, "met": share >= SHARE_OF_UNCONSTRAINED}

@@ -106,8 +106,8 @@ class Planner {
     };
     const bool fetches = holding.offloaded.base;
     const bool moves = fetches || (holding.sharding != Sharding::kReplicate && ranks_ > 1);
-    // It takes more arithmetic to hide a fetch from the host than to fill a GPU.
-    const int64_t wanted = capped(fetches ? limits.ample : limits.efficient);
+    const int64_t wanted =
+        capped(std::max(limits.efficient, fetches ? TokensToHideFetch(holding) : 0));
     const int last = request_.model.layers - 1;
     // Only a recomputed block has no more than its input to keep.
     const int fewest = request_.offload == Offload::kAlways ? last : 0;
@@ -125,6 +125,15 @@ class Planner {
       if (blocks <= last) return With(holding, tokens, blocks);
     }
     return std::nullopt;
+  }
+
+  // An ample micro-batch takes as long as fetching a whole 16-bit base from the host does.
+  int64_t TokensToHideFetch(Holding holding) const {
+    const int64_t copies = holding.sharding == Sharding::kReplicate ? ranks_
+                           : holding.sharding == Sharding::kHybrid  ? std::max<int64_t>(1, nodes_)
+                                                                    : 1;
+    const int64_t packing = BaseQuantization(request_) == Quantization::kNone ? 1 : 4;
+    return LimitsOf(request_.device).ample * copies / ranks_ / packing;
   }
 
   // Whether each rank keeps within its budget, less the share `spare` of it.

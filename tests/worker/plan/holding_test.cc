@@ -103,6 +103,16 @@ TEST(OffloadPlanTest, WhatLeavesTheDeviceIsCountedOnTheHost) {
   EXPECT_EQ(plan.ranks[1].host, resident.ranks[1].base + 31 * int64_t{4096} * 4096 * 2);
 }
 
+TEST(OffloadPlanTest, BlocksAreRecomputedOnlyForAMicroBatchThatHidesTheFetch) {
+  PlanRequest request = OnGpus(kLlama70B, 2048, 1, 22);
+  request.data = {2048, 16 * 2048, 16 * 2048, 16};
+  request.offload = Offload::kAuto;
+  request.lora.r = 4;
+  EXPECT_EQ(Must(MakePlan(request)).micro_batch_tokens, 8192);
+  request.quantization = Quantization::kNf4;
+  EXPECT_EQ(Must(MakePlan(request)).micro_batch_tokens, 2048);
+}
+
 TEST(OffloadPlanTest, ARefusalOffersItOnAGpuAlone) {
   PlanRequest request = OnGpus(kLlama8B, 2048, 1, 12);
   EXPECT_THAT(MakePlan(request), IsBadInput("resources.offload: auto"));
