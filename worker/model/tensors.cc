@@ -232,8 +232,4 @@ int64_t CountParameters(const ModelConfig& config) {
   return count;
 }
 
-std::string_view NameOf(Module module) { return NameOf(ModelConfig(), module); }
-std::string PathOf(ModuleId id) { return PathOf(ModelConfig(), id); }
-std::string NormName(int layer, Norm norm) { return WeightName(ModelConfig(), layer, norm); }
-
 }  // namespace traind

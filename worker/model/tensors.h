@@ -94,12 +94,6 @@ std::optional<std::string> TextTensorName(const ModelConfig& config, std::string
 std::vector<TensorSpec> ListTensors(const ModelConfig& config);
 int64_t CountParameters(const ModelConfig& config);
 
-// Llama's names.
-inline constexpr char kEmbeddingName[] = "model.embed_tokens.weight";
-std::string_view NameOf(Module module);
-std::string PathOf(ModuleId id);
-std::string NormName(int layer, Norm norm);
-
 }  // namespace traind
 
 #endif  // TRAIND_WORKER_MODEL_TENSORS_H_
