@@ -18,13 +18,15 @@ struct TinyTraining {
   std::string keys;
   std::vector<std::string> modules = {"all-linear"};
   double dropout = 0;
-  double learning_rate = 1e-3;
+  // AdamW turns rounding in a tiny gradient into a whole step. At 1e-3, that alone takes Gemma 2 in
+  // bf16 5% from its fp32 gradient within three steps.
+  double learning_rate = 1e-4;
 };
 
 inline std::vector<TinyTraining> OtherFamilies() {
   return {
       {R"("model_type": "gemma2", "head_dim": 16, "sliding_window": 5, "query_pre_attn_scalar": 1,
-              "attn_logit_softcapping": 0.5, "final_logit_softcapping": 1)"},
+              "attn_logit_softcapping": 0.05, "final_logit_softcapping": 0.2)"},
       {R"("model_type": "falcon", "ffn_hidden_size": 24)"},
       {R"("model_type": "qwen3_moe", "head_dim": 16, "num_experts": 5, "num_experts_per_tok": 2,
               "moe_intermediate_size": 24)",
