@@ -102,6 +102,17 @@ absl::Status CheckMarksAreKept(const Conversation& conversation, size_t index,
   return Lost("this " + role + " message", "move its text into a user's message");
 }
 
+bool RendersWithout(const ChatTemplate& chat, const Conversation& conversation, bool system,
+                    bool tool_use) {
+  std::vector<Json> messages = conversation.messages;
+  std::erase_if(messages, [&](const Json& message) {
+    return (system && message.at("role") == "system") ||
+           (tool_use && (message.at("role") == "tool" || CountCalls(message) > 0));
+  });
+  return messages.size() < conversation.messages.size() &&
+         chat.Render(messages, conversation.tools, ChatTemplate::Ending::kAsGiven).ok();
+}
+
 struct AnswerParts {
   // A think block in the content.
   std::string reasoning;
@@ -130,6 +141,19 @@ absl::Status CheckToolsAreKept(const Json& tools, std::string_view text) {
     if (!Holds(text, name)) return Lost("the tool " + Quote(name), "remove the row's tools");
   }
   return absl::OkStatus();
+}
+
+// A template's own words may mislead: Gemma's says of a tool's result that roles must alternate.
+absl::Status ExplainRefusal(const ChatTemplate& chat, const Conversation& conversation,
+                            const absl::Status& refusal) {
+  if (!chat.status().ok()) return refusal;
+  const char* part =
+      RendersWithout(chat, conversation, true, false)   ? "a system prompt here"
+      : RendersWithout(chat, conversation, false, true) ? "these tool calls and their results"
+      : RendersWithout(chat, conversation, true, true)  ? "a system prompt or these tool calls"
+                                                        : "this row";
+  return BadInput(refusal.message(), "; it cannot express ", part,
+                  ", so change the row, or give another template as data.template");
 }
 
 // That a message's words are in the text proves little, since a tool's listing or another message

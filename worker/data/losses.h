@@ -13,6 +13,9 @@ namespace traind {
 // Stock templates silently leave out what they were not written for. These checks refuse that.
 
 absl::Status CheckToolsAreKept(const Json& tools, std::string_view text);
+// For a conversation on which the template raised `refusal`: which part is to blame, and the cure.
+absl::Status ExplainRefusal(const ChatTemplate& chat, const Conversation& conversation,
+                            const absl::Status& refusal);
 // Whether each call, and the text of each message but the answers, is in `text`, the whole
 // conversation. Errors name the message.
 absl::Status CheckMessagesAreKept(const ChatTemplate& chat, const Conversation& conversation,

@@ -127,7 +127,9 @@ class Transcriber {
 
   absl::StatusOr<Transcript> Run() && {
     const std::vector<Turn>& turns = conversation_.turns;
-    RETURN_IF_ERROR(finder_.RenderWhole());
+    if (const absl::Status rendered = finder_.RenderWhole(); !rendered.ok()) {
+      return ExplainRefusal(chat_, conversation_, rendered);
+    }
     RETURN_IF_ERROR(CheckToolsAreKept(conversation_.tools, finder_.text()));
     RETURN_IF_ERROR(CheckMessagesAreKept(chat_, conversation_, finder_.text()));
     if (train_on_ == TrainOn::kEverything) transcript_.trained = {{0, finder_.text().size()}};

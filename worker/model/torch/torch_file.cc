@@ -22,6 +22,8 @@ constexpr size_t kMaxDimensions = 8;
 constexpr std::string_view kOrderedDict = "collections.OrderedDict";
 constexpr std::string_view kRebuildTensor = "torch._utils._rebuild_tensor_v2";
 constexpr std::string_view kRebuildParameter = "torch._utils._rebuild_parameter";
+constexpr std::string_view kRebuildParameterWithState =
+    "torch._utils._rebuild_parameter_with_state";
 
 struct StorageType {
   std::string_view name;
@@ -49,7 +51,8 @@ const StorageType* FindStorageType(std::string_view name) {
 absl::Status RefuseOtherCode(const Pickle& pickle) {
   for (const Value& value : pickle.values) {
     if (value.kind != Kind::kName || value.text == kOrderedDict || value.text == kRebuildTensor ||
-        value.text == kRebuildParameter || FindStorageType(value.text)) {
+        value.text == kRebuildParameter || value.text == kRebuildParameterWithState ||
+        FindStorageType(value.text)) {
       continue;
     }
     return BadInput("its pickle asks for ", Quote(value.text), ", which is no part of a plain ",
@@ -167,8 +170,9 @@ class Archive {
   // _rebuild_tensor_v2(storage, first element, shape, strides, ...), where the storage's id is
   // ("storage", its type, its entry's name, its device, its length).
   absl::StatusOr<StoredTensor> ReadTensor(const Value& value) const {
-    const Value& call =
-        Calls(value, kRebuildParameter) ? ItemOf(ArgumentsOf(value), 0, Kind::kCall) : value;
+    const bool is_parameter =
+        Calls(value, kRebuildParameter) || Calls(value, kRebuildParameterWithState);
+    const Value& call = is_parameter ? ItemOf(ArgumentsOf(value), 0, Kind::kCall) : value;
     if (!Calls(call, kRebuildTensor)) {
       return BadInput("it is no tensor, as when a whole training state was saved");
     }
