@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.certificates import Authority
+from tests.support.checkpoints import save_as_meta, save_pickled
 from tests.support.cluster import Cluster, command_line, wait_until
 from tests.support.jobs import Output, token_rows, write_job, write_rows
 from tests.support.models import save_random_model
@@ -343,6 +344,22 @@ def test_a_pinned_model_comes_from_the_cache_or_is_refused(lab, gateway, s3, tin
     assert read == {"team/pinned/model.safetensors"}
     shutil.rmtree(cache)
     assert "has changed since" in run(*pin, code=2)["error"]["message"]
+
+
+def test_pickled_and_metas_weights_are_read_from_objects(lab, s3, tiny_models, job, tmp_path):
+    base = tiny_models["llama2"]
+    params = {"dim": 40, "n_layers": 3, "n_heads": 4, "vocab_size": 131, "hidden_dim": 70}
+    forms = [
+        base,
+        save_pickled(tmp_path / "pickled", base, shards=2),
+        save_as_meta(tmp_path / "meta", base, params | {"norm_eps": 1e-6}),
+    ]
+    losses = set()
+    for folder in forms:
+        source = s3.put_folder(f"team/forms/{folder.name}", folder)
+        flags = settings(model_source=source, model_dtype="fp32", output_uri="null")
+        losses.add(lab.trainctl.json("submit", job, "--overwrite", *flags)["last_step"]["loss"])
+    assert len(losses) == 1
 
 
 def test_an_object_that_changes_while_it_is_read_is_refused(lab, gateway, s3, job):

@@ -1,8 +1,11 @@
 import functools
+import time
 from pathlib import Path
 
 import pytest
 
+from tests.support.models import save_random_model
+from tests.support.tokenizer import write_tokenizer
 from tests.support.trainctl import Trainctl
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -37,3 +40,31 @@ def real_model(tmp_path_factory):
         "generate", "--model", REAL_MODEL, "--prompt", "Hi", "--max-new-tokens", 1, timeout=900
     )
     return Path(try_to_load_from_cache(REAL_MODEL, "model.safetensors")).parent
+
+
+@pytest.fixture(scope="session")
+def stock(samples, tmp_path_factory):
+    """A model that has every end token, and the `data` keys and tokenizer for a stock template."""
+    from tests.parity.stock import END_TOKENS, load_tokenizer
+
+    model = tmp_path_factory.mktemp("stock")
+    size = write_tokenizer(model, added=[token for token in END_TOKENS.values() if token])
+    save_random_model(model, model_type="llama", vocab_size=size, max_position_embeddings=8192)
+
+    def choose(name):
+        path = samples / "chat-templates" / f"{name}.jinja"
+        tokenizer = load_tokenizer(model)
+        tokenizer.chat_template = path.read_text()
+        return model, {"template": path, "max_length": 8192}, tokenizer
+
+    return choose
+
+
+@pytest.fixture
+def utc(monkeypatch):
+    """Templates print the date, which a job takes in UTC."""
+    monkeypatch.setenv("TZ", "UTC")
+    time.tzset()
+    yield
+    monkeypatch.undo()
+    time.tzset()

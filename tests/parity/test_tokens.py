@@ -1,38 +1,21 @@
 """`preview --json` gives transformers' ids, and trains the answers alone."""
 
-import itertools
 import json
+import os
+import random
 import shutil
-import time
 
 import pytest
-from transformers import PreTrainedTokenizerFast
+from peft import AutoPeftModelForCausalLM
+from transformers import GenerationConfig
 
 from tests.parity.conftest import REAL_MODEL
-from tests.support.jobs import UNTRAINED, read_rows, write_job
+from tests.parity.stock import END_TOKENS, chat, chat_ids, load_tokenizer, trained_texts
+from tests.support.jobs import UNTRAINED, read_rows, run_job, write_job
 from tests.support.models import save_random_model
-from tests.support.tokenizer import BOS, END_OF_TURN, EOS, TURN, write_tokenizer
+from tests.support.tokenizer import BOS, CHAT_TEMPLATE, END_OF_TURN, EOS, TURN, write_tokenizer
 
-
-def chat(*texts):
-    roles = itertools.cycle(["user", "assistant"])
-    return [{"role": role, "content": text} for role, text in zip(roles, texts, strict=False)]
-
-
-def trained_texts(tokenizer, row):
-    pairs = list(zip(row["input_ids"], row["labels"], strict=True))
-    assert all(label in (token, UNTRAINED) for token, label in pairs)
-    runs = itertools.groupby(row["labels"], lambda label: label != UNTRAINED)
-    return [tokenizer.decode(list(labels)) for trained, labels in runs if trained]
-
-
-def chat_ids(tokenizer, messages, **options):
-    return tokenizer.apply_chat_template(messages, **options)["input_ids"]
-
-
-def load_tokenizer(folder):
-    """Runs tokenizer.json as it stands. AutoTokenizer rebuilds some pipelines in code."""
-    return PreTrainedTokenizerFast.from_pretrained(folder)
+pytestmark = pytest.mark.usefixtures("utc")
 
 
 @pytest.fixture
@@ -112,23 +95,6 @@ def test_an_end_token_that_would_be_spelled_out_is_refused(shared_cluster, llama
     assert row["labels"][-1] == 2
 
 
-# Each stock template's end-of-turn token: the eos_token only where the template prints that.
-END_TOKENS = {
-    "community_mistral_instruct": EOS,
-    "deepseek_r1_distill_llama": "<｜end▁of▁sentence｜>",
-    "gemma": "<end_of_turn>",
-    "gemma3": "<end_of_turn>",
-    "llama3": "<|eot_id|>",
-    "llama3_1": "<|eot_id|>",
-    "llama3_2": "<|eot_id|>",
-    "mistral_nemo_2407": EOS,
-    "mistral_small_3_2": EOS,
-    "qwen2_5": "<|im_end|>",
-    "qwen3": "<|im_end|>",
-    "qwen3_instruct_2507": "<|im_end|>",
-    "smollm3": "<|im_end|>",
-    "community_falcon_instruct": "",
-}
 TOOLS = [
     {
         "type": "function",
@@ -155,32 +121,6 @@ def tool_use(arguments, content=None):
     ]
 
 
-@pytest.fixture(scope="module")
-def stock(samples, tmp_path_factory):
-    """A model that has every end token, and the `data` keys and tokenizer for a stock template."""
-    model = tmp_path_factory.mktemp("stock")
-    size = write_tokenizer(model, added=[token for token in END_TOKENS.values() if token])
-    save_random_model(model, model_type="llama", vocab_size=size, max_position_embeddings=8192)
-
-    def choose(name):
-        path = samples / "chat-templates" / f"{name}.jinja"
-        tokenizer = load_tokenizer(model)
-        tokenizer.chat_template = path.read_text()
-        return model, {"template": path, "max_length": 8192}, tokenizer
-
-    return choose
-
-
-@pytest.fixture(autouse=True)
-def _utc(monkeypatch):
-    """Templates print the date, which a job takes in UTC."""
-    monkeypatch.setenv("TZ", "UTC")
-    time.tzset()
-    yield
-    monkeypatch.undo()
-    time.tzset()
-
-
 @pytest.mark.parametrize("name", END_TOKENS)
 def test_a_stock_template_trains_each_answer_and_its_end_token(preview, stock, name):
     model, data, tokenizer = stock(name)
@@ -190,6 +130,9 @@ def test_a_stock_template_trains_each_answer_and_its_end_token(preview, stock, n
     row, *others = preview(model, [{"messages": m} for m in (messages, parts, nulls)], **data)
     assert row["input_ids"] == chat_ids(tokenizer, messages)
     assert others == [row, row]
+    # The tokenizer would add one to any text, and only the template's own may be there.
+    prints_bos = not name.startswith(("qwen", "smollm", "community_falcon"))
+    assert row["input_ids"].count(tokenizer.bos_token_id) == prints_bos
     # Qwen3 must itself write the empty think block that its template puts in a last answer.
     opening = "<think>\n\n</think>\n\n" if name == "qwen3" else ""
     expected = ["Paris" + END_TOKENS[name], opening + "It is a city." + END_TOKENS[name]]
@@ -218,13 +161,20 @@ def test_tool_arguments_give_the_same_ids_as_a_string_and_as_an_object(preview, 
     ("name", "messages", "cause"),
     [
         ("llama3", tool_use({}), 'leaves out the call to "weather"'),
+        ("gemma3", tool_use({})[:2], 'leaves out the call to "weather"'),
+        ("mistral_small_3_2", tool_use({}, "Let me look."), "the text beside a tool call"),
         ("llama3_1", tool_use({}, "Let me look."), "leaves out the text beside a tool call"),
         (
             "mistral_nemo_2407",
             [{"role": "system", "content": "Be brief."}, *chat("Hi", "Hello")],
             "leaves out this system message",
         ),
-        ("gemma", [{"role": "system", "content": "Be brief."}, *chat("Hi", "Hello")], "refuses"),
+        (
+            "gemma",
+            [{"role": "system", "content": "Be brief."}, *chat("Hi", "Hello")],
+            "cannot express a system prompt",
+        ),
+        ("gemma3", tool_use({}), "cannot express these tool calls"),
         ("deepseek_r1_distill_llama", chat("Hi", "<think>A greeting</think>Hello"), "reasoning"),
     ],
 )
@@ -248,3 +198,82 @@ def test_reasoning_that_a_template_drops_from_earlier_turns_is_reported(
     job = write_job(tmp_path, model, [{"messages": messages}], data=data)
     report = shared_cluster.trainctl("validate", job)
     assert "earlier answers' reasoning" in report.stdout + report.stderr
+
+
+def test_a_template_prints_values_as_python_does(preview, tiny_models, tmp_path):
+    value = {"it's": [1e-05, 1e22, 2.0, -3, None, True], "b": {'"é\xa0\n😀': {}, "a": [[]]}}
+    shown = ["x", "x | string", "x | tojson", "x | tojson(indent=2, sort_keys=true)"]
+    shown.append("x | tojson(ensure_ascii=true, separators=(',', ':'))")
+    tokenizer = load_tokenizer(tiny_models["chat"])
+    opening = "".join("{{ " + expression + " }}" for expression in shown)
+    tokenizer.chat_template = "{% set x = messages[0].x %}" + opening + tokenizer.chat_template
+    (tmp_path / "chat.jinja").write_text(tokenizer.chat_template)
+    messages = [message | {"x": value} for message in chat("Hi", "Hello")]
+    [row] = preview(tiny_models["chat"], [{"messages": messages}], template="chat.jinja")
+    assert tokenizer.decode(row["input_ids"]) == tokenizer.decode(chat_ids(tokenizer, messages))
+
+
+@pytest.mark.parametrize("kind", ["byte_level", "sentencepiece"])
+def test_long_text_is_split_into_the_ids_of_the_whole(preview, tiny_models, llama2, kind):
+    model = llama2 if kind == "sentencepiece" else tiny_models["chat"]
+    words = ["The", " answer", " is", " blue", ".", "  ", "\n\n", " 42", "青い", " café", "😀"]
+    text = "".join(random.Random(0).choices(words, k=80_000))
+    tokenizer = load_tokenizer(model)
+    rows = preview(model, [{"text": text}], max_length=500)
+    assert {(len(row["input_ids"]), row["input_ids"][0]) for row in rows[:-1]} == {
+        (500, tokenizer.bos_token_id)
+    }
+    ids = [token for row in rows for token in row["labels"][1:]]
+    assert ids == [*tokenizer(text)["input_ids"][1:], tokenizer.eos_token_id]
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("train.jsonl", b"yes", b"yet"),
+        ("model/chat_template.jinja", b"\\n' }}{% endfor", b"\\t' }}{% endfor"),
+        ("model/tokenizer.json", b'"add_prefix_space": false', b'"add_prefix_space":  true'),
+    ],
+)
+def test_a_change_under_the_same_name_size_and_time_is_noticed(
+    shared_cluster, tiny_models, tmp_path, name, old, new
+):
+    model = shutil.copytree(tiny_models["chat"], tmp_path / "model")
+    job = write_job(tmp_path, model, [{"prompt": "Is it?", "completion": "yes"}])
+    before = shared_cluster.trainctl.json_lines("preview", job)
+    path = tmp_path / name
+    stat = path.stat()
+    path.write_bytes(path.read_bytes().replace(old, new, 1))
+    os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    assert path.stat().st_size == stat.st_size
+    assert shared_cluster.trainctl.json_lines("preview", job) != before
+
+
+def test_an_overfitted_adapter_stops_where_its_training_template_ends_a_turn(
+    shared_cluster, tmp_path
+):
+    """The base has no template, and its own stop token is another."""
+    base = tmp_path / "base"
+    save_random_model(base, model_type="llama", vocab_size=write_tokenizer(base, None))
+    (tmp_path / "chat.jinja").write_text(CHAT_TEMPLATE)
+    output = run_job(
+        shared_cluster.trainctl,
+        tmp_path,
+        base,
+        [{"prompt": "Hello there", "completion": "It is Paris."}],
+        data={"template": "chat.jinja"},
+        train={"max_steps": 60, "learning_rate": 1e-2, "allow_untrained_loss": True},
+        output={"merged": True},
+    )
+    tokenizer = load_tokenizer(output.adapter)
+    prompt = tokenizer.apply_chat_template(
+        chat("Hello there"), add_generation_prompt=True, return_tensors="pt"
+    )
+    model = AutoPeftModelForCausalLM.from_pretrained(output.adapter)
+    settings = GenerationConfig.from_pretrained(output.adapter, max_new_tokens=30)
+    answer = model.generate(**prompt, generation_config=settings)[0, prompt.input_ids.shape[1] :]
+    assert tokenizer.decode(answer) == "It is Paris." + END_OF_TURN
+    assert GenerationConfig.from_pretrained(output.merged).eos_token_id == settings.eos_token_id
+    for flags in (["--model", base, "--adapter", output.adapter], ["--model", output.merged]):
+        generated = shared_cluster.trainctl.json("generate", *flags, "--prompt", "Hello there")
+        assert generated["token_ids"] == answer[:-1].tolist()
