@@ -1,26 +1,17 @@
 #include "worker/agent/prepare_task.h"
 
 #include "common/bytes.h"
-#include "common/printable.h"
-#include "common/spec/job_spec.h"
-#include "common/spec/s3_uri.h"
 #include "common/status_macros.h"
 #include "worker/agent/lora_choice.h"
+#include "worker/agent/prepare_rows.h"
 #include "worker/agent/preview.h"
 #include "worker/agent/shared_data.h"
 #include "worker/agent/stored_files.h"
-#include "worker/agent/tokenizer_hash.h"
-#include "worker/data/prepare.h"
-#include "worker/data/text_codec.h"
-#include "worker/data/tokenizer_config.h"
 #include "worker/plan/data_shape.h"
 #include "worker/task/requests.h"
 
 namespace traind::agent {
 namespace {
-
-constexpr char kTrainTokens[] = "train.tokens";
-constexpr char kEvalTokens[] = "eval.tokens";
 
 void DescribeModel(const ModelConfig& model, const LoraConfig& lora, v1::Preparation& out) {
   out.set_model_type(model.model_type);
@@ -32,96 +23,6 @@ void DescribeModel(const ModelConfig& model, const LoraConfig& lora, v1::Prepara
     module.set_layer(NumberOfLayer(model, id.layer));
     module.set_module(NameOf(model, id.module));
   }
-}
-
-absl::StatusOr<DataOptions> DataOptionsOf(const TaskContext& context, const ModelFolder& model) {
-  const v1::DataSpec& data = context.task.spec().data();
-  ASSIGN_OR_RETURN(std::optional<std::string> custom_template, context.FetchTemplate());
-  DataOptions options;
-  options.model_folder = model.path;
-  options.fields = {data.fields().begin(), data.fields().end()};
-  options.use_template = data.template_() != "none";
-  options.custom_template = std::move(custom_template);
-  options.now = context.task.prepare().template_time();
-  options.max_length = data.max_length();
-  if (data.overlong() == "truncate") options.overlong = Overlong::kTruncate;
-  if (data.overlong() == "fail") options.overlong = Overlong::kFail;
-  return options;
-}
-
-v1::DataReport Describe(const DataReport& report, v1::PreparedJob& job) {
-  for (const std::string& warning : report.warnings) job.add_warnings(PrintableLines(warning));
-  v1::DataReport out;
-  out.set_rows(report.rows);
-  out.set_tokens(report.tokens);
-  out.set_trained_tokens(report.trained_tokens);
-  out.set_longest_row(report.longest_row);
-  out.set_dropped_rows(report.dropped_rows);
-  out.set_truncated_rows(report.truncated_rows);
-  out.set_has_text(report.has_text);
-  out.set_reading(Printable(report.reading));
-  return out;
-}
-
-// The export copies these files, and a broken one must not be found only after training.
-absl::Status RehearseExport(TaskContext& context, const ModelFolder& model,
-                            const DataOptions& options) {
-  if (context.task.spec().output().merged()) RETURN_IF_ERROR(ReadStopTokens(model.path).status());
-  return ExportTokenizer(model.path, options.use_template, options.custom_template,
-                         context.folder / "rehearsal");
-}
-
-// A data file on this machine.
-struct Rows {
-  Path path;
-  // What messages call it.
-  std::string name;
-  int64_t size = 0;
-  std::optional<v1::StoredObject> object;
-};
-
-absl::StatusOr<Rows> FetchRows(TaskContext& context, const char* key, const std::string& source,
-                               const v1::FileRef& uploaded) {
-  if (!IsS3Uri(source)) {
-    ASSIGN_OR_RETURN(const Path path, context.Download(uploaded, key));
-    return Rows{path, uploaded.name(), uploaded.size()};
-  }
-  const Path path = context.folder / key;
-  const absl::StatusOr<v1::StoredObject> object = FetchStoredRows(context, source, path);
-  RETURN_IF_ERROR(At(key, object.status()));
-  return Rows{path, source, object->size(), *object};
-}
-
-absl::Status Tokenize(TaskContext& context, const ModelFolder& model, v1::PreparedJob& job) {
-  ASSIGN_OR_RETURN(const DataOptions options, DataOptionsOf(context, model));
-  const v1::DataSpec& data = job.spec().data();
-  const v1::JobInputs& inputs = context.task.inputs();
-  const int64_t uploaded = inputs.train().size() + inputs.eval().size();
-  if (uploaded > 0) RETURN_IF_ERROR(context.ReportProgress(v1::PHASE_TOKENIZE, 0, uploaded));
-  ASSIGN_OR_RETURN(const Rows train,
-                   FetchRows(context, "data.train", data.train(), inputs.train()));
-  Rows eval;
-  if (data.has_eval()) {
-    ASSIGN_OR_RETURN(eval, FetchRows(context, "data.eval", data.eval(), inputs.eval()));
-  }
-  int64_t before = 0;
-  const auto progress = [&](int64_t done, int64_t) {
-    return context.ReportProgress(v1::PHASE_TOKENIZE, before + done, train.size + eval.size);
-  };
-  const auto tokenize = [&](const Rows& rows, const char* output, v1::DataReport& out) {
-    RETURN_IF_ERROR(progress(0, 0));
-    ASSIGN_OR_RETURN(const DataReport report,
-                     PrepareData(rows.path, rows.name, model.config, options,
-                                 context.folder / output, progress));
-    before += rows.size;
-    out = Describe(report, job);
-    if (rows.object) *out.mutable_object() = *rows.object;
-    return progress(0, 0);
-  };
-  v1::Preparation& preparation = *job.mutable_preparation();
-  RETURN_IF_ERROR(tokenize(train, kTrainTokens, *preparation.mutable_train()));
-  if (data.has_eval()) RETURN_IF_ERROR(tokenize(eval, kEvalTokens, *preparation.mutable_eval()));
-  return RehearseExport(context, model, options);
 }
 
 void CountSteps(int64_t rows, v1::PreparedJob& job) {
@@ -183,12 +84,8 @@ absl::StatusOr<v1::TaskEnd> PrepareJob(TaskContext& context) {
   ASSIGN_OR_RETURN(const LoraConfig lora, ResolveLora(context, model, job));
   DescribeModel(model.config, lora, *job.mutable_preparation());
   RETURN_IF_ERROR(task.has_same_data() ? AdoptSharedData(context, job)
-                                       : Tokenize(context, model, job));
+                                       : PrepareRows(context, model, job));
   *job.mutable_data_warnings() = job.warnings();
-  // The others are pinned to a revision.
-  if (HasLocalModel(spec) && !task.has_same_data()) {
-    ASSIGN_OR_RETURN(*job.mutable_tokenizer_sha256(), HashTokenizer(model.path));
-  }
   RETURN_IF_ERROR(Measure(context.folder, job));
 
   if (task.has_preview()) {

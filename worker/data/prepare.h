@@ -3,37 +3,50 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/file.h"
 #include "worker/data/data_options.h"
+#include "worker/data/data_report.h"
 #include "worker/model/config.h"
 
 namespace traind {
 
-struct DataReport {
-  int64_t rows = 0;
-  int64_t tokens = 0;
-  int64_t trained_tokens = 0;
-  int64_t longest_row = 0;
-  int64_t dropped_rows = 0;
-  int64_t truncated_rows = 0;
-  // False where every row was token ids.
-  bool has_text = false;
-  // How rows were read, such as "prompt and completion, as a user and an assistant turn".
-  std::string reading;
-  std::vector<std::string> warnings;
+struct DataFile {
+  Path path;
+  // What the user calls it.
+  std::string name;
+  int64_t size = 0;
+};
+
+struct DataRequest {
+  std::vector<DataFile> train;
+  // At most one of these two is set.
+  std::vector<DataFile> eval;
+  std::optional<double> eval_fraction;
+  // The token files to write. Temporary files go beside them.
+  Path train_tokens;
+  Path eval_tokens;
+};
+
+struct PreparedData {
+  DataReport train;
+  std::optional<DataReport> eval;
+  // By id, the text of the tokenizer's added tokens that training rows hold. Empty where no row
+  // was text.
+  std::map<int32_t, std::string> added_tokens;
 };
 
 // Called now and then with bytes done and in all. An error stops the work.
 using ProgressFn = std::function<absl::Status(int64_t done, int64_t total)>;
 
-// Turns the rows of `input` into the token file `output`. Messages call the input `shown_name`.
-absl::StatusOr<DataReport> PrepareData(const Path& input, const std::string& shown_name,
-                                       const ModelConfig& model, const DataOptions& options,
-                                       const Path& output, const ProgressFn& progress);
+// Turns a job's data files into its token files.
+absl::StatusOr<PreparedData> PrepareData(const DataRequest& request, const ModelConfig& model,
+                                         const DataOptions& options, const ProgressFn& progress);
 
 }  // namespace traind
 

@@ -1,6 +1,7 @@
 #include "worker/data/tally.h"
 
 #include <algorithm>
+#include <span>
 
 #include "absl/strings/str_join.h"
 #include "common/status_macros.h"
@@ -8,70 +9,115 @@
 namespace traind {
 namespace {
 
-constexpr size_t kLinesNamed = 10;
+constexpr size_t kPlacesNamed = 10;
 constexpr int64_t kMaxOverlongPercent = 5;
+constexpr std::string_view kOrSkip = "mend them, or set data.on_error to skip";
+
+std::string CountRows(int64_t count) { return absl::StrCat(count, count == 1 ? " row" : " rows"); }
 
 }  // namespace
 
-absl::StatusOr<bool> Tally::Admit(int64_t line, EncodedRow& row) {
+absl::Status Tally::Admit(const Place& place, absl::StatusOr<std::vector<EncodedRow>>& row) {
+  if (!row.ok()) {
+    const absl::Status problem = std::exchange(row, std::vector<EncodedRow>()).status();
+    return absl::IsInvalidArgument(problem) ? AddBadRow(place, problem.message()) : problem;
+  }
+  const int64_t length = std::ssize(row->front().example.ids);
+  longest_seen_ = std::max(longest_seen_, length);
+  if (length > options_.max_length && options_.overlong == Overlong::kFail) {
+    row->clear();
+    return AddBadRow(place, absl::StrCat("it has ", LengthText(length), ", and data.max_length is ",
+                                         options_.max_length,
+                                         "; raise that, or set data.overlong to drop or truncate"));
+  }
+  report_.split_rows += row->size() > 1;
+  std::vector<EncodedRow> kept;
+  for (EncodedRow& piece : *row) {
+    if (Keeps(place, piece)) kept.push_back(std::move(piece));
+  }
+  row = std::move(kept);
+  return absl::OkStatus();
+}
+
+absl::Status Tally::AddBadRow(const Place& place, std::string_view problem) {
+  bad_rows_.Add(place, problem);
+  if (options_.skip_bad_rows || bad_rows_.count() < BadRows::kListed) return absl::OkStatus();
+  return bad_rows_.Refuse(
+      absl::StrCat("those are the first ", BadRows::kListed, " bad rows; ", kOrSkip));
+}
+
+bool Tally::Keeps(const Place& place, EncodedRow& row) {
   if (std::ranges::count(readings_, row.reading) == 0) readings_.push_back(row.reading);
-  Example& example = row.example;
-  longest_seen_ = std::max(longest_seen_, std::ssize(example.ids));
-  if (std::ssize(example.ids) > options_.max_length) {
-    if (options_.overlong == Overlong::kDrop) return Drop(Note::kOverlong, line);
-    if (options_.overlong == Overlong::kFail) {
-      return BadInput("it has ", LengthText(std::ssize(example.ids)), ", and data.max_length is ",
-                      options_.max_length,
-                      "; raise that, or set data.overlong to drop or truncate");
-    }
-    example.ids.resize(options_.max_length);
-    example.labels.resize(options_.max_length);
+  std::span<const int32_t> labels = row.example.labels;
+  if (std::ssize(labels) > options_.max_length) {
+    if (options_.overlong == Overlong::kDrop) return Drop(Note::kOverlong, place);
+    labels = labels.first(options_.max_length);
     row.notes.insert(Note::kTruncated);
   }
-  const int64_t length = std::ssize(example.ids);
-  const int64_t trained = example.CountTrained();
-  if (trained == 0) return Drop(Note::kNothingToTrain, line);
-  if (length > model_.max_positions) row.notes.insert(Note::kPastModelContext);
-  for (const Note note : row.notes) Record(note, line);
-
-  ++report_.rows;
-  report_.tokens += length;
-  report_.trained_tokens += trained;
-  report_.longest_row = std::max(report_.longest_row, length);
-  report_.truncated_rows += row.notes.contains(Note::kTruncated);
+  const auto is_trained = [](int32_t label) { return label != kUntrained; };
+  if (labels.empty() || std::ranges::none_of(labels.subspan(1), is_trained)) {
+    return Drop(Note::kNothingToTrain, place);
+  }
+  if (std::ssize(labels) > model_.max_positions) row.notes.insert(Note::kPastModelContext);
+  for (const Note note : row.notes) Record(note, place);
+  ++kept_rows_;
   report_.has_text |= row.is_text;
   return true;
 }
 
-void Tally::Record(Note note, int64_t line) {
+void Tally::Record(Note note, const Place& place) {
   Sightings& sightings = sightings_[note];
   ++sightings.count;
-  if (sightings.first_lines.size() < kLinesNamed) sightings.first_lines.push_back(line);
+  if (sightings.first_places.size() < kPlacesNamed) sightings.first_places.push_back(place);
 }
 
-bool Tally::Drop(Note why, int64_t line) {
-  Record(why, line);
+bool Tally::Drop(Note why, const Place& place) {
+  Record(why, place);
   ++report_.dropped_rows;
   return false;
 }
 
-absl::StatusOr<DataReport> Tally::Finish(const std::string& shown_name) const {
-  const int64_t seen = report_.rows + report_.dropped_rows;
-  if (seen == 0) return BadInput(shown_name, " has no rows");
+absl::Status Tally::GiveUp(const absl::Status& cause) const {
+  return options_.skip_bad_rows ? cause : bad_rows_.Refuse(cause.message());
+}
+
+absl::Status Tally::CheckLosses() const {
+  const int64_t bad = bad_rows_.count();
+  const int64_t seen = kept_rows_ + report_.dropped_rows;
+  if (bad > 0 && !options_.skip_bad_rows) {
+    return bad_rows_.Refuse(bad == 1 ? "" : absl::StrCat(bad, " rows are bad; ", kOrSkip));
+  }
+  if (bad > 0 && seen == 0) {
+    return bad_rows_.Refuse(absl::StrCat(name_, ": no row is left: ", CountRows(bad), " skipped"));
+  }
+  if (seen == 0) return BadInput(name_, " has no rows");
   const auto overlong = sightings_.find(Note::kOverlong);
   if (overlong != sightings_.end() && overlong->second.count * 100 > seen * kMaxOverlongPercent) {
-    return BadInput(shown_name, ": ", Summarize(Note::kOverlong), ". That is more than ",
+    return BadInput(name_, ": ", Summarize(Note::kOverlong), ". That is more than ",
                     kMaxOverlongPercent, "% of its ", seen, " rows, and the longest has ",
                     LengthText(longest_seen_),
                     "; raise data.max_length, or set data.overlong to truncate");
   }
-  if (report_.rows == 0) {
-    return BadInput(shown_name, ": no row is left: ", Summarize(Note::kNothingToTrain));
+  if (kept_rows_ == 0) {
+    return BadInput(name_, ": no row is left: ", Summarize(Note::kNothingToTrain));
   }
-  DataReport report = report_;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<ReadingReport> Tally::Finish() const {
+  RETURN_IF_ERROR(CheckLosses());
+  ReadingReport report = report_;
   report.reading = absl::StrJoin(readings_, "; ");
+  report.skipped_rows = bad_rows_.count();
+  report.bad_rows = bad_rows_.List();
+  if (report.skipped_rows > 0) {
+    const BadRow& first = report.bad_rows.front();
+    report.warnings.push_back(absl::StrCat(name_, ": ", CountRows(report.skipped_rows),
+                                           " skipped, as data.on_error allows; the first is ",
+                                           first.place, ": ", first.problem));
+  }
   for (const auto& [note, sightings] : sightings_) {
-    report.warnings.push_back(absl::StrCat(shown_name, ": ", Summarize(note)));
+    report.warnings.push_back(absl::StrCat(name_, ": ", Summarize(note)));
   }
   return report;
 }
@@ -113,12 +159,17 @@ std::string Tally::Explain(Note note) const {
                       " positions the model was made for");
 }
 
-// Such as "2 rows dropped, as ... (lines 4, 9)".
+// Such as "2 rows dropped, as ... (lines 4, 9)", or "(a.csv:4, b.csv:9)" for several files.
 std::string Tally::Summarize(Note note) const {
-  const auto& [count, lines] = sightings_.at(note);
-  return absl::StrCat(count, count == 1 ? " row " : " rows ", Explain(note),
-                      count == 1 ? " (line " : " (lines ", absl::StrJoin(lines, ", "),
-                      count > std::ssize(lines) ? ", ...)" : ")");
+  const auto& [count, places] = sightings_.at(note);
+  const bool one_file = places.front().file == name_;
+  const auto append = [&](std::string* out, const Place& place) {
+    absl::StrAppend(out, one_file ? absl::StrCat(place.number) : place.Brief());
+  };
+  const std::string unit = absl::StrCat(places.front().unit, count == 1 ? " " : "s ");
+  return absl::StrCat(CountRows(count), " ", Explain(note), " (", one_file ? unit : "",
+                      absl::StrJoin(places, ", ", append),
+                      count > std::ssize(places) ? ", ...)" : ")");
 }
 
 }  // namespace traind

@@ -11,6 +11,7 @@
 // The C interface of the Rust library in text_ffi/, whose sources describe each call.
 namespace traind::ffi {
 
+struct Rows;
 struct Tokenizer;
 
 struct Text {
@@ -24,8 +25,26 @@ struct Reply {
   size_t size;
 };
 
+struct RowsOptions {
+  Text path;
+  Text name;
+  Text spare_path;
+  int32_t text_rows;
+  bool (*recognizes)(const void* context, Text columns_json);
+  const void* context;
+};
+
+struct RowsState {
+  int64_t bytes_read = 0;
+  bool ended = false;
+};
+
 extern "C" {
 void traind_reply_free(Reply reply);
+
+Reply traind_rows_new(const RowsOptions* options, Rows** out);
+void traind_rows_free(Rows* rows);
+Reply traind_rows_next(Rows* rows, size_t bytes, RowsState* state);
 
 Reply traind_tokenizer_new(Text json, Tokenizer** out);
 void traind_tokenizer_free(Tokenizer* tokenizer);

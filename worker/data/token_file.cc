@@ -1,6 +1,8 @@
 #include "worker/data/token_file.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 
 #include "common/bytes.h"
 #include "common/status_macros.h"
@@ -81,25 +83,27 @@ absl::Status TokenFileWriter::Add(const Example& example) {
   if (example.ids.size() != example.labels.size()) {
     return absl::InternalError("an example needs one label for each id");
   }
-  rows_.push_back({.offset = written_ + std::ssize(pending_) * kIdBytes,
-                   .length = static_cast<int32_t>(example.ids.size()),
-                   .trained = static_cast<int32_t>(example.CountTrained())});
+  rows_.emplace_back(example.ids.size(), example.CountTrained());
   pending_.insert(pending_.end(), example.ids.begin(), example.ids.end());
   pending_.insert(pending_.end(), example.labels.begin(), example.labels.end());
   return std::ssize(pending_) >= kFlushValues ? Flush() : absl::OkStatus();
 }
 
 absl::Status TokenFileWriter::Flush() {
-  const int64_t bytes = std::ssize(pending_) * kIdBytes;
-  RETURN_IF_ERROR(file_.Append(pending_.data(), bytes));
-  written_ += bytes;
+  RETURN_IF_ERROR(file_.Append(pending_.data(), std::ssize(pending_) * kIdBytes));
   pending_.clear();
   return absl::OkStatus();
 }
 
 absl::Status TokenFileWriter::Finish() {
+  int64_t offset = 0;
+  for (const auto& [length, trained] : rows_) {
+    const auto row = std::bit_cast<std::array<int32_t, 4>>(TokenFile::Row{offset, length, trained});
+    pending_.insert(pending_.end(), row.begin(), row.end());
+    if (std::ssize(pending_) >= kFlushValues) RETURN_IF_ERROR(Flush());
+    offset += 2 * kIdBytes * length;
+  }
   RETURN_IF_ERROR(Flush());
-  RETURN_IF_ERROR(file_.Append(rows_.data(), rows_.size() * sizeof(TokenFile::Row)));
   const Footer footer{.rows = std::ssize(rows_), .version = kVersion, .magic = kMagic};
   RETURN_IF_ERROR(file_.Append(&footer, kFooterBytes));
   return file_.Sync();

@@ -2,6 +2,7 @@
 #define TRAIND_WORKER_DATA_TOKEN_FILE_H_
 
 #include <cstdint>
+#include <deque>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -57,9 +58,9 @@ class TokenFileWriter {
   absl::Status Flush();
 
   File file_;
-  std::vector<TokenFile::Row> rows_;
+  // Each row's length and trained tokens.
+  std::deque<std::pair<int32_t, int32_t>> rows_;
   std::vector<int32_t> pending_;
-  int64_t written_ = 0;
 };
 
 }  // namespace traind

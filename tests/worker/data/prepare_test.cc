@@ -2,6 +2,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "common/status_macros.h"
 #include "tests/support/mutate.h"
 #include "tests/support/testing.h"
 #include "worker/data/text_codec.h"
@@ -59,15 +61,24 @@ class Prepare : public testing::Test {
   }
 
   absl::StatusOr<DataReport> Run(const std::string& rows, const ProgressFn& progress = nullptr) {
-    Write("rows", rows);
-    return PrepareData(folder_ / "rows", "train.jsonl", model_, options_, folder_ / "tokens",
-                       progress);
+    request_.train = {FileOf("train.jsonl", rows)};
+    ASSIGN_OR_RETURN(data_, PrepareData(request_, model_, options_, progress));
+    return data_.train;
+  }
+
+  DataFile FileOf(const std::string& name, const std::string& rows) {
+    Write(name, rows);
+    return {folder_ / name, name, std::ssize(rows)};
   }
 
   // Each row's text, with what is trained in brackets.
   std::vector<std::string> Show(const std::string& rows) {
     report_ = Must(Run(rows));
-    const TokenFile file = Must(TokenFile::Open(folder_ / "tokens"));
+    return ShowFile(request_.train_tokens);
+  }
+
+  static std::vector<std::string> ShowFile(const Path& path) {
+    const TokenFile file = Must(TokenFile::Open(path));
     std::vector<std::string> shown(file.size());
     for (int64_t row = 0; row < file.size(); ++row) {
       const auto [ids, labels] = Must(file.Read(row));
@@ -85,6 +96,8 @@ class Prepare : public testing::Test {
   TempFolder folder_;
   ModelConfig model_{.vocab_size = 127, .max_positions = 4096};
   DataOptions options_{.model_folder = folder_.path()};
+  DataRequest request_{.train_tokens = folder_ / "tokens", .eval_tokens = folder_ / "held"};
+  PreparedData data_;
   DataReport report_;
 };
 
@@ -136,10 +149,10 @@ TEST_F(Prepare, ABadRowIsNamedByItsLineWithItsCause) {
   const std::pair<const char*, const char*> cases[] = {
       {R"({"prompt": "a", "completion": "b")", "not valid JSON at column"},
       {"{\"text\": \"caf\xe9\"}", "UTF-8"},
+      {R"([{"text": "a"}])", "expected a JSON object"},
       {R"({"question": "a", "answer": "b"})", "data.fields"},
       {R"({"prompt": "a", "completion": 4})", "must be a string"},
-      {R"({"messages": [{"role": "narrator", "content": "a"}]})",
-       R"(message 1: role is "narrator")"},
+      {R"({"messages": [{"role": "narrator", "content": "a"}]})", R"("narrator")"},
       {R"({"messages": [{"role": "user", "content": null}]})", "no content"},
       {R"({"messages": [{"role": "user", "content": [{"type": "image"}]}]})", "only text"},
       {R"({"prompt": "a", "completion": "b", "tools": [{"name": "fly"}]})", R"(the tool "fly")"},
@@ -182,12 +195,95 @@ TEST_F(Prepare, ARowThatTruncationLeavesWithNoLabelIsDroppedAndNamed) {
 TEST_F(Prepare, AHugeRowIsTruncatedOrRefusedByItsStart) {
   options_.max_length = 4;
   options_.overlong = Overlong::kTruncate;
-  const auto row = [](size_t size) {
-    return R"({"prompt": "", "completion": ")" + std::string(size, 'x') + "\"}";
-  };
   options_.use_template = false;
-  EXPECT_THAT(Show(row(4'000'000)), ElementsAre("<s>[xxx]"));
+  const auto row = [](size_t size) {
+    return R"({"prompt": "q", "completion": ")" + std::string(size, 'x') + "\"}";
+  };
+  EXPECT_THAT(Show(row(4'000'000)), ElementsAre("<s>q[xx]"));
   EXPECT_THAT(Run(row(17'000'000)), IsBadInput("line 1: longer than the limit of 16 MiB"));
+}
+
+TEST_F(Prepare, TheFirstTwentyBadRowsAreListedAtOnceOrSkipped) {
+  const std::string rows = Repeat(kPair + std::string("{\"prompt\": \"a\"}\n[1]\n"), 15);
+  const std::string message(Run(rows).status().message());
+  EXPECT_EQ(std::ranges::count(message, '\n'), 20);
+  EXPECT_THAT(message, testing::StartsWith("train.jsonl: line 2: "));
+  EXPECT_THAT(message, HasSubstr("\ntrain.jsonl: line 30: expected a JSON object"));
+
+  options_.skip_bad_rows = true;
+  EXPECT_EQ(Show(rows).size(), 15);
+  EXPECT_EQ(std::tie(report_.skipped_rows, report_.files[0].rows), std::tuple(30, 45));
+  ASSERT_EQ(report_.bad_rows.size(), 20);
+  EXPECT_EQ(report_.bad_rows.back().place, "train.jsonl:30");
+  EXPECT_THAT(report_.warnings, ElementsAre(HasSubstr("30 rows skipped")));
+  EXPECT_THAT(Run("{}\n"), IsBadInput("no row is left"));
+}
+
+TEST_F(Prepare, SkippingHidesNeitherACutOffFileNorABrokenTokenizer) {
+  const std::string cut_off = kPair + std::string("{}\n{\"text\": \"a");
+  EXPECT_THAT(Run(cut_off), IsBadInput("line 2: "));
+  options_.skip_bad_rows = true;
+  EXPECT_THAT(Run(cut_off), IsBadInput("train.jsonl: line 3: the file is cut off"));
+  Write("tokenizer.json", "{}");
+  EXPECT_THAT(Run(R"({"input_ids": [1, 2]})" + ("\n" + std::string(kPair))),
+              IsBadInput("is not a tokenizer"));
+}
+
+TEST_F(Prepare, FilesAreReadInOrderAndWarningsNameTheirs) {
+  request_.train = {FileOf("b.csv", "text\none\n"), FileOf("none.jsonl", ""),
+                    FileOf("a.json", R"([{"text": "two"},)"
+                                     "\n"
+                                     R"({"text": " "}])")};
+  const DataReport report = Must(PrepareData(request_, model_, options_, nullptr)).train;
+  EXPECT_THAT(ShowFile(request_.train_tokens), ElementsAre("[<s>one</s>]", "[<s>two</s>]"));
+  EXPECT_THAT(report.warnings, ElementsAre(HasSubstr("(a.json:2)"), "none.jsonl has no rows"));
+  EXPECT_EQ(std::tie(report.files[2].format, report.files[2].rows), std::tuple("JSON", 2));
+}
+
+TEST_F(Prepare, TheReportCountsLengthsDuplicatesOverlapAndWhatIsCut) {
+  options_.max_length = 30;
+  options_.overlong = Overlong::kTruncate;
+  const auto row = [](int length) {
+    return R"({"prompt": "Hi", "completion": ")" + std::string(length - 11, 'x') + "\"}\n";
+  };
+  request_.eval = {FileOf("eval.jsonl", row(12) + row(14))};
+  const DataReport report = Must(Run(Repeat(row(12), 3) + row(13) + row(37)));
+  EXPECT_EQ(std::tie(report.duplicate_rows, report.truncated_tokens), std::tuple(2, 7));
+  ASSERT_EQ(report.lengths.size(), 10);
+  EXPECT_THAT(report.lengths[0], testing::FieldsAre(12, 12, 3));
+  EXPECT_THAT(report.lengths[1], testing::FieldsAre(13, 14, 1));
+  EXPECT_THAT(report.lengths[9], testing::FieldsAre(29, 30, 1));
+  EXPECT_EQ(data_.eval->overlapping_rows, 1);
+  EXPECT_THAT(data_.eval->warnings, ElementsAre(HasSubstr("1 of the 2 evaluation rows")));
+  EXPECT_THAT(data_.added_tokens, ElementsAre(std::pair(kBos, "<s>"), std::pair(kOver, "<over>")));
+}
+
+TEST_F(Prepare, AShareIsHeldOutWhateverTheOrderAndEqualRowsStayTogether) {
+  std::mt19937 random(9);
+  std::vector<std::string> rows;
+  for (int i = 0; i < 200; ++i) {
+    rows.push_back(absl::StrCat(R"({"id": )", i, R"(, "text": ")", random() % 120, "\"}\n"));
+  }
+  std::vector<std::string> all = Show(absl::StrJoin(rows, ""));
+  request_.eval_fraction = 0.1;
+  std::vector<std::string> train = Show(absl::StrJoin(rows, ""));
+  const std::vector<std::string> held = ShowFile(request_.eval_tokens);
+  EXPECT_EQ(std::tie(report_.rows, data_.eval->rows), std::tuple(180, 20));
+  EXPECT_GT(data_.eval->duplicate_rows, 0);
+  std::erase_if(all, [&](const std::string& row) { return std::ranges::count(held, row) > 0; });
+  EXPECT_EQ(train, all);
+
+  std::ranges::shuffle(rows, random);
+  ASSERT_OK(Run(absl::StrJoin(rows, "")));
+  EXPECT_THAT(ShowFile(request_.eval_tokens), testing::UnorderedElementsAreArray(held));
+}
+
+TEST_F(Prepare, NeitherSideOfASplitIsEverEmpty) {
+  for (const double fraction : {0.001, 0.999}) {
+    request_.eval_fraction = fraction;
+    EXPECT_EQ(Must(Run(Repeat(kPair + std::string("{\"text\": \"a\"}\n"), 3))).rows, 3);
+    EXPECT_THAT(Run(Repeat(kPair, 5)), IsBadInput("at least two different rows"));
+  }
 }
 
 TEST_F(Prepare, RowsKeepTheirOrderAcrossBatchesAndThreads) {

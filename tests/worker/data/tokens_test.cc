@@ -3,7 +3,6 @@
 #include "tests/support/mutate.h"
 #include "tests/support/testing.h"
 #include "worker/data/batch_order.h"
-#include "worker/data/line_reader.h"
 #include "worker/data/token_file.h"
 
 namespace traind {
@@ -103,28 +102,6 @@ TEST(BatchOrder, APartOfAnEpochRoundsUpToWholeSteps) {
   EXPECT_EQ(order.TotalSteps(1.1, std::nullopt), 55);
   EXPECT_EQ(order.TotalSteps(0.001, std::nullopt), 1);
   EXPECT_EQ(order.TotalSteps(3, 7), 7);
-}
-
-TEST(LineReader, AnyEndingsAndAnyBatchSizeGiveTheSameNumberedLines) {
-  const TempFolder folder;
-  std::mt19937 random(5);
-  for (int round = 0; round < 300; ++round) {
-    const char* ending = std::array{"\n", "\r\n", "\r"}[round % 3];
-    std::string text = round % 2 ? "\xef\xbb\xbf" : "";
-    std::vector<std::pair<int64_t, std::string>> expected, read;
-    for (int number = 1, count = random() % 9; number <= count; ++number) {
-      const bool blank = random() % 3 == 0;
-      const std::string line(random() % 6 + !blank, blank ? ' ' : 'a' + number);
-      text += line + (number < count || random() % 2 ? ending : "");
-      if (!blank) expected.emplace_back(number, line);
-    }
-    ASSERT_OK(Must(File::Create(folder / "rows")).Append(text));
-    LineReader reader = Must(LineReader::Open(folder / "rows", 1 + random() % 12));
-    while (reader.bytes_read() < reader.size()) {
-      for (const Line& line : Must(reader.Next())) read.emplace_back(line.number, line.text);
-    }
-    ASSERT_EQ(read, expected);
-  }
 }
 
 }  // namespace

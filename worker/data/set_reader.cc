@@ -1,0 +1,111 @@
+#include "worker/data/set_reader.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "common/status_macros.h"
+#include "worker/data/row_file.h"
+#include "worker/data/tally.h"
+
+namespace traind {
+namespace {
+
+constexpr int kMaxThreads = 16;
+
+int CountThreads() {
+  cpu_set_t cores;
+  if (::sched_getaffinity(0, sizeof(cores), &cores) != 0) return kMaxThreads;
+  return std::min(CPU_COUNT(&cores), kMaxThreads);
+}
+
+absl::StatusOr<std::vector<EncodedRow>> Encode(RowEncoder& encoder, const RawRow& row) {
+  RETURN_IF_ERROR(row.json.status());
+  ASSIGN_OR_RETURN(const Json json, ParseJsonObject(*row.json));
+  return encoder.Encode(json);
+}
+
+}  // namespace
+
+struct SetReader::Batch {
+  Place place;
+  std::vector<RawRow> rows;
+  std::vector<absl::StatusOr<std::vector<EncodedRow>>> encoded;
+};
+
+SetReader::SetReader(RowParser parser, const ModelConfig& model, const DataOptions& options,
+                     Path spare_path, Progress progress)
+    : parser_(std::move(parser)),
+      model_(model),
+      options_(options),
+      spare_path_(std::move(spare_path)),
+      progress_(std::move(progress)),
+      encoder_(parser_, model, options),
+      crew_(CountThreads()) {}
+
+absl::StatusOr<ReadingReport> SetReader::Read(std::span<const DataFile> files,
+                                              const std::string& key, const Sink& sink) {
+  Tally tally(files.size() == 1 ? files.front().name : key, model_, options_);
+  std::vector<FileReport> reports;
+  for (const DataFile& file : files) {
+    ASSIGN_OR_RETURN(reports.emplace_back(), ReadFile(file, tally, sink));
+    earlier_bytes_ += file.size;
+  }
+  ASSIGN_OR_RETURN(ReadingReport report, tally.Finish());
+  for (size_t i = 0; i < files.size(); ++i) {
+    if (reports[i].rows == 0) report.warnings.push_back(files[i].name + " has no rows");
+  }
+  report.files = std::move(reports);
+  return report;
+}
+
+// While the crew encodes one batch, this thread stores the one before and reads the one after.
+absl::StatusOr<FileReport> SetReader::ReadFile(const DataFile& file, Tally& tally,
+                                               const Sink& sink) {
+  const auto recognizes = [&](const auto& columns) { return parser_.Recognizes(columns); };
+  absl::StatusOr<RowFile> opened =
+      RowFile::Open(file.path, {file.name, spare_path_, options_.text_rows, recognizes});
+  if (!opened.ok()) return tally.GiveUp(At(file.name, opened.status()));
+  FileReport report{.format = opened->format()};
+  const Place place{.file = file.name, .unit = opened->has_lines() ? "line" : "row"};
+  Batch done;
+  absl::StatusOr<std::vector<RawRow>> next = std::vector<RawRow>();
+  while (next.ok() && !(next->empty() && opened->ended())) {
+    Batch batch{.place = place, .rows = *std::exchange(next, std::vector<RawRow>())};
+    batch.encoded.resize(batch.rows.size());
+    absl::Status stored;
+    crew_.Run(
+        batch.rows.size(), [&](size_t i) { batch.encoded[i] = Encode(encoder_, batch.rows[i]); },
+        [&] {
+          stored = Store(done, tally, sink);
+          done = {};
+          if (stored.ok() && !opened->ended()) next = opened->Next();
+        });
+    RETURN_IF_ERROR(stored);
+    RETURN_IF_ERROR(encoder_.text_model_status());
+    report.rows += std::ssize(batch.rows);
+    done = std::move(batch);
+    RETURN_IF_ERROR(progress_(earlier_bytes_ + opened->bytes_read()));
+  }
+  RETURN_IF_ERROR(Store(done, tally, sink));
+  if (!next.ok()) return tally.GiveUp(At(file.name, next.status()));
+  return report;
+}
+
+absl::Status SetReader::Store(Batch& batch, Tally& tally, const Sink& sink) const {
+  for (size_t i = 0; i < batch.rows.size(); ++i) {
+    batch.place.number = batch.rows[i].number;
+    RETURN_IF_ERROR(tally.Admit(batch.place, batch.encoded[i]));
+    for (EncodedRow& row : *batch.encoded[i]) {
+      const int64_t length = std::ssize(row.example.ids);
+      const int64_t kept = std::min(length, options_.max_length);
+      row.example.ids.resize(kept);
+      row.example.labels.resize(kept);
+      RETURN_IF_ERROR(sink(row, length - kept));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace traind

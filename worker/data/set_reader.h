@@ -1,0 +1,55 @@
+#ifndef TRAIND_WORKER_DATA_SET_READER_H_
+#define TRAIND_WORKER_DATA_SET_READER_H_
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "worker/data/crew.h"
+#include "worker/data/prepare.h"
+#include "worker/data/row_encoder.h"
+
+namespace traind {
+
+class Tally;
+
+// Reads sets of files into rows of tokens, in order, on all cores.
+class SetReader {
+ public:
+  // Given each row that is kept, and how many tokens truncation took from it.
+  using Sink = std::function<absl::Status(const EncodedRow& row, int64_t truncated_tokens)>;
+  // Given the bytes read so far, over all sets. An error stops the work.
+  using Progress = std::function<absl::Status(int64_t bytes)>;
+
+  // `spare_path` is a free name for a temporary file.
+  SetReader(RowParser parser, const ModelConfig& model, const DataOptions& options, Path spare_path,
+            Progress progress);
+
+  // Messages call a set of several files `key`.
+  absl::StatusOr<ReadingReport> Read(std::span<const DataFile> files, const std::string& key,
+                                     const Sink& sink);
+  // Null where no row was text.
+  const TextModel* text_model() const { return encoder_.text_model(); }
+
+ private:
+  struct Batch;
+
+  absl::StatusOr<FileReport> ReadFile(const DataFile& file, Tally& tally, const Sink& sink);
+  absl::Status Store(Batch& batch, Tally& tally, const Sink& sink) const;
+
+  const RowParser parser_;
+  const ModelConfig& model_;
+  const DataOptions& options_;
+  const Path spare_path_;
+  const Progress progress_;
+  RowEncoder encoder_;
+  Crew crew_;
+  int64_t earlier_bytes_ = 0;
+};
+
+}  // namespace traind
+
+#endif  // TRAIND_WORKER_DATA_SET_READER_H_
