@@ -59,6 +59,9 @@ std::string JobProgress::Apply(const v1::Event& event, const Screen& screen) {
     case v1::Event::kStarted:
       line = ApplyStart(event.started());
       break;
+    case v1::Event::kWarmStart:
+      line = "warm start: the base is loaded already";
+      break;
     case v1::Event::kCheckpoint:
       line = absl::StrCat("kept the checkpoint of step ", event.checkpoint().step().step());
       break;

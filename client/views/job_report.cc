@@ -51,10 +51,10 @@ std::string Attempts(const v1::Job& job) {
   std::vector<std::string> lines;
   for (const v1::Attempt& attempt : job.attempts()) {
     if (attempt.number() + kShown <= job.attempts_size()) continue;
-    lines.push_back(absl::StrCat(attempt.number(), ": from step ", attempt.first_step(), " on ",
-                                 Plural(attempt.plan().ranks_size(), "rank"),
-                                 attempt.has_interruption() ? "; " : "",
-                                 Printable(attempt.interruption().message())));
+    lines.push_back(absl::StrCat(
+        attempt.number(), ": from step ", attempt.first_step(), " on ",
+        Plural(attempt.plan().ranks_size(), "rank"), attempt.warm() ? ", warm" : "",
+        attempt.has_interruption() ? "; " : "", Printable(attempt.interruption().message())));
   }
   return absl::StrJoin(lines, "\n");
 }
@@ -171,7 +171,11 @@ std::string JobReport(const v1::Job& job, absl::Time now, const Screen& screen) 
   facts.Add("selector", Labels(resources.selector()));
   facts.Add("time limit", Printable(resources.max_run_time()));
   AddPreparation(job.spec(), job.preparation(), facts);
-  if (job.attempts_size() > 0) facts.Add("layout", Layout(job.attempts().rbegin()->plan()));
+  if (job.attempts_size() > 0) {
+    const v1::Attempt& last = *job.attempts().rbegin();
+    facts.Add("layout", Layout(last.plan()));
+    if (last.warm()) facts.Add("start", "warm: the base was loaded already");
+  }
   facts.Add("transport", Transport(job));
   if (job.has_last_step()) {
     facts.Add("latest", StepLine(job.last_step(), job.preparation().total_steps()));

@@ -11,6 +11,8 @@ namespace traind::agent {
 namespace {
 
 constexpr std::chrono::seconds kTimeToAnswer(5);
+// A process cannot lengthen its command line, and a later job may be a trial, such as JOB-256.
+constexpr char kRoomForLongerId[] = "    ";
 
 bool Answers(Process& process) {
   if (process.IsStopped()) return false;
@@ -87,10 +89,11 @@ void AnnounceWarmStart(TaskContext& context) {
 
 absl::StatusOr<std::unique_ptr<Process>> StartRank(TaskContext& context, const v1::RankSlot& slot) {
   ++context.node.started_ranks;
-  // The last two arguments are for whoever reads `ps`. LibTorch's MKL would otherwise keep one
+  // The last three arguments are for whoever reads `ps`. LibTorch's MKL would otherwise keep one
   // job's buffers during the next.
   return Process::Start(
-      {context.node.rank_program.native(), "run", context.task.job_id(), absl::StrCat(slot.rank())},
+      {context.node.rank_program.native(), "run", context.task.job_id(), absl::StrCat(slot.rank()),
+       kRoomForLongerId},
       {{"OMP_NUM_THREADS", absl::StrCat(slot.threads())}, {"MKL_DISABLE_FAST_MM", "1"}});
 }
 

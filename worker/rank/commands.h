@@ -12,8 +12,8 @@
 namespace traind::rank {
 
 // Runs one rank for the worker that started this process, in one job after another for as long as
-// it is told to stay. The rank's own error goes to the worker. `title` is the word of the command
-// line in which `ps` shows the job.
+// it is told to stay. The rank's own error goes to the worker. `title` is the end of the command
+// line, in which `ps` shows the job and the rank.
 absl::Status RunForWorker(std::span<char> title);
 
 absl::Status PrintDevices();

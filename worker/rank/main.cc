@@ -52,7 +52,9 @@ int Main(int argc, char** argv) {
   GenerateOptions generate;
   MergeOptions merge;
   app.add_subcommand("run", "Run a rank for a worker")->allow_extras()->callback([&] {
-    status = RunForWorker(argc > 2 ? std::span(argv[2], std::strlen(argv[2])) : std::span<char>());
+    // The arguments lie end to end in memory.
+    char* const end = argv[argc - 1] + std::strlen(argv[argc - 1]);
+    status = RunForWorker({argc > 2 ? argv[2] : end, end});
   });
   app.add_subcommand("devices", "List the GPUs, as JSON")->callback([&] {
     status = PrintDevices();

@@ -38,9 +38,10 @@ absl::Status Train(AgentLink& link, engine::Rank& rank, v1::TaskEnd& end) {
   return absl::OkStatus();
 }
 
-void Show(std::string_view text, std::span<char> title) {
-  std::ranges::fill(title, ' ');
-  text.copy(title.data(), title.size());
+void Show(const std::string& job, int rank, std::span<char> title) {
+  const std::string words = job + '\0' + std::to_string(rank) + '\0';
+  const size_t written = words.copy(title.data(), title.size());
+  std::ranges::fill(title.subspan(written), ' ');
 }
 
 // Whether the rank is fit, and meant, to stay for another. The watchdog has ended by the time that
@@ -59,10 +60,11 @@ absl::Status RunForWorker(std::span<char> title) {
   engine::Rank rank(*link);
   for (bool stays = true; stays;) {
     link->AwaitOrder();
-    Show(link->order().job_id(), title);
+    const int number = link->order().slot().rank();
+    Show(link->order().job_id(), number, title);
     v1::TaskUpdate update;
     stays = CarryOut(*link, rank, *update.mutable_end());
-    if (stays) Show("idle", title);
+    if (stays) Show("idle", number, title);
     // What the libraries have printed belongs in this job's log.
     std::fflush(nullptr);
     link->Post(std::move(update));
