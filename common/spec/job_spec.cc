@@ -69,12 +69,6 @@ v1::JobSpec WithDefaults(v1::JobSpec spec) {
   if (!spec.train().has_keep_best()) {
     spec.mutable_train()->set_keep_best(spec.train().has_early_stopping_patience());
   }
-  if (spec.has_sweep()) {
-    v1::SweepSpec& sweep = *spec.mutable_sweep();
-    sweep.set_seed(sweep.seed());
-    sweep.set_halving(sweep.halving());
-    if (!sweep.has_halving_factor()) sweep.set_halving_factor(3);
-  }
   v1::LoraSpec& lora = *spec.mutable_lora();
   if (lora.has_init_from()) return spec;
   lora.set_use_rslora(lora.use_rslora());

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "common/printable.h"
 #include "common/rpc/timestamp.h"
@@ -15,6 +16,11 @@
 
 namespace traind::server {
 namespace {
+
+constexpr char kUnlikeEvaluations[] =
+    "the trials are evaluated on different tokens, since data.max_length drops or cuts evaluation "
+    "rows, so the lowest loss may not be the best adapter; give data.eval only rows that fit every "
+    "trial";
 
 v1::Event EventOf(const v1::StateChange& change) {
   v1::Event event;
@@ -46,6 +52,28 @@ void PassOnWarnings(const v1::Job& from, int number, const v1::Job& sweep, Journ
     }
     entry.events.push_back(WarningEvent(absl::StrCat("trial ", number, ": ", warning)));
   }
+}
+
+// By DataKey: what a trial has found wrong with its rows, and those yet to be prepared would too.
+std::map<std::string, std::string> FindBadRows(const v1::Sweep& sweep,
+                                               const std::vector<std::string>& data_keys,
+                                               JobStore& store) {
+  const auto is_unprepared = [](const v1::Trial& trial) {
+    return trial.total_steps() == 0 && !HasEnded(trial.state());
+  };
+  std::map<std::string, std::string> faults;
+  if (std::ranges::none_of(sweep.trials(), is_unprepared)) return faults;
+  for (const v1::Trial& trial : sweep.trials()) {
+    const std::string& key = data_keys[trial.number() - 1];
+    const bool refused = trial.error().reason() == v1::ERROR_REASON_BAD_INPUT;
+    if (!refused || trial.total_steps() > 0 || faults.contains(key)) continue;
+    // A fault in its own settings shows before the rows are read.
+    const absl::StatusOr<JobRecord> record = store.Get(trial.job_id());
+    if (record.ok() && record->job.progress().phase() == v1::PHASE_TOKENIZE) {
+      faults[key] = trial.error().message();
+    }
+  }
+  return faults;
 }
 
 std::string ReasonToHold(const Verdict& verdict, const v1::Trial& trial) {
@@ -187,7 +215,12 @@ absl::Status ActiveSweep::FindPreparedData() {
     ASSIGN_OR_RETURN(v1::PreparedJob prepared, journal_.store().GetPrepared(trial.job_id()));
     prepared_[key] = std::make_shared<const v1::PreparedJob>(std::move(prepared));
   }
-  return absl::OkStatus();
+  std::set<int64_t> evaluated_tokens;
+  for (const auto& [key, prepared] : prepared_) {
+    evaluated_tokens.insert(prepared->preparation().eval().trained_tokens());
+  }
+  if (evaluated_tokens.size() < 2) return absl::OkStatus();
+  return Record({.events = {WarningEvent(kUnlikeEvaluations)}});
 }
 
 // Trials that share a CPU would only slow one another, and each would load a base.
@@ -220,6 +253,7 @@ absl::Status ActiveSweep::SteerTrials() {
   const std::vector<Verdict> verdicts = JudgeTrials(job().sweep(), job().spec().sweep());
   int turns = CountFreeTurns();
   std::map<std::string, int> preparers;
+  const auto bad_rows = FindBadRows(job().sweep(), data_keys_, journal_.store());
   absl::Status status;
   for (const v1::Trial& trial : job().sweep().trials()) {
     ActiveJob* active = jobs_.find(trial.job_id());
@@ -230,7 +264,15 @@ absl::Status ActiveSweep::SteerTrials() {
       if (active->job().has_requested_state()) changed_.Raise();
       continue;
     }
+    const std::string& key = data_keys_[trial.number() - 1];
+    // The next one waits until it is on record why this one failed.
+    if (active->ending() != nullptr) preparers.emplace(key, trial.number());
     if (!WantsToRun(*active)) continue;
+    if (bad_rows.contains(key) && !prepared_.contains(key) &&
+        active->job().state() == v1::JOB_STATE_QUEUED) {
+      status.Update(active->Apply(Refuse{BadInput(bad_rows.at(key))}, /*sink=*/{}));
+      continue;
+    }
     TrialOrders orders;
     if (is_paused()) {
       status.Update(active->Pause());

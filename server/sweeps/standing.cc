@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "common/bytes.h"
 #include "common/rpc/trials.h"
 #include "google/protobuf/util/message_differencer.h"
 
@@ -62,8 +63,12 @@ std::vector<Verdict> JudgeTrials(const v1::Sweep& sweep, const v1::SweepSpec& sp
 
 int64_t PauseStep(const v1::Job& sweep, const v1::Trial& trial, const Verdict& verdict) {
   if (!verdict.rung) return 0;
-  const int64_t step = RungStep(*verdict.rung, sweep.sweep().trials_size(),
+  const int64_t rung = RungStep(*verdict.rung, sweep.sweep().trials_size(),
                                 FactorOf(sweep.spec().sweep()), trial.total_steps());
+  // A warm-up starts at a rate of 0, where all trials would tie. A trial's own is not used, since a
+  // longer one would buy it more steps than its rivals have.
+  const int64_t default_warmup = CeilDiv(3 * trial.total_steps(), 100);
+  const int64_t step = std::max(rung, default_warmup + 1);
   return step < trial.total_steps() ? step : 0;
 }
 

@@ -110,6 +110,14 @@ def test_halving_stops_the_weak_and_a_trial_that_diverges_stops_alone(swept):
     assert f"is stopped at step {RUNGS[1]}" in swept.job("logs").stdout
 
 
+def test_no_rung_lies_within_the_warm_up(shared_cluster, model, tmp_path):
+    """Its first step has a rate of 0, after which every trial has the same loss."""
+    sweep = {"train.learning_rate": [1e-5, 1e-4, 2e-3], "halving": True}
+    job = Job(shared_cluster, write_counting_job(tmp_path, model, steps=3, sweep=sweep))
+    job("wait")
+    assert [trial["step"] for trial in trials_of(job)] == [2, 2, 3]
+
+
 def test_the_adapter_is_the_best_trials_and_every_trial_has_its_folder(swept, alone):
     summary = swept.output.summary
     best = summary["sweep"]["best_trial"]
@@ -184,10 +192,33 @@ def test_validate_lists_the_trials_and_names_one_that_cannot_run(swept, model, t
     assert "trial 2 (lora.target_modules=v_porj)" in trainctl("validate", wrong, code=2).stderr
 
 
-def test_a_sweep_whose_trials_all_fail_says_why(shared_cluster, model, tmp_path):
-    job_file = write_job(tmp_path, model, [{"nothing": 1}], sweep={"lora.r": [2, 4]})
-    stderr = shared_cluster.trainctl("submit", job_file, code=2).stderr
-    assert "no trial succeeded. Trial 1 (lora.r=2): " in stderr
+def test_a_bad_row_is_read_once_and_fails_the_sweep(shared_cluster, model, tmp_path):
+    job_file = write_job(tmp_path, model, [{"nothing": 1}], sweep={"lora.r": [2, 4, 8]})
+    job = Job(shared_cluster, job_file)
+    assert "no trial succeeded. Trial 1 (lora.r=2): " in job("wait", code=2).stderr
+    trials = trials_of(job)
+    assert len({trial["error"]["message"] for trial in trials}) == 1
+    logs = [shared_cluster.trainctl("logs", trial["job_id"]).stdout for trial in trials]
+    assert ["PREPARING" in log for log in logs] == [True, False, False]
+
+
+def test_a_trial_whose_own_settings_are_wrong_fails_alone(shared_cluster, model, tmp_path):
+    sweep = {"lora.target_modules": [["v_porj"], ["q_proj"]]}
+    job = Job(shared_cluster, write_counting_job(tmp_path, model, steps=1, sweep=sweep))
+    job("wait")
+    assert [trial["state"] for trial in trials_of(job)] == ["FAILED", "SUCCEEDED"]
+
+
+def test_a_sweep_warns_where_its_trials_are_evaluated_on_other_tokens(swept, model, tmp_path):
+    def warns(job):
+        return any("evaluated on different tokens" in text for text in job.get()["warnings"])
+
+    for lengths, cuts_rows in [([128, 256], False), ([80, 128], True)]:
+        sweep = {"data.max_length": lengths}
+        job_file = write_counting_job(tmp_path / str(cuts_rows), model, steps=1, sweep=sweep)
+        job = Job(swept.cluster, job_file, "data.overlong=truncate")
+        job("wait")
+        assert warns(job) == cuts_rows
 
 
 def test_a_sweep_survives_kills_and_comes_to_the_same_bytes(cluster, model, tmp_path):
@@ -298,5 +329,6 @@ def test_a_private_sweep_is_paused_by_an_interrupt_and_resumed(trainctl, model, 
     assert "best   trial 1 (train.global_batch_size=8)" in trainctl("resume", paused["id"]).stdout
     output = Output(tmp_path / "out")
     assert [len(trial_output(output, number).metrics) for number in (1, 2)] == [80, 20]
+    assert trial_output(output, 2).summary["attempts"][-1]["warm"]
     assert trainctl.json("get", f"{paused['id']}-2")["state"] == "SUCCEEDED"
     assert len(trainctl.json("compare", paused["id"])["jobs"]) == 2
