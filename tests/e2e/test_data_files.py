@@ -5,8 +5,9 @@ import gzip
 import hashlib
 import io
 import json
+import re
 import resource
-import struct
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,14 +18,6 @@ from tests.support.tokenizer import write_tokenizer
 from tests.support.trainctl import Trainctl
 
 MIB = 2**20
-CONFIG = {
-    "model_type": "llama",
-    "vocab_size": 384,
-    "hidden_size": 32,
-    "intermediate_size": 64,
-    "num_hidden_layers": 1,
-    "num_attention_heads": 2,
-}
 TEMPLATE = (
     "{% for m in messages %}{{ '<|turn|>' + m.role + '\\n' + m.content }}"
     "{% if m.tool_calls %}{{ m.tool_calls | tojson }}{% endif %}{{ '<|over|>' }}{% endfor %}"
@@ -103,11 +96,13 @@ WRITERS = {
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
+    from transformers import LlamaConfig, LlamaForCausalLM
+
     folder = tmp_path_factory.mktemp("model")
+    shape = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
+    config = LlamaConfig(vocab_size=384, num_hidden_layers=1, **shape)
+    LlamaForCausalLM(config).save_pretrained(folder)
     write_tokenizer(folder, TEMPLATE)
-    (folder / "config.json").write_text(json.dumps(CONFIG))
-    weights = json.dumps({}).encode()
-    (folder / "model.safetensors").write_bytes(struct.pack("<Q", len(weights)) + weights)
     return folder
 
 
@@ -161,20 +156,24 @@ def test_validate_reports_the_files_the_split_and_the_skipped_rows(ctl, job_of):
     validate = ("validate", job, "--devices", "1x24GiB")
     prepared = ctl.json(*validate)["preparation"]
     train, held = prepared["train"], prepared["eval"]
-    assert [(f["name"], f["format"], f["rows"], f["sha256"]) for f in train["files"]] == [
+    assert [
+        (Path(f["name"]).name, f["format"], f["rows"], f["sha256"]) for f in train["files"]
+    ] == [
         ("a.csv.gz", "CSV, gzip", 20, hashlib.sha256(files["a.csv.gz"]).hexdigest()),
         ("b.parquet", "Parquet", 21, hashlib.sha256(files["b.parquet"]).hexdigest()),
     ]
     assert (train["rows"], held["rows"], held.get("overlapping_rows", 0)) == (30, 10, 0)
     assert train.get("duplicate_rows", 0) + held.get("duplicate_rows", 0) == 10
-    assert [row["place"] for row in train["bad_rows"]] == ["b.parquet:21"]
+    assert [Path(row["place"]).name for row in train["bad_rows"]] == ["b.parquet:21"]
     assert ctl.json(*validate, "--set", "train.seed=5")["preparation"]["eval"] == held
 
 
 def test_twenty_long_complaints_reach_the_user_on_their_own_lines(ctl, job_of):
     rows = [{f"{i} {'é' * 200} {j}": 1 for j in range(9)} for i in range(30)]
     stderr = ctl("validate", job_of({"rows.jsonl": jsonl(rows)}), code=2).stderr
-    assert sum("rows.jsonl: line " in line for line in stderr.splitlines()) == 20
+    assert re.findall(r"(?m)^(?:.*rows.jsonl:)? *line (\d+): ", stderr) == [
+        str(n) for n in range(1, 21)
+    ]
     assert "data.on_error" in stderr
 
 
@@ -221,7 +220,7 @@ def repeated_text(size, times):
 
 def with_a_huge_page():
     """A page header starts with the page's kind and its size, which here becomes 1 GiB."""
-    data = parquet(MANY[:1], use_dictionary=False)
+    data = parquet(MANY[:1], use_dictionary=False, data_page_version="1.0")
     assert data[4:7] == b"\x15\x00\x15" and data[7] < 0x80
     return data[:7] + b"\x80\x80\x80\x80\x08" + data[8:]
 

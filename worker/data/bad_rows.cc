@@ -8,10 +8,12 @@
 namespace traind {
 namespace {
 
-// The whole list travels in a call's status, which gRPC holds to 8 KiB.
-constexpr size_t kListBytes = 5000;
+// A call's error keeps 1,700 bytes of its message.
+constexpr size_t kListBytes = 1650;
 constexpr size_t kLongestProblem = 1000;
-constexpr size_t kShortestProblem = 80;
+// Where the list must be shortened, the first problem keeps enough to show its cure.
+constexpr size_t kShortestFirstProblem = 400;
+constexpr size_t kClipStep = 10;
 
 std::string Clip(std::string text, size_t bytes) {
   if (text.size() <= bytes) return text;
@@ -33,19 +35,26 @@ std::vector<BadRow> BadRows::List() const {
 }
 
 absl::Status BadRows::Refuse(std::string_view ending) const {
+  size_t clip = kLongestProblem;
+  std::string text = Describe(ending, clip);
+  while (text.size() > kListBytes && clip > kClipStep) text = Describe(ending, clip -= kClipStep);
+  return absl::InvalidArgumentError(text);
+}
+
+// A list that has to be clipped also names each file only once.
+std::string BadRows::Describe(std::string_view ending, size_t clip) const {
   std::vector<std::string> lines;
-  size_t used = 0;
   for (size_t i = 0; i < entries_.size(); ++i) {
     const auto& [place, problem] = entries_[i];
+    const bool named =
+        i == 0 || clip == kLongestProblem || place.file != entries_[i - 1].place.file;
     const bool repeats = i > 0 && problem == entries_[i - 1].problem;
-    const size_t reserved = used + (entries_.size() - i) * kShortestProblem;
-    const size_t room = kShortestProblem + kListBytes - std::min(reserved, kListBytes);
-    lines.push_back(absl::StrCat(place.file, ": ", place.unit, " ", place.number, ": ",
-                                 repeats ? "the same" : Clip(problem, room)));
-    used += lines.back().size();
+    const size_t room = i == 0 ? std::max(clip, kShortestFirstProblem) : clip;
+    lines.push_back(absl::StrCat(named ? absl::StrCat(place.file, ": ") : "", place.unit, " ",
+                                 place.number, ": ", repeats ? "the same" : Clip(problem, room)));
   }
   if (!ending.empty()) lines.emplace_back(ending);
-  return absl::InvalidArgumentError(absl::StrJoin(lines, "\n"));
+  return absl::StrJoin(lines, "\n");
 }
 
 }  // namespace traind

@@ -39,6 +39,8 @@ class BadRows {
     std::string problem;
   };
 
+  std::string Describe(std::string_view ending, size_t clip) const;
+
   int64_t count_ = 0;
   std::vector<Entry> entries_;
 };

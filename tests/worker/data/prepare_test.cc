@@ -208,7 +208,7 @@ TEST_F(Prepare, TheFirstTwentyBadRowsAreListedAtOnceOrSkipped) {
   const std::string message(Run(rows).status().message());
   EXPECT_EQ(std::ranges::count(message, '\n'), 20);
   EXPECT_THAT(message, testing::StartsWith("train.jsonl: line 2: "));
-  EXPECT_THAT(message, HasSubstr("\ntrain.jsonl: line 30: expected a JSON object"));
+  EXPECT_THAT(message, HasSubstr("line 30: expected a JSON object"));
 
   options_.skip_bad_rows = true;
   EXPECT_EQ(Show(rows).size(), 15);
