@@ -135,6 +135,29 @@ TEST_F(Files, ATableIsNeverReadPastAStrayQuoteOrWithShiftedCells) {
                           Pair(4, HasSubstr("not UTF-8")), Pair(5, R"({"a":"6","b":"7"})")));
 }
 
+TEST_F(Files, NeitherACellNorATitleIsTakenForTheHeader) {
+  EXPECT_EQ(Must(Read("x.csv", "q,kind\none,b\ntwo,a\n")),
+            (Numbered{{2, R"({"q":"one","kind":"b"})"}, {3, R"({"q":"two","kind":"a"})"}}));
+  for (const char* title : {"a\n", "a,\n", "Saved,2024-05-03\n", "Rows, all\n"}) {
+    EXPECT_EQ(Must(Read("x.csv", title + std::string("a,b\n1,2\n"))),
+              (Numbered{{3, R"({"a":"1","b":"2"})"}}))
+        << title;
+  }
+  EXPECT_EQ(Must(Read("x.csv", "a\none\n")), (Numbered{{2, R"({"a":"one"})"}}));
+  EXPECT_EQ(Must(Read("x.csv", "Rows, all\nq;kind\n1, 2, 3;a\n")),
+            (Numbered{{3, R"({"q":"1, 2, 3","kind":"a"})"}}));
+}
+
+TEST_F(Files, ATabSeparatedFileOfOneColumnMayHoldCommas) {
+  EXPECT_EQ(Must(Read("x.tsv", "a\nyes, no\n")), (Numbered{{2, R"({"a":"yes, no"})"}}));
+}
+
+TEST_F(Files, ATableOrAnArrayNamedAsTextIsNotTrainedAsProse) {
+  EXPECT_EQ(Must(Read("x.txt", "a\tb\n1\t2\n")), (Numbered{{2, R"({"a":"1","b":"2"})"}}));
+  EXPECT_EQ(Must(Read("x.txt", "[\n {\"a\":1}\n]")), (Numbered{{2, R"({"a":1})"}}));
+  EXPECT_EQ(Must(Read("x.txt", "b, a, c\n")), (Numbered{{1, R"({"text":"b, a, c"})"}}));
+}
+
 TEST_F(Files, ACellIsTextUnlessItIsAListOfMessages) {
   EXPECT_THAT(Must(Read("x.csv",
                         ",a,prompt\n0,007,[1]\n"

@@ -25,8 +25,13 @@ fn take_row(window: &mut Window, size: usize) -> Row {
     Row { number, json }
 }
 
-/// Whether the first line is a JSON object. Such a file is JSONL, whatever its name.
+/// Whether the first line is a JSON object, or an array of objects opens. Such a file is JSON,
+/// whatever its name.
 pub fn starts_with_object(window: &mut Window) -> Fallible<bool> {
+    let marks = window.rest().iter().filter(|b| !b.is_ascii_whitespace());
+    if marks.take(3).eq(b"[{\"") {
+        return Ok(true);
+    }
     if !window.rest().trim_ascii_start().starts_with(b"{") {
         return Ok(false);
     }

@@ -125,11 +125,15 @@ fn open_text(mut window: Window, options: &RowsOptions) -> Fallible<Box<dyn Rows
         };
         (options.recognizes)(options.context, text)
     };
-    let is_jsonl = json::starts_with_object(&mut window)?;
+    let is_json = json::starts_with_object(&mut window)?;
     Ok(match extension(options.name.as_str()?).as_str() {
-        "csv" | "tsv" | "tab" if !is_jsonl => Box::new(table::Table::open(window, &recognizes)?),
-        "txt" | "text" | "md" if !is_jsonl => Box::new(text::Texts::new(window, options.text_rows)),
-        "parquet" if !is_jsonl => return Err("it is not a Parquet file, despite its name".into()),
+        "csv" if !is_json => Box::new(table::Table::open(window, b',', &recognizes)?),
+        "tsv" | "tab" if !is_json => Box::new(table::Table::open(window, b'\t', &recognizes)?),
+        "txt" if !is_json && table::starts_with_header(&mut window, &recognizes)? => {
+            Box::new(table::Table::open(window, b'\t', &recognizes)?)
+        }
+        "txt" | "text" | "md" if !is_json => Box::new(text::Texts::new(window, options.text_rows)),
+        "parquet" if !is_json => return Err("it is not a Parquet file, despite its name".into()),
         _ => json::open(window),
     })
 }

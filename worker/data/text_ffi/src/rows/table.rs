@@ -105,13 +105,50 @@ impl Header {
     fn width(&self) -> usize {
         self.names.iter().filter(|name| !name.is_empty()).count()
     }
+
+    /// One name, such as `text`, may as well be a title or a cell.
+    fn rests_on_one_name(&self, recognizes: &dyn Fn(&[String]) -> bool) -> bool {
+        self.names.chunks(1).any(recognizes)
+    }
+
+    /// Whether `later` could be a row of a table that this line heads.
+    fn could_head(&self, later: &Self) -> bool {
+        let is_figure = |name: &String| name.starts_with(|c: char| c.is_ascii_digit());
+        (self.delimiter, self.spaced, self.names.len())
+            == (later.delimiter, later.spaced, later.names.len())
+            && self.width() >= 2
+            && !self.names.iter().any(is_figure)
+    }
 }
 
-/// The first line whose names make a kind of row. Failing that, the first with several names, so
-/// that the error can list them.
-fn find_header(window: &mut Window, recognizes: &dyn Fn(&[String]) -> bool) -> Fallible<Header> {
+/// Whether the first line is beyond doubt a header. Excel names its tab-delimited files `.txt`.
+pub fn starts_with_header(
+    window: &mut Window,
+    recognizes: &dyn Fn(&[String]) -> bool,
+) -> Fallible<bool> {
+    let end = window.find(0, is_line_end)?;
+    Ok(DELIMITERS.iter().any(|&delimiter| {
+        let header = Header::of(&window.rest()[..end], 0, delimiter);
+        header.width() >= 2
+            && recognizes(&header.names)
+            && (delimiter == b'\t' || !header.rests_on_one_name(recognizes))
+    }))
+}
+
+/// The first line whose names make a kind of row. Failing that, the likeliest, so that the error
+/// can list its names. `usual` is the delimiter of a table of one column.
+fn find_header(
+    window: &mut Window,
+    usual: u8,
+    recognizes: &dyn Fn(&[String]) -> bool,
+) -> Fallible<Header> {
     let mut delimiters = DELIMITERS.to_vec();
-    let mut fallback: Option<Header> = None;
+    delimiters.sort_by_key(|&delimiter| delimiter != usual);
+    // The lines so far, each split in its widest way.
+    let mut above: Vec<Header> = Vec::new();
+    let mut first_with_a_row = None;
+    // A header of one name, unless the next line shows it to be a title.
+    let mut lone = None;
     let mut end = 0;
     for _ in 0..HEADER_LINES {
         let start = window.find(end, |byte| !is_line_end(byte))?;
@@ -127,17 +164,28 @@ fn find_header(window: &mut Window, recognizes: &dyn Fn(&[String]) -> bool) -> F
             .map(|&d| Header::of(line, start, d))
             .collect();
         ways.sort_by_key(|header| std::cmp::Reverse(header.width()));
-        if let Some(found) = ways.iter().position(|header| recognizes(&header.names)) {
-            return Ok(ways.swap_remove(found));
-        }
-        if fallback
-            .as_ref()
-            .is_none_or(|header| header.width() < 2 && ways[0].width() >= 2)
-        {
-            fallback = Some(ways.swap_remove(0));
+        let is_row = |line: &Header| {
+            above.iter().any(|top| top.could_head(line)) && line.rests_on_one_name(recognizes)
+        };
+        let found = ways
+            .iter()
+            .position(|line| recognizes(&line.names) && !is_row(line));
+        match found {
+            Some(at) if ways[at].width() >= 2 => return Ok(ways.swap_remove(at)),
+            _ if lone.is_some() => break,
+            Some(at) => lone = Some(ways.swap_remove(at)),
+            None => {
+                let heads = |top: &Header| ways.iter().any(|line| top.could_head(line));
+                if first_with_a_row.is_none() && above.last().is_some_and(heads) {
+                    first_with_a_row = Some(above.len() - 1);
+                }
+                above.push(ways.swap_remove(0));
+            }
         }
     }
-    fallback.ok_or_else(|| "it has no header".into())
+    let likeliest = first_with_a_row.or_else(|| above.iter().position(|top| top.width() >= 2));
+    lone.or_else(|| above.into_iter().nth(likeliest.unwrap_or(0)))
+        .ok_or_else(|| "it has no header".into())
 }
 
 /// A cell is text, unless it is a list of messages: a prompt or completion may be either.
@@ -174,14 +222,18 @@ pub struct Table {
 }
 
 impl Table {
-    pub fn open(mut window: Window, recognizes: &dyn Fn(&[String]) -> bool) -> Fallible<Self> {
+    pub fn open(
+        mut window: Window,
+        usual: u8,
+        recognizes: &dyn Fn(&[String]) -> bool,
+    ) -> Fallible<Self> {
         let Header {
             start,
             end,
             delimiter,
             spaced,
             names,
-        } = find_header(&mut window, recognizes)?;
+        } = find_header(&mut window, usual, recognizes)?;
         let is_utf8 = std::str::from_utf8(&window.rest()[start..end]).is_ok();
         let crlf = window.rest()[end..].starts_with(b"\r\n");
         window.consume(end);
