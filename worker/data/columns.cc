@@ -62,6 +62,8 @@ absl::StatusOr<Json> ReadList(const Json& value, std::string_view name) {
   if (value.is_array()) return value;
   const std::string_view text =
       value.is_string() ? absl::StripAsciiWhitespace(value.get_ref<const std::string&>()) : "";
+  // What json.dumps makes of a cell that has no list.
+  if (text == "null") return Json::array();
   if (!text.starts_with('[')) {
     return BadInput(Quote(name), " is ", Describe(value), ", but must be a list");
   }

@@ -16,6 +16,9 @@ enum class Note {
   kNoEndToken,
   kSystemUnused,
   kReadAsText,
+  kMaskUnused,
+  kToolsAbsent,
+  kMessagesAsText,
   kPastModelContext,
 };
 

@@ -1,6 +1,7 @@
 #include "worker/data/row.h"
 
 #include <algorithm>
+#include <array>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
@@ -92,6 +93,55 @@ Notes NoteUnusedColumns(RowFormat format, bool is_named, const MappedRow& row) {
   return {};
 }
 
+// TRL's masks of token ids.
+bool MasksIds(const MappedRow& row) {
+  return !row.Has("labels") &&
+         std::ranges::any_of(std::array{"completion_mask", "assistant_masks"}, [&](auto name) {
+           if (!row.Has(name)) return false;
+           const absl::StatusOr<Json> mask = ReadList(*row.Find(name), name);
+           return mask.ok() && std::count(mask->begin(), mask->end(), 0) > 0;
+         });
+}
+
+// The marks by which Axolotl, ms-swift and torchtune leave an answer, or a part of one, untrained.
+bool MasksAnAnswer(const Conversation& conversation) {
+  for (size_t i = 0; i < conversation.messages.size(); ++i) {
+    if (conversation.turns[i] != Turn::kAnswer) continue;
+    const Json& message = conversation.messages[i];
+    const auto is = [&](const char* key, bool value) {
+      const Json* mark = FindField(message, key);
+      return mark && *mark == value;
+    };
+    if (is("train", false) || is("training", false) || is("loss", false) || is("masked", true) ||
+        message.contains("train_detail")) {
+      return true;
+    }
+  }
+  return false;
+}
+
+// As json.dumps or Python prints them.
+bool SpellsMessages(const Json* value) {
+  if (value == nullptr || !value->is_string()) return false;
+  const std::string_view text = value->get_ref<const std::string&>();
+  if (!text.starts_with("[{") || !text.ends_with("}]")) return false;
+  return text.substr(3).starts_with("role") || text.substr(3).starts_with("content");
+}
+
+Notes NoteLikelyMistakes(RowFormat format, const MappedRow& row, const Row::Content& content) {
+  Notes notes;
+  const auto* conversation = std::get_if<Conversation>(&content);
+  if (conversation ? MasksAnAnswer(*conversation) : format == kIds && MasksIds(row)) {
+    notes.insert(Note::kMaskUnused);
+  }
+  if (const std::string name = row.NameOf("tools");
+      name != "tools" && !FindColumn(row.json(), name)) {
+    notes.insert(Note::kToolsAbsent);
+  }
+  if (format == kPair && SpellsMessages(row.Find("prompt"))) notes.insert(Note::kMessagesAsText);
+  return notes;
+}
+
 void AddText(std::string_view text, Fingerprint& fingerprint) {
   fingerprint.Add(absl::StripAsciiWhitespace(text));
 }
@@ -150,8 +200,11 @@ absl::StatusOr<Row> RowParser::Parse(const Json& json) const {
   if (has_answers) RETURN_IF_ERROR(RefuseMedia(json));
   absl::StatusOr<Row::Content> content = format ? ReadAs(*format, row) : RefuseUnknownFormat(json);
   if (has_answers && !named_) RETURN_IF_ERROR(RefusePreferences(json, content));
+  if (!content.ok()) RETURN_IF_ERROR(RefuseWholeTable(json, format.has_value()));
   RETURN_IF_ERROR(content.status());
-  return Row{*format, *std::move(content), NoteUnusedColumns(*format, named_.has_value(), row)};
+  Notes notes = NoteUnusedColumns(*format, named_.has_value(), row);
+  notes.merge(NoteLikelyMistakes(*format, row, *content));
+  return Row{*format, *std::move(content), std::move(notes)};
 }
 
 bool RowParser::Recognizes(const std::vector<std::string>& columns) const {

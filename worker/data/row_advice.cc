@@ -81,6 +81,10 @@ std::vector<std::string> GuessFields(const Json& row) {
     if (input && input != prompt) {
       fields = {Entry("instruction", *prompt), Entry("input", *input), Entry("output", *answer)};
     }
+    if (!IsBlank(FindColumn(row, "history"))) {
+      fields.front() = Entry("instruction", *prompt);
+      fields.back() = Entry("output", *answer);
+    }
     if (const Name system = FirstOf(row, kSystemNames)) fields.push_back(Entry("system", *system));
     return fields;
   }
@@ -91,6 +95,18 @@ std::vector<std::string> GuessFields(const Json& row) {
   return {Entry("prompt", texts[0]), Entry("completion", texts[1])};
 }
 
+// Some sets repeat the prompt within each answer, where mapping both would train it twice.
+std::string FieldsForBetter(const Json& row, const std::string& better) {
+  const Json& answer = *FindColumn(row, better);
+  if (LooksLikeMessages(answer) && answer.size() > 1) return Entry("messages", better);
+  Name prompt = FirstOf(row, kPromptNames);
+  for (const char* name : {"prompt", "conversations", "messages"}) {
+    if (!prompt && !IsBlank(FindColumn(row, name))) prompt = name;
+  }
+  if (!prompt) return Entry(answer.is_string() ? "text" : "messages", better);
+  return absl::StrCat(Entry("prompt", *prompt), ", ", Entry("completion", better));
+}
+
 }  // namespace
 
 absl::Status RefusePreferencePair(const Json& row) {
@@ -98,7 +114,7 @@ absl::Status RefusePreferencePair(const Json& row) {
     if (IsBlank(FindColumn(row, better)) || IsBlank(FindColumn(row, worse))) continue;
     return BadInput("this is preference data (", better, " and ", worse, "), and only supervised ",
                     "fine-tuning is supported; to train on the better answers, name them in ",
-                    "data.fields, as in {prompt: prompt, completion: ", better, "}");
+                    "data.fields, as in {", FieldsForBetter(row, better), "}");
   }
   return absl::OkStatus();
 }
@@ -128,7 +144,32 @@ absl::Status RefuseMedia(const Json& row) {
   return absl::OkStatus();
 }
 
+absl::Status RefuseWholeTable(const Json& row, bool has_format) {
+  const auto is_column = [](const Json& value) {
+    return value.is_object() ? value.contains("0")
+                             : value.is_array() && !value.empty() && value[0].is_string();
+  };
+  const bool by_columns = !row.empty() && std::all_of(row.begin(), row.end(), is_column);
+  if (by_columns || (!has_format && row.contains("columns") && row.contains("data"))) {
+    return BadInput("this looks like a whole table, not a row; write an object for each row, as ",
+                    "pandas' to_json(orient=\"records\", lines=True) does");
+  }
+  for (const char* name : {"data", "rows", "records", "examples", "items", "train"}) {
+    const Json* list = has_format ? nullptr : FindField(row, name);
+    if (!list || !list->is_array() || list->empty() || !list->front().is_object()) continue;
+    if (LooksLikeMessages(*list)) continue;
+    return BadInput("this looks like a whole dataset, with its rows under ", Quote(name),
+                    "; take them out, as with `jq -c '.", name, "[]'`");
+  }
+  return absl::OkStatus();
+}
+
 absl::Status RefuseUnknownFormat(const Json& row) {
+  if ((row.contains("role") && row.contains("content")) ||
+      (row.contains("from") && row.contains("value"))) {
+    return BadInput(ListColumns(row), ", so it is one message; write each conversation as a row, ",
+                    "{\"messages\": [...]}");
+  }
   return BadInput(ListColumns(row), ", and needs messages, conversations, instruction and output, ",
                   "prompt and completion, text, or input_ids; map its own names in data.fields, ",
                   "such as {", absl::StrJoin(GuessFields(row), ", "), "}");

@@ -14,6 +14,8 @@ absl::Status RefusePreferencePair(const Json& row);
 absl::Status RefuseBadExample(const Json& row);
 // An error if a column brings images, sound or video.
 absl::Status RefuseMedia(const Json& row);
+// An error if what should be one row holds a whole dataset.
+absl::Status RefuseWholeTable(const Json& row, bool has_format);
 // Lists the columns, and suggests data.fields for them.
 absl::Status RefuseUnknownFormat(const Json& row);
 

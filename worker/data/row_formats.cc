@@ -23,9 +23,11 @@ absl::StatusOr<Json> ListOf(const MappedRow& row, const std::string& field) {
   return ReadList(*value, row.NameOf(field));
 }
 
-// An optional column may be blank. One that data.fields names must exist, or a typo would hide it.
+// An optional column may be blank. One that data.fields renames must exist, or a typo would hide
+// it.
 absl::StatusOr<bool> HasOptional(const MappedRow& row, const std::string& field) {
-  if (row.IsMapped(field) && !FindColumn(row.json(), row.NameOf(field))) return row.Lacks(field);
+  if (row.NameOf(field) != field && !FindColumn(row.json(), row.NameOf(field)))
+    return row.Lacks(field);
   return row.Has(field);
 }
 
@@ -109,7 +111,9 @@ absl::StatusOr<Json> AsMessages(const MappedRow& row, const std::string& field,
                                 std::string_view role) {
   const Json* value = row.Find(field);
   if (value && value->is_array()) return *value;
-  if (value && FindColumn(*value, "role")) return Json::array({*value});
+  if (value && (FindColumn(*value, "role") || FindColumn(*value, "from"))) {
+    return Json::array({*value});
+  }
   ASSIGN_OR_RETURN(const std::string text, TextOf(row, field));
   return Json::array({MakeMessage(role, text)});
 }

@@ -152,6 +152,14 @@ std::string Tally::Explain(Note note) const {
       return "read by the text column alone, though they have instruction or conversations too; "
              "to train only the answers, name that column in data.fields, as in "
              "{instruction: instruction}";
+    case Note::kMaskUnused:
+      return "with another trainer's mask, which is not read, so that what it hides is trained; "
+             "give such an answer \"weight\": 0, or such token ids the label -100";
+    case Note::kToolsAbsent:
+      return "without the column that data.fields names for tools; check its spelling";
+    case Note::kMessagesAsText:
+      return "whose prompt is a list of messages within a string, and is trained as that text; "
+             "store it as a list, or in a CSV file as JSON";
     case Note::kPastModelContext:
       break;
   }

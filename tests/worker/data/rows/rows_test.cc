@@ -88,6 +88,7 @@ class Rows : public testing::Test {
 constexpr const char* kOneAnswer[] = {
     "{'prompt': 'q', 'completion': 'x', 'id': 7, 'label': true, 'images': []}",
     "{' Prompt': 'q', 'COMPLETION ': 'x'}",
+    "{'prompt': 'q', 'completion': 'x', 'tools': 'null'}",
     "{'prompt': [{'role': 'user', 'content': 'q'}], 'completion': {'role': 'gpt', 'content': 'x'}}",
     "{'messages': [{'role': 'user', 'content': 'q'}, {'role': 'assistant', 'content': 'x'}]}",
     "{'Messages': [{'Role': 'USER', 'Content': [{'type': 'text', 'text': 'q', 'image_url': null}]},"
@@ -195,6 +196,8 @@ TEST_F(Rows, AnUnknownFormatListsTheColumnsAndSuggestsAMapping) {
        "{instruction: instruction, input: context, output: response}"},
       {"{'n': 1, 'chat': [{'from': 'human'}]}", "{messages: chat}"},
       {"{'en': 'a cat', 'k': 'v', 'fr: x': 'un chat'}", R"({prompt: en, completion: "fr: x"})"},
+      {"{'query': 'q', 'response': 'x', 'history': []}", "{instruction: query, output: response}"},
+      {"{'role': 'user', 'content': 'q'}", "it is one message"},
       {"{'id': 'a', 'body': 'b'}", "{text: body}"}};
   for (const auto& [row, advice] : rows) EXPECT_THAT(Encode(row), IsBadInput(advice));
 }
@@ -218,6 +221,69 @@ TEST_F(Rows, WhatCannotBeTrainedIsRefusedByName) {
       {"{'instruction': 'q', 'output': null}", R"("output" is null)"},
       {R"({'messages': '[{\u0027role\u0027: 1}]'})", "json.dumps"}};
   for (const auto& [row, cause] : rows) EXPECT_THAT(Encode(row), IsBadInput(cause)) << row;
+}
+
+TEST_F(Rows, TheMappingAdvisedForPreferencesTrainsTheBetterAnswerOnce) {
+  const std::tuple<const char*, const char*, RowParser::Fields> rows[] = {
+      {"{'prompt': 'q', 'rejected': [{}], 'chosen': [{'role': 'user', 'content': 'q'},"
+       " {'role': 'assistant', 'content': 'x'}]}",
+       "{messages: chosen}",
+       {{"messages", "chosen"}}},
+      {"{'question': 'q', 'chosen': 'x', 'rejected': 'y'}",
+       "{prompt: question, completion: chosen}",
+       {{"prompt", "question"}, {"completion", "chosen"}}},
+      {"{'conversations': [{'from': 'human', 'value': 'q'}], 'rejected': {},"
+       " 'chosen': {'from': 'gpt', 'value': 'x'}}",
+       "{prompt: conversations, completion: chosen}",
+       {{"prompt", "conversations"}, {"completion", "chosen"}}}};
+  for (const auto& [row, advice, fields] : rows) {
+    options_.fields = {};
+    EXPECT_THAT(Encode(row), IsBadInput(advice));
+    options_.fields = fields;
+    EXPECT_EQ(Show(row), "u:q<over>a:[x<over>]") << row;
+  }
+}
+
+TEST_F(Rows, ASystemColumnThatIsAskedForMayBeAbsentFromARow) {
+  options_.fields = {{"system", "system"}};
+  EXPECT_EQ(Show("{'prompt': 'q', 'completion': 'x'}"), "u:q<over>a:[x<over>]");
+  EXPECT_EQ(Show("{'prompt': 'q', 'completion': 'x', 'system': 's'}"),
+            "s:s<over>u:q<over>a:[x<over>]");
+}
+
+TEST_F(Rows, AnotherTrainersMaskIsNotedWhereItHidesWhatIsTrained) {
+  const auto notes = [&](const std::string& row) { return Must(Encode(row))[0].notes; };
+  const auto answer = [](const char* mark) {
+    return absl::StrCat("{'prompt': 'q', 'completion': {'role': 'gpt', 'content': 'x', ", mark,
+                        "}}");
+  };
+  const Notes noted = {Note::kMaskUnused};
+  EXPECT_EQ(notes("{'input_ids': [5, 6], 'completion_mask': [0, 1]}"), noted);
+  EXPECT_EQ(notes("{'input_ids': [5, 6], 'assistant_masks': [0, 1], 'labels': [-100, 6]}"),
+            Notes());
+  EXPECT_EQ(notes(answer("'train': false")), noted);
+  EXPECT_EQ(notes(answer("'masked': true")), noted);
+  EXPECT_EQ(notes(answer("'train': true")), Notes());
+}
+
+TEST_F(Rows, MessagesInAPromptsStringAndAMisspeltToolsColumnAreNoted) {
+  EXPECT_THAT(Must(Encode("{'prompt': '[{`role`: `user`}]', 'completion': 'x'}"))[0].notes,
+              ElementsAre(Note::kMessagesAsText));
+  options_.fields = {{"tools", "fns"}};
+  EXPECT_THAT(Must(Encode("{'prompt': 'q', 'completion': 'x', 'fn': []}"))[0].notes,
+              ElementsAre(Note::kToolsAbsent));
+  EXPECT_THAT(Must(Encode("{'prompt': '[{}]', 'completion': 'x', 'fns': null}"))[0].notes,
+              ElementsAre());
+}
+
+TEST_F(Rows, AWholeDatasetInOneObjectIsRefusedWithTheWayToWriteIt) {
+  const std::pair<const char*, const char*> rows[] = {
+      {"{'prompt': {'0': 'q'}, 'completion': {'0': 'x'}}", "orient="},
+      {"{'prompt': ['q', 'r'], 'completion': ['x', 'y']}", "orient="},
+      {"{'columns': ['text'], 'index': [0], 'data': [['t']]}", "orient="},
+      {"{'version': 1, 'data': [{'text': 't'}]}", "jq -c '.data[]'"},
+      {"{'data': [{'role': 'user'}]}", "{messages: data}"}};
+  for (const auto& [row, cure] : rows) EXPECT_THAT(Encode(row), IsBadInput(cure)) << row;
 }
 
 TEST_F(Rows, AHeaderIsToldFromATitle) {
