@@ -24,6 +24,13 @@ const Multimodal* FindMultimodal(std::string_view model_type) {
 }
 
 const Family* FindFamily(JsonFields& fields, std::string_view model_type) {
+  // Many models that were tuned from Falcon still have its first config.
+  if (model_type.starts_with("RefinedWeb")) {
+    fields.Refuse("model_type",
+                  "which is Falcon from before transformers had it; its weights are the same, so "
+                  "put the current config.json of Falcon-7B or Falcon-40B beside them");
+    return nullptr;
+  }
   std::vector<std::string_view> supported;
   for (const Family* family : Families()) {
     if (family->model_type == model_type) return family;

@@ -42,6 +42,7 @@ TEST(Config, WhatCannotBeComputedExactlyIsRefusedByName) {
       {R"("rope_scaling": {"rope_type": "dynamic"})", R"(rope_type is "dynamic")"},
       {R"("rope_scaling": {"rope_type": "longrope", "long_factor": [1]})", "must be 2 numbers"},
       {R"("rope_scaling": {"rope_type": "linear", "factor": 1e-300})", "not finite"},
+      {R"("model_type": "RefinedWebModel")", "current config.json of Falcon-7B"},
       {R"("model_type": "falcon", "alibi": true)", "alibi is true"},
       {R"("model_type": "falcon", "new_decoder_architecture": true, "num_kv_heads": 3)",
        "does not divide"},
