@@ -140,6 +140,25 @@ def test_trials_share_the_tokens_and_the_base(swept):
     assert [rank["checkpoint_bytes_read"] for rank in swept.output.summary["ranks"]] == [0]
 
 
+def test_a_later_trial_has_the_held_out_rows_and_prompts_of_the_job_alone(
+    shared_cluster, tiny_models, tmp_path
+):
+    def run(name, seed, **sections):
+        rows = [{"prompt": f"What follows {n}?", "completion": f"{n + 1}."} for n in range(20)]
+        train = {"max_steps": 2, "seed": seed, "allow_untrained_loss": True}
+        train |= {"sample_prompts": ["What follows 3?"], "sample_max_tokens": 4}
+        sections |= {"train": train, "data": {"eval_fraction": 0.25}}
+        job_file = write_job(tmp_path, tiny_models["chat"], rows, **sections)
+        return Job(shared_cluster, job_file).finish(tmp_path / name)
+
+    trial = trial_output(run("sweep", 1, sweep={"train.seed": [1, 2]}), 2)
+    whole = run("alone", 2)
+    assert_same_run(trial, whole)
+    assert trial.metrics[-1]["eval_loss"] == whole.metrics[-1]["eval_loss"]
+    assert trial.summary["samples"] == whole.summary["samples"] != []
+    assert trial.summary["data"] == whole.summary["data"]
+
+
 def test_trials_are_listed_under_their_sweep_and_keep_their_checkpoints(swept, tmp_path):
     trainctl, first = swept.cluster.trainctl, swept.trials[0]["job_id"]
     listed = trainctl.json("list", "--parent", swept.job.id)
