@@ -13,13 +13,13 @@ import re
 from pathlib import Path
 from typing import Any
 
-from bench import cases, sweep
+from bench import cases, data, sweep
 from bench.measurement import WARM_UP_STEPS
 from bench.service import cases as service_cases
 from bench.service import warm
 from bench.workloads import ROOT, Unavailable, find_model
 
-CASES = cases.CASES | sweep.CASES | service_cases.CASES | warm.CASES
+CASES = cases.CASES | data.CASES | sweep.CASES | service_cases.CASES | warm.CASES
 
 
 def positive(text: str) -> int:
@@ -39,6 +39,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--steps", type=positive, default=3, help="timed steps a run (default 3)")
     parser.add_argument("--rounds", type=positive, default=2, help="runs a trainer (default 2)")
     parser.add_argument("--cores", type=positive, default=2, help="cores to use (default 2)")
+    parser.add_argument(
+        "--megabytes", type=positive, default=100, help="the data case's file (default 100)"
+    )
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--no-compile", action="store_true", help="do not try torch.compile")
     parser.add_argument(
@@ -53,7 +56,11 @@ def main() -> None:
     # Every process that we start inherits this.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: args.cores])
     settings = cases.Settings(
-        find_model(args.model), args.steps + WARM_UP_STEPS, args.rounds, not args.no_compile
+        find_model(args.model),
+        args.steps + WARM_UP_STEPS,
+        args.rounds,
+        not args.no_compile,
+        args.megabytes,
     )
     results: dict[str, Any] = {
         "format_version": 1,

@@ -24,6 +24,7 @@ class Settings:
     steps: int
     rounds: int
     compile: bool
+    megabytes: int = 100
 
 
 def fastest(report: Report, work: Workload, candidates: list[Peft]) -> Peft:
