@@ -15,7 +15,7 @@ from tests.support.cluster import Cluster, wait_until
 from tests.support.faulty_disk import FaultyDisk, Mode
 from tests.support.jobs import Output, token_rows, write_job
 from tests.support.prometheus import read_url
-from tests.support.recovery import Job, assert_same_run, weights
+from tests.support.recovery import ENDLESS, Job, assert_same_run, weights
 
 COLD = "resources.warm=false"
 TWO_RANKS = ("resources.ranks=2", "resources.sharding=full_shard")
@@ -42,6 +42,7 @@ class Site:
         output = job.finish(self.cluster.folder / "out" / job.id)
         (attempt,) = output.summary["attempts"]
         output.warm = attempt["warm"]
+        assert ("warm: the base was loaded already" in job("get").stdout) == output.warm
         output.log = job("logs").stdout
         output.pids = sorted(map(int, re.findall(r"as process (\d+)", output.log)))
         return output
@@ -99,7 +100,7 @@ def test_a_warm_job_reads_no_weight_and_equals_a_cold_one(site, model, layout):
         model,
         *layout,
         rows=token_rows(8, seed=1, shortest=300, longest=400),
-        lora={"r": 64, "dropout": 0.3},
+        lora={"r": 64, "dropout": 0.3, "trainable_tokens": [5, 6, 7]},
         train={"max_steps": 2, "seed": 5, "kernels": "reference", "learning_rate": 0.01},
     )
     second = {
@@ -142,9 +143,30 @@ def test_an_idle_gang_is_shown_holds_no_file_of_its_job_and_sleeps(site, model):
         process = psutil.Process(pid)
         paths = [file.path for file in process.open_files() + process.memory_maps()]
         assert [path for path in paths if "traind-scratch" in path or str(model) in path] == []
-        assert process.cmdline()[2].strip() == "idle"
+        assert process.cmdline()[2] == "idle"
         states = Path(f"/proc/{pid}/task").glob("*/stat")
         assert {state.read_text().rpartition(") ")[2][0] for state in states} == {"S"}
+
+
+def test_a_reused_rank_shows_the_whole_id_of_a_trial(site, model):
+    rank = psutil.Process(*site.run(model).pids)
+    sweep = site.start(model, ENDLESS, sweep={"lora.r": [2, 4]})
+    try:
+        wait_until(lambda: rank.cmdline()[2:4] == [f"{sweep.id}-1", "0"], "the trial's id")
+    finally:
+        sweep("cancel")
+
+
+def test_a_hybrid_gang_over_two_workers_starts_warm(tmp_path, model_root, model):
+    """The workers' ranks have unequal memory, which also drifts from one job to the next."""
+    with Cluster(tmp_path / "cluster", model_root, slots=2) as cluster:
+        cluster.add_worker(slots=1)
+        site = Site(cluster)
+        cold, warm = (
+            site.run(model, "resources.ranks=3", "resources.sharding=hybrid") for _ in range(2)
+        )
+    assert (warm.summary["plan"]["sharding"], warm.warm, bytes_read(warm)) == ("hybrid", True, 0)
+    assert_same_run(warm, cold)
 
 
 def test_a_profile_counts_its_own_job_alone(site, model, tmp_path):

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 #include <tuple>
 
 #include "absl/strings/str_join.h"
@@ -120,6 +121,19 @@ absl::Status Refusal(const PlanRequest& request, const Plan& smallest) {
                   " for the runtime. It would fit with ", absl::StrJoin(cures, ", or with "));
 }
 
+// The ranks' shares in lowest terms, since only their ratios within a copy of the base decide a
+// shard.
+std::vector<int64_t> ProportionsOfCopies(const Plan& plan) {
+  if (!plan.sharded()) return {};
+  std::vector<int64_t> shares = plan.shares;
+  for (const std::vector<int>& copy : CopiesOfBase(plan)) {
+    int64_t divisor = 0;
+    for (const int rank : copy) divisor = std::gcd(divisor, shares[rank]);
+    for (const int rank : copy) shares[rank] /= divisor;
+  }
+  return shares;
+}
+
 }  // namespace
 
 // A CPU widens bf16 weights exactly, so `auto` there keeps what the checkpoint has.
@@ -141,7 +155,7 @@ DType ActivationDType(const PlanRequest& request) {
 bool HoldSameBase(const Plan& one, const Plan& other) {
   const auto holding = [](const Plan& plan) {
     return std::tuple(plan.base_dtype, plan.quantization, plan.offloads_base, plan.nodes,
-                      plan.sharded() ? plan.shares : std::vector<int64_t>());
+                      ProportionsOfCopies(plan));
   };
   return holding(one) == holding(other);
 }
