@@ -54,6 +54,14 @@ def test_run_leaves_what_trainctl_would(result, shared_cluster, tmp_path):
     assert contents(result.folder) == contents(tmp_path)
 
 
+def test_a_sweep_runs_as_a_job_does_and_lists_its_trials(client, result, tiny_models, tmp_path):
+    sections = {"train": {"max_steps": 2}, "sweep": {"lora.r": [2, 4]}}
+    swept = client.run(write_job(tmp_path, tiny_models["llama2"], token_rows(8), **sections))
+    best = swept.folder / "trials" / str(swept.job.sweep.best_trial)
+    assert contents(swept.folder / "adapter") == contents(best / "adapter") != {}
+    assert [trial.spec.lora.r for trial in client.list(parent=swept.job.id)] == [4, 2]
+
+
 def test_events_and_logs_go_on_from_a_cursor(client, result):
     events = list(client.events(result.job.id, deltas=True))
     assert [event.step.step for event in events if event.step.HasField("deltas")] == [1, 2, 3]

@@ -153,11 +153,17 @@ class Client:
         states: Iterable[JobState | str] | str = (),
         owner: str | None = None,
         labels: Mapping[str, str] | None = None,
+        parent: str | None = None,
         limit: int | None = None,
     ) -> Sequence[Job]:
-        """The jobs that pass every filter, newest first. States are as in ["queued", "running"]."""
+        """The jobs that pass every filter, newest first. States are as in ["queued", "running"].
+
+        `parent` is the id of a sweep, whose trials alone are then listed.
+        """
         wanted = [states] if isinstance(states, str) else states
-        request = api.ListJobsRequest(states=map(_state, wanted), owner=owner, labels=labels)
+        request = api.ListJobsRequest(
+            states=map(_state, wanted), owner=owner, labels=labels, parent_id=parent
+        )
         jobs: list[Job] = []
         while (left := _LARGEST_PAGE if limit is None else limit - len(jobs)) > 0:
             request.page_size = min(left, _LARGEST_PAGE)
