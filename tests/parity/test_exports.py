@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -14,6 +16,7 @@ from tests.parity.comparison import EVAL_ROWS, ROWS, assert_same_deltas
 from tests.support.jobs import run_job, token_rows, write_job
 from tests.support.models import FAMILIES, save_random_model
 from tests.support.tokenizer import END_OF_TURN, write_tokenizer
+from tests.support.trainctl import program
 
 
 def load_whole(folder):
@@ -45,17 +48,22 @@ def test_the_exports_load_with_no_warning_and_are_the_trained_model(usual, famil
     assert abs(oracle.mean_loss(oracle.load(comparison.model), EVAL_ROWS) - ours) > 1e-3
 
 
-def test_a_reader_that_knows_only_alpha_over_r_gets_the_same_model(usual):
-    comparison = usual("qwen2")
-    output = comparison.run()
-    config = json.loads((output.adapter / "adapter_config.json").read_text())
-    factors = load_file(output.adapter / "adapter_model.safetensors")
-    model = oracle.load(comparison.model).requires_grad_(False)
+def merged_by_alpha_over_r(base, adapter):
+    config = json.loads((adapter / "adapter_config.json").read_text())
+    factors = load_file(adapter / "adapter_model.safetensors")
+    model = oracle.load(base).requires_grad_(False)
     for name in (name for name in factors if "lora_A" in name):
         weight = model.get_parameter(name.removeprefix("base_model.model.").replace(".lora_A", ""))
         update = factors[name.replace("lora_A", "lora_B")] @ factors[name]
         weight += config["lora_alpha"] / config["r"] * update
-    assert config["base_model_name_or_path"] == str(comparison.model)
+    assert config["base_model_name_or_path"] == str(base)
+    return model
+
+
+def test_a_reader_that_knows_only_alpha_over_r_gets_the_same_model(usual):
+    comparison = usual("qwen2")
+    output = comparison.run()
+    model = merged_by_alpha_over_r(comparison.model, output.adapter)
     assert oracle.mean_loss(model, EVAL_ROWS) == pytest.approx(
         output.metrics[-1]["eval_loss"], abs=1e-5
     )
@@ -181,3 +189,28 @@ def test_a_file_that_the_export_needs_is_checked_before_training(
         (model / name).write_text("{")
     job = write_job(tmp_path, model, token_rows(4), output={"merged": True})
     assert str(model / name) in shared_cluster.trainctl("validate", job, code=2).stderr
+
+
+def peak_of_merge(trainctl, base, adapter, out):
+    """In bytes. A process of its own starts it, since a child inherits its parent's peak."""
+    measure = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    merge = [program("trainctl"), "merge", "--model", base, "--adapter", adapter, "--out", out]
+    printed = subprocess.check_output(
+        [sys.executable, "-c", measure, *merge], env=trainctl.environment()
+    )
+    return 1024 * int(printed.split()[-1])
+
+
+def test_merging_needs_no_more_memory_than_a_block(trainctl, tiny_models, tmp_path):
+    sizes = {"hidden_size": 1024, "intermediate_size": 4096, "num_hidden_layers": 4}
+    large = save_random_model(tmp_path / "model", "bfloat16", **FAMILIES["llama2"] | sizes)
+    block = (large / "model.safetensors").stat().st_size / 4
+    peaks = []
+    for base, r in [(tiny_models["llama2"], 1), (large, 128)]:
+        adapter = oracle.write_adapter(tmp_path / f"adapter-{r}", base, r=r)
+        peaks.append(peak_of_merge(trainctl, base, adapter, tmp_path / f"merged-{r}"))
+    assert (adapter / "adapter_model.safetensors").stat().st_size > block
+    assert peaks[1] - peaks[0] < block
