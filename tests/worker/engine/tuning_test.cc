@@ -200,12 +200,13 @@ TEST_F(TuningTest, HealthyRunsRaiseNoAlarm) {
   }
 }
 
-TEST_F(TuningTest, ShardedRanksGiveTheSamplesOfOne) {
+TEST_F(TuningTest, ShardedRanksThatOffloadGiveTheSamplesOfOne) {
   // The last prompt is longer than any micro-batch.
   samples_ = {.prompts = {{1, 2, 3}, {7}, {9, 9}, RandomRow(3, 300, 1).ids}, .max_tokens = 5};
   samples_.stop_tokens = {Attempt().All<SampleAnswer>().at(1).tokens.at(2)};
   const std::vector<SampleAnswer> alone = Attempt().All<SampleAnswer>();
   job_.ranks = 3;
+  job_.request.offload = Offload::kAlways;
   const std::vector<SampleAnswer> sharded = Attempt().All<SampleAnswer>();
   ASSERT_THAT(sharded, SizeIs(8));
   EXPECT_TRUE(sharded[1].finished);

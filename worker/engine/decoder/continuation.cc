@@ -34,7 +34,6 @@ Plan PlanForDecoding(const ModelConfig& model, Plan plan, int64_t prompt_tokens)
   plan.micro_batch_tokens = std::min(kPromptPiece, prompt_tokens);
   // With no backward pass, all blocks can share one set of buffers.
   plan.recomputed_blocks = model.layers - 1;
-  plan.offloads_activations = false;
   return plan;
 }
 
