@@ -17,7 +17,8 @@ namespace traind::engine {
 
 enum class Schedule { kConstant, kLinear, kCosine };
 
-enum class GuardAction { kIgnore, kWarn, kStop };
+// kStopIfDiverged is for explosions alone: it warns, and stops only a run that is plainly lost.
+enum class GuardAction { kIgnore, kWarn, kStop, kStopIfDiverged };
 
 struct GuardOptions {
   GuardAction explosion = GuardAction::kWarn;

@@ -9,6 +9,7 @@ namespace {
 
 engine::GuardAction ActionOf(const std::string& choice) {
   if (choice == "ignore") return engine::GuardAction::kIgnore;
+  if (choice == "stop_if_diverged") return engine::GuardAction::kStopIfDiverged;
   return choice == "stop" ? engine::GuardAction::kStop : engine::GuardAction::kWarn;
 }
 

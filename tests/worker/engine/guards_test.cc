@@ -14,6 +14,7 @@ using ::testing::AllOf;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
+using ::testing::StartsWith;
 
 // Made-up steps of two adapters, healthy unless a test changes them.
 class GuardsTest : public testing::Test {
@@ -32,7 +33,8 @@ class GuardsTest : public testing::Test {
     }
     for (const GuardAlarm& alarm :
          Guards(model_, options_, history_).Check(report_, tokens_, eval_loss.has_value())) {
-      alarms_.push_back(absl::StrCat(alarm.name, ": ", alarm.message));
+      alarms_.push_back(
+          absl::StrCat(alarm.stops_job ? "stop by " : "", alarm.name, ": ", alarm.message));
     }
     history_ = History::Unpack(history_.Pack());
   }
@@ -66,6 +68,24 @@ TEST_F(GuardsTest, AnAdapterThatSlowlyOutgrowsItsWeightHasExploded) {
   growth_ = 0.03 / options_.learning_rate;
   Steps(50, 2);
   EXPECT_THAT(alarms_, ElementsAre(HasSubstr("explosion: at step 34")));
+}
+
+TEST_F(GuardsTest, StopIfDivergedLetsALargeAdapterGoOnWhileItLearns) {
+  options_.guards = {.explosion = GuardAction::kStopIfDiverged, .loss_spike = GuardAction::kIgnore};
+  Step(2);
+  Step(4);
+  growth_ = 2 / options_.learning_rate;
+  Steps(5, 1);
+  EXPECT_THAT(alarms_, ElementsAre(StartsWith("explosion: at step 3")));
+  Step(4);
+  EXPECT_THAT(alarms_, ElementsAre(testing::_, StartsWith("stop by explosion: at step 8")));
+}
+
+TEST_F(GuardsTest, StopIfDivergedStopsAHugeAdapterWhateverTheLoss) {
+  options_.guards.explosion = GuardAction::kStopIfDiverged;
+  growth_ = 200 / options_.learning_rate;
+  Step(2);
+  EXPECT_THAT(alarms_, ElementsAre(StartsWith("stop by explosion: at step 1")));
 }
 
 TEST_F(GuardsTest, ASpikeIsNamedOnceAndAgainWhenAnotherComes) {
@@ -119,6 +139,13 @@ TEST_F(GuardsTest, ARunThatEndsWorseThanItBeganIsNamed) {
   history_.baseline = {3};
   Step(2, 3.5);
   EXPECT_THAT(alarms_, ElementsAre(HasSubstr("from 3.000 at step 0")));
+}
+
+TEST_F(GuardsTest, SoIsOneThatStopsEarlyWithoutEverBeingBetter) {
+  options_.patience = 1;
+  history_.baseline = {3.4};
+  for (const double loss : {6.0, 5.0, 5.1}) Step(2, loss);
+  EXPECT_THAT(alarms_, ElementsAre(HasSubstr("eval_rising: at step 3")));
 }
 
 TEST(HistoryTest, AnImprovementWithinTheMarginIsStaleButStillTheBest) {

@@ -94,7 +94,8 @@ absl::Status CheckExport(const Path& folder, const PlanRequest& request,
   return trained.was_updated
              ? verdict.Fail(same + ", although it was trained. Try a higher train.learning_rate")
              : verdict.Warn(same +
-                            ", since every step's learning rate was 0 (a warm-up starts at 0)");
+                            ", since the learning rate was 0 in every step that it holds (a "
+                            "warm-up starts at 0)");
 }
 
 absl::Status Export(const RankTask& task, DType base_dtype, const TrainedAdapter& trained,

@@ -14,6 +14,8 @@ namespace {
 constexpr double kFastestGrowth = 0.1;
 // Further down a warm-up, a step's growth is lost in the rounding of the norms.
 constexpr double kLongestForecast = 1e4;
+// An adapter this many times its base weight has diverged, whatever the loss.
+constexpr double kHopelessRatio = 100;
 
 constexpr int kDeadSteps = 10;
 // A healthy step moves each value by about the learning rate; this is for all of them together.
@@ -43,6 +45,10 @@ const ModuleDelta& Largest(const StepReport& step, float ModuleDelta::* measure)
   return *std::ranges::max_element(step.deltas, {}, measure);
 }
 
+double NoiseOf(int64_t trained_tokens) {
+  return kTokenNoise / std::sqrt(static_cast<double>(std::max<int64_t>(1, trained_tokens)));
+}
+
 bool IsClearlyAbove(double loss, double other) { return loss > 1.05 * other + 0.02; }
 
 }  // namespace
@@ -68,7 +74,15 @@ std::vector<GuardAlarm> Guards::Check(const StepReport& step, int64_t trained_to
                       action == GuardAction::kStop});
   };
   const GuardOptions& actions = options_.guards;
-  raise("explosion", actions.explosion, 1, FindExplosion(step));
+  const std::optional<Sign> divergence = actions.explosion == GuardAction::kStopIfDiverged
+                                             ? FindDivergence(step, trained_tokens)
+                                             : std::nullopt;
+  if (divergence) {
+    // It may follow a warning.
+    raise("explosion", GuardAction::kStop, 2, divergence);
+  } else {
+    raise("explosion", actions.explosion, 1, FindExplosion(step));
+  }
   raise("dead_adapter", actions.dead_adapter, 1, FindDeadAdapter(step));
   raise("loss_spike", actions.loss_spike, kMostSpikes, FindSpike(step, trained_tokens));
   raise("eval_rising", actions.eval_rising, 1,
@@ -119,6 +133,20 @@ std::optional<Guards::Sign> Guards::FindExplosion(const StepReport& step) const 
                                   100 * forecast, cure)};
 }
 
+std::optional<Guards::Sign> Guards::FindDivergence(const StepReport& step,
+                                                   int64_t trained_tokens) const {
+  const ModuleDelta& largest = Largest(step, &ModuleDelta::adapter_ratio);
+  const double first = history_.first_loss[0];
+  const bool worse = step.loss > 1.5 * first + NoiseOf(trained_tokens);
+  if (largest.adapter_ratio <= (worse ? 1 : kHopelessRatio)) return std::nullopt;
+  return Sign{largest.id,
+              absl::StrFormat("at step %d, the run has diverged: %s has exploded to %.3g times the "
+                              "size of its base weight, and the loss is %.2f, from %.2f at first. "
+                              "Try a train.learning_rate well below %g",
+                              step.step, Name(largest.id), largest.adapter_ratio, step.loss, first,
+                              options_.learning_rate)};
+}
+
 // Momentum and weight decay move an adapter that gets no gradient, so that counts as idle too.
 void Guards::CountIdleSteps(const StepReport& step) {
   history_.idle_steps.resize(step.deltas.size());
@@ -156,8 +184,7 @@ std::optional<Guards::Sign> Guards::FindSpike(const StepReport& step,
   // Adapters that never change cannot have caused it.
   if (losses.empty() || options_.learning_rate == 0) return std::nullopt;
   const double mean = Mean(losses);
-  const double noise =
-      kTokenNoise / std::sqrt(static_cast<double>(std::max<int64_t>(1, trained_tokens)));
+  const double noise = NoiseOf(trained_tokens);
   // Worse than guessing needs no history, and is a spike when it begins.
   const double ruin = std::max(std::log(model_.vocab_size), 1.5 * history_.first_loss[0]) + noise;
   const bool ruined = step.loss > ruin && std::ranges::max(losses) <= ruin;
@@ -181,8 +208,12 @@ std::optional<Guards::Sign> Guards::FindRisingEvaluation(const StepReport& step)
   const size_t last = losses.size() - 1;
   const bool rose_twice =
       last >= 2 && losses[last] > losses[last - 1] && losses[last - 1] > losses[last - 2];
-  const bool ends_worse = step.step == options_.total_steps && !history_.baseline.empty() &&
-                          IsClearlyAbove(losses[last], losses[0]);
+  const bool stops_early =
+      options_.patience > 0 && history_.StaleEvaluations(options_.min_delta) >= options_.patience;
+  // An early stop expects its last losses to be bad, but not its best.
+  const double result = stops_early ? std::ranges::min(history_.eval_losses) : losses[last];
+  const bool ends_worse = (stops_early || step.step == options_.total_steps) &&
+                          !history_.baseline.empty() && IsClearlyAbove(result, losses[0]);
   if (!ends_worse && !(rose_twice && IsClearlyAbove(losses[last], *best))) return std::nullopt;
   const ModuleId id = Largest(step, &ModuleDelta::adapter_ratio).id;
   return Sign{id, absl::StrFormat(

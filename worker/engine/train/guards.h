@@ -27,6 +27,7 @@ class Guards {
   };
 
   std::optional<Sign> FindExplosion(const StepReport& step) const;
+  std::optional<Sign> FindDivergence(const StepReport& step, int64_t trained_tokens) const;
   std::optional<Sign> FindDeadAdapter(const StepReport& step) const;
   std::optional<Sign> FindSpike(const StepReport& step, int64_t trained_tokens) const;
   std::optional<Sign> FindRisingEvaluation(const StepReport& step) const;
