@@ -151,8 +151,9 @@ void CheckTuning(const v1::JobSpec& spec, Checker& check) {
 }
 
 void CheckGuards(const v1::GuardSpec& guards, Checker& check) {
-  for (const auto& [field, action] : {std::pair{"guards.explosion", guards.explosion()},
-                                      {"guards.dead_adapter", guards.dead_adapter()},
+  check.Choice("guards.explosion", guards.explosion(),
+               {"warn", "stop", "stop_if_diverged", "ignore"});
+  for (const auto& [field, action] : {std::pair{"guards.dead_adapter", guards.dead_adapter()},
                                       {"guards.loss_spike", guards.loss_spike()},
                                       {"guards.eval_rising", guards.eval_rising()}}) {
     check.Choice(field, action, {"warn", "stop", "ignore"});
