@@ -109,9 +109,13 @@ void AddPreparation(const v1::JobSpec& spec, const v1::Preparation& preparation,
   facts.Add("model", absl::StrCat(source, "\n", Printable(preparation.model_type()), ", ",
                                   Plural(preparation.model_layers(), "layer"), ", ",
                                   Plural(preparation.model_parameters(), "parameter")));
-  facts.Add("adapter", absl::StrCat("r ", spec.lora().r(), ", alpha ", spec.lora().alpha(), ", ",
-                                    Printable(absl::StrJoin(spec.lora().target_modules(), " ")),
-                                    ", ", Plural(preparation.adapter_parameters(), "parameter")));
+  const v1::LoraSpec& lora = spec.lora();
+  facts.Add("adapter",
+            absl::StrCat("r ", lora.r(), ", alpha ", lora.alpha(),
+                         lora.use_rslora() ? ", rsLoRA, " : ", ",
+                         Printable(absl::StrJoin(lora.target_modules(), " ")),
+                         lora.layers().empty() ? "" : " in " + Plural(lora.layers_size(), "layer"),
+                         ", ", Plural(preparation.adapter_parameters(), "parameter")));
   facts.Add("train", DataCounts(preparation.train()));
   if (preparation.has_eval()) facts.Add("eval", DataCounts(preparation.eval()));
   facts.Add("read as", Printable(preparation.train().reading()));

@@ -12,6 +12,11 @@ namespace traind::server {
 namespace {
 
 absl::StatusOr<v1::Checkpoint> FindCheckpoint(const v1::Job& job, int64_t step) {
+  if (job.has_sweep()) {
+    return BadInput("job ", job.id(),
+                    " is a sweep, whose checkpoints are its trials'; name one, such as ", job.id(),
+                    "-1");
+  }
   std::vector<int64_t> steps;
   for (const v1::Checkpoint& kept : job.checkpoints()) {
     if (kept.step().step() == step) return kept;

@@ -44,7 +44,7 @@ TEST(JsonTest, KeysAreFieldNamesAndLargeIntegersAreNumbers) {
   EXPECT_THAT(JsonObject(job).Line(),
               AllOf(HasSubstr(R"("state":"SUCCEEDED")"), HasSubstr(R"("reason":"bad_input")"),
                     HasSubstr(R"("create_time":60.0)"),
-                    HasSubstr(R"("train":{"warmup_steps":0,"seed":9007199254740993})"),
+                    HasSubstr(R"("train":{"warmup_steps":0,"seed":9007199254740993,)"),
                     HasSubstr(R"("name":"\u001b\u00e9")"), HasSubstr(R"("fields":{"text":"body"})"),
                     HasSubstr(R"("warnings":[])"), Not(HasSubstr("end_time"))));
 }

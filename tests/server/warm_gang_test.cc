@@ -64,7 +64,7 @@ class WarmGangTest : public testing::Test {
   Run Start(const WaitingJob& job) {
     const WarmGang warm{job.spec.model(), std::get<Placement>(Decide(job))};
     return cluster_.Launch(
-        MakeRunTasks({}, {}, warm.placement), [](const auto&) { return absl::OkStatus(); },
+        MakeRunTasks({}, {}, {}, warm.placement), [](const auto&) { return absl::OkStatus(); },
         job.spec.resources().warm() ? &warm : nullptr);
   }
 

@@ -28,7 +28,10 @@ impl Texts {
     fn measure(&mut self) -> Fallible<usize> {
         let window = &mut self.window;
         let mut end = window.find(0, is_line_end)?;
-        while !matches!(self.unit, Unit::Lines) {
+        if matches!(self.unit, Unit::Lines) {
+            return Ok(end);
+        }
+        loop {
             let next = window.find(end, |byte| !byte.is_ascii_whitespace())?;
             let gap = &window.rest()[end..next];
             let count = |ending| gap.iter().filter(|&&byte| byte == ending).count();
@@ -36,11 +39,10 @@ impl Texts {
             if next == window.rest().len()
                 || (has_blank_line && matches!(self.unit, Unit::Paragraphs))
             {
-                break;
+                return Ok(end);
             }
             end = window.find(next, is_line_end)?;
         }
-        Ok(end)
     }
 }
 
