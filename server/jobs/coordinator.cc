@@ -36,10 +36,6 @@ void WarnOnError(const v1::Job& job, const absl::Status& status) {
   if (last_second.exchange(second) != second) LogWarning("job ", job.id(), ": ", status.message());
 }
 
-bool IsLostForGood(const absl::Status& status) {
-  return absl::IsDataLoss(status) || ReasonOf(status) == v1::CALL_ERROR_BLOB_NOT_FOUND;
-}
-
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(BlobStore& blobs, Journal& journal,

@@ -8,6 +8,7 @@
 #include "common/status_macros.h"
 #include "server/jobs/job_state.h"
 #include "server/jobs/tasks.h"
+#include "server/outputs/model_card.h"
 #include "server/scheduler/storage_access.h"
 #include "server/sweeps/results.h"
 #include "worker/task/job_error.h"
@@ -44,6 +45,10 @@ absl::Status OutcomeOf(const v1::TaskEnd& end) {
 
 }  // namespace
 
+bool IsLostForGood(const absl::Status& status) {
+  return absl::IsDataLoss(status) || ReasonOf(status) == v1::CALL_ERROR_BLOB_NOT_FOUND;
+}
+
 absl::StatusOr<Courier::Delivery> Courier::Pack(v1::Job job, const Ending& ending) {
   RETURN_IF_ERROR(ApplyEvent(ending.event, job));
   ASSIGN_OR_RETURN(std::vector<v1::FileRef> files,
@@ -52,6 +57,12 @@ absl::StatusOr<Courier::Delivery> Courier::Pack(v1::Job job, const Ending& endin
     return !job.has_sweep() &&
            std::ranges::count(ending.result.outputs(), file.name(), &v1::FileRef::name) > 0;
   });
+  // The rest of merged/ went straight from the worker to the URI.
+  if (job.spec().output().merged() && !job.has_sweep()) {
+    ASSIGN_OR_RETURN(files.emplace_back(), blobs_.Put("merged/README.md", [&](File& out) {
+      return out.Append(ModelCard(job, Export::kMerged));
+    }));
+  }
   std::ranges::stable_partition(files, [](const auto& file) { return file.name() != kLastFile; });
   Delivery delivery{.end_time = FromTimestamp(ending.event.time())};
   delivery.task.set_attempt(std::max(1, job.attempts_size()));
@@ -98,7 +109,7 @@ absl::StatusOr<bool> Courier::Deliver(const v1::Job& job, Ending& ending) {
   if (!deliveries_.contains(job.id())) {
     absl::StatusOr<Delivery> packed = Pack(job, ending);
     const absl::Status& status = packed.status();
-    if (absl::IsDataLoss(status) || ReasonOf(status) == v1::CALL_ERROR_BLOB_NOT_FOUND) {
+    if (IsLostForGood(status)) {
       Fail(job, status, ending);
       return true;
     }

@@ -12,6 +12,9 @@
 
 namespace traind::server {
 
+// Whether results failed to be written because a file is gone or damaged, which no retry mends.
+bool IsLostForGood(const absl::Status& status);
+
 // Has a worker copy the coordinator's own files, or all of a sweep's, to `output.uri`, before a job
 // may succeed. Not thread-safe.
 class Courier {

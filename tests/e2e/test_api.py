@@ -112,7 +112,7 @@ def test_a_selector_picks_a_worker_by_its_labels(coordinator, short_job):
     cluster.add_worker(flags={"label": ["pool=fast", "rack=a=1"]})
     (attempt,) = trainctl.json("wait", job)["attempts"]
     assert [rank["worker"] for rank in attempt["plan"]["ranks"]] == ["worker-1"]
-    assert re.search(r"worker-1 .* pool=fast rack=a=1\n", trainctl("workers").stdout)
+    assert re.search(r"worker-1 .* pool=fast rack=a=1\s", trainctl("workers").stdout)
     for labels in (["pool"], ["a b=c"], ["a=1", "a=2"], [f"n{n}=1" for n in range(33)]):
         assert cluster.add_worker(flags={"label": labels}, wait=False).wait(30) == 2
 

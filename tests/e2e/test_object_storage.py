@@ -160,7 +160,9 @@ def test_a_job_in_s3_equals_the_same_job_from_local_files(twins):
     assert ADAPTER in weights
     assert any(name.startswith("merged/") and name.endswith(".safetensors") for name in weights)
     assert len(stored) == len(local)
-    for name in set(weights) - {"adapter/adapter_config.json"} | {"deltas.jsonl"}:
+    naming_the_base = {"adapter/adapter_config.json", "adapter/README.md", "merged/README.md"}
+    assert twins.fetched.summary["job"]["model"]["revision"] in stored["merged/README.md"].decode()
+    for name in set(weights) - naming_the_base | {"deltas.jsonl"}:
         assert stored[name] == local[name], name
     config = json.loads(local["adapter/adapter_config.json"])
     config["base_model_name_or_path"] = f"{TEAM}/models/chat/"
