@@ -34,8 +34,9 @@ def test_submit_fetches_every_output(finished):
 
 def test_tensorboard_reads_every_metric_and_each_layers_deltas(finished):
     scalars = read_scalars(finished.output.folder / "tensorboard")
-    for key in ("loss", "grad_norm", "learning_rate", "epoch", "tokens", "step_seconds"):
-        lines = finished.output.metrics
+    lines = finished.output.metrics
+    assert {"loss", "token_accuracy"} <= lines[0].keys()
+    for key in lines[0].keys() - {"step", "time"}:
         expected = [(line["step"], line["time"], float32(line[key])) for line in lines]
         assert scalars.pop(f"train/{key}") == expected
     for (step, layer), (delta, ratio) in by_layer(finished.output.deltas).items():
@@ -45,7 +46,8 @@ def test_tensorboard_reads_every_metric_and_each_layers_deltas(finished):
 
 
 def test_a_profile_shows_ops_and_the_transport_and_names_its_trace(finished):
-    shares = [float(share) for share in re.findall(r" ([\d.]+)%$", finished.stdout, re.MULTILINE)]
+    profile = finished.stdout.partition("Where a step's time goes")[2]
+    shares = [float(share) for share in re.findall(r" ([\d.]+)%$", profile, re.MULTILINE)]
     assert len(shares) > 3 and sum(shares) == pytest.approx(100, abs=2)
     assert re.search(r"transport +ucc, measured at [\d.]+ \w+/s", finished.stdout)
     trace = finished.output.folder / "trace.json"
