@@ -38,6 +38,7 @@ data: {train: [rows.jsonl, "adapter/*", "s3://rows/more.csv"], eval: "~/r?ws.jso
 lora: {layers: [5, 0-2], trainable_tokens: ["<|a|>", 7]}
 train:
   sample_prompts: Hello, you
+resources: {device: cpu}
 sweep:
   halving: true
   train.learning_rate: [1e-4, 3e-4]
