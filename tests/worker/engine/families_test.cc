@@ -1,5 +1,6 @@
 // What the comparison with PEFT cannot reach, for each shape of block.
 
+#include "absl/strings/str_cat.h"
 #include "tests/worker/engine/tiny_job.h"
 
 namespace traind::engine {
