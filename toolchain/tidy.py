@@ -1,5 +1,6 @@
 """Runs clang-tidy on the named C++ sources, or all, unless they have passed as they are."""
 
+import argparse
 import functools
 import hashlib
 import json
@@ -7,6 +8,7 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -56,17 +58,40 @@ def passes(source: Path, command: str) -> bool:
     return result.returncode == 0
 
 
+def git_paths(*arguments: str) -> list[Path]:
+    names = subprocess.check_output(["git", *arguments, "-z"], cwd=ROOT, text=True)
+    return [ROOT / name for name in names.split("\0") if name]
+
+
+def newest_first(sources: Collection[Path]) -> list[Path]:
+    """Orders by last change. A header stands for its own source, or for one that includes it."""
+    users = {header: source for source in sources for header in includes_of(source)}
+    users |= {source.with_suffix(suffix): source for source in sources for suffix in (".h", ".cc")}
+    changed = [
+        *git_paths("ls-files", "--others", "--exclude-standard"),
+        *git_paths("diff", "--name-only", "HEAD"),
+        *git_paths("log", "--name-only", "--format="),
+    ]
+    return list(dict.fromkeys(users[file] for file in changed if file in users))
+
+
 def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sources", nargs="*", type=Path)
+    parser.add_argument("--newest", type=int, metavar="N", help="only the N that changed last")
+    args = parser.parse_args()
     PASSED.mkdir(exist_ok=True)
     commands = {
         Path(entry["file"]): entry["command"]
         for entry in json.loads((ROOT / "build/compile_commands.json").read_text())
         if entry["file"].endswith(".cc") and not entry["file"].endswith(".pb.cc")
     }
-    if named := [Path(name).resolve() for name in sys.argv[1:]]:
-        commands = {source: commands[source] for source in named}
+    sources = [source.resolve() for source in args.sources] or list(commands)
+    if args.newest:
+        print(f"clang-tidy: of {len(sources)} sources, only the {args.newest} that changed last")
+        sources = newest_first(sources)[: args.newest]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        results = list(pool.map(passes, commands.keys(), commands.values()))
+        results = list(pool.map(passes, sources, [commands[source] for source in sources]))
     print(f"clang-tidy: {sum(results)} of {len(results)} sources are clean")
     return 0 if all(results) else 1
 
