@@ -8,7 +8,7 @@
 #include "absl/status/statusor.h"
 #include "worker/engine/reports.h"
 #include "worker/engine/task.h"
-#include "worker/model/tensor_source.h"
+#include "worker/model/weights/tensor_source.h"
 
 namespace traind::bench {
 

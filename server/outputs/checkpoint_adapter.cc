@@ -4,8 +4,8 @@
 #include "absl/strings/str_join.h"
 #include "common/spec/job_spec.h"
 #include "common/status_macros.h"
-#include "worker/model/peft_adapter.h"
-#include "worker/model/training_state.h"
+#include "worker/model/adapters/peft_adapter.h"
+#include "worker/model/adapters/training_state.h"
 #include "worker/task/requests.h"
 
 namespace traind::server {

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "common/daemon/metrics_endpoint.h"
-#include "worker/agent/model_answers.h"
+#include "worker/agent/files/model_answers.h"
 #include "worker/agent/task_runner.h"
 
 namespace traind::agent {

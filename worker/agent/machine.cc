@@ -5,7 +5,7 @@
 #include "absl/strings/str_join.h"
 #include "common/status_macros.h"
 #include "traind/v1/rank.pb.h"
-#include "worker/agent/process.h"
+#include "worker/agent/ranks/process.h"
 #include "worker/task/host_resources.h"
 
 namespace traind::agent {

@@ -10,8 +10,8 @@
 #include "common/spec/labels.h"
 #include "common/status_macros.h"
 #include "worker/agent/agent.h"
+#include "worker/agent/files/scratch.h"
 #include "worker/agent/machine.h"
-#include "worker/agent/scratch.h"
 
 namespace traind::agent {
 namespace {

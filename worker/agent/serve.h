@@ -8,7 +8,7 @@
 #include "absl/status/status.h"
 #include "common/file.h"
 #include "common/rpc/dial_options.h"
-#include "worker/agent/object_storage.h"
+#include "worker/agent/files/object_storage.h"
 
 namespace traind::agent {
 

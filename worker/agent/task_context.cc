@@ -7,8 +7,8 @@
 #include "common/rpc/errors.h"
 #include "common/spec/s3_uri.h"
 #include "common/status_macros.h"
-#include "worker/agent/stored_files.h"
-#include "worker/model/peft_adapter.h"
+#include "worker/agent/files/stored_files.h"
+#include "worker/model/adapters/peft_adapter.h"
 
 namespace traind::agent {
 namespace {

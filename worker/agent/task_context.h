@@ -8,9 +8,9 @@
 
 #include "absl/status/statusor.h"
 #include "worker/agent/coordinator_link.h"
-#include "worker/agent/idle_gangs.h"
-#include "worker/agent/model_access.h"
+#include "worker/agent/files/model_access.h"
 #include "worker/agent/outbox.h"
+#include "worker/agent/ranks/idle_gangs.h"
 #include "worker/model/model_folder.h"
 #include "worker/task/progress_throttle.h"
 

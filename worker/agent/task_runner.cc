@@ -2,9 +2,9 @@
 
 #include "common/daemon/log.h"
 #include "common/status_macros.h"
-#include "worker/agent/prepare_task.h"
-#include "worker/agent/run_task.h"
-#include "worker/agent/stored_files.h"
+#include "worker/agent/files/stored_files.h"
+#include "worker/agent/prepare/prepare_task.h"
+#include "worker/agent/ranks/run_task.h"
 #include "worker/task/job_error.h"
 
 namespace traind::agent {

@@ -16,8 +16,8 @@ add_custom_command(OUTPUT "${text_library}"
   VERBATIM)
 add_custom_target(traind_text DEPENDS "${text_library}")
 
-file(GLOB sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *.cc)
-list(REMOVE_ITEM sources ${token_sources})
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *.cc)
+list(REMOVE_ITEM sources ${token_sources} template_program/main.cc)
 traind_library(traind_data SOURCES ${sources}
   PUBLIC traind_tokens traind_model
   PRIVATE nlohmann_json::nlohmann_json "${text_library}" ${CMAKE_DL_LIBS})

@@ -4,8 +4,8 @@
 #include <deque>
 
 #include "common/status_macros.h"
-#include "worker/data/census.h"
 #include "worker/data/hold_out.h"
+#include "worker/data/report/census.h"
 #include "worker/data/set_reader.h"
 #include "worker/data/token_file.h"
 

@@ -2,7 +2,7 @@
 
 #include "absl/strings/ascii.h"
 #include "common/status_macros.h"
-#include "worker/data/long_text.h"
+#include "worker/data/text/long_text.h"
 
 namespace traind {
 namespace {

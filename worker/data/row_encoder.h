@@ -9,10 +9,10 @@
 #include "absl/status/statusor.h"
 #include "worker/data/data_options.h"
 #include "worker/data/notes.h"
-#include "worker/data/row.h"
-#include "worker/data/text_model.h"
+#include "worker/data/rows/row.h"
+#include "worker/data/templates/transcript.h"
+#include "worker/data/text/text_model.h"
 #include "worker/data/token_file.h"
-#include "worker/data/transcript.h"
 #include "worker/model/config.h"
 
 namespace traind {

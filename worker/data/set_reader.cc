@@ -6,8 +6,8 @@
 #include <nlohmann/json.hpp>
 
 #include "common/status_macros.h"
+#include "worker/data/report/tally.h"
 #include "worker/data/row_file.h"
-#include "worker/data/tally.h"
 
 namespace traind {
 namespace {

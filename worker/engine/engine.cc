@@ -13,7 +13,7 @@
 #include "worker/engine/parallel/watched_collectives.h"
 #include "worker/engine/train/gang.h"
 #include "worker/engine/train/session.h"
-#include "worker/model/checkpoint.h"
+#include "worker/model/weights/checkpoint.h"
 
 namespace traind::engine {
 namespace {

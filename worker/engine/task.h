@@ -10,7 +10,7 @@
 #include "common/file.h"
 #include "worker/data/batch_order.h"
 #include "worker/engine/run_control.h"
-#include "worker/model/peft_adapter.h"
+#include "worker/model/adapters/peft_adapter.h"
 #include "worker/plan/plan.h"
 
 namespace traind::engine {

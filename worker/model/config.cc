@@ -9,8 +9,8 @@
 #include "worker/model/families.h"
 #include "worker/model/json.h"
 #include "worker/model/model_files.h"
+#include "worker/model/nf4/stored_quantization.h"
 #include "worker/model/rope.h"
-#include "worker/model/stored_quantization.h"
 
 namespace traind {
 namespace {

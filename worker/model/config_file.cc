@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "common/status_macros.h"
-#include "worker/model/checkpoint.h"
 #include "worker/model/model_files.h"
 #include "worker/model/torch/meta_params.h"
-#include "worker/model/weight_files.h"
+#include "worker/model/weights/checkpoint.h"
+#include "worker/model/weights/weight_files.h"
 
 namespace traind {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "worker/model/stored_quantization.h"
+#include "worker/model/nf4/stored_quantization.h"
 
 namespace traind {
 namespace {

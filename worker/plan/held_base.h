@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "worker/model/nf4.h"
+#include "worker/model/nf4/nf4.h"
 #include "worker/plan/base_layout.h"
 
 // The base as ranks hold it and move it. The planner measures this, and the engine allocates it.

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "worker/model/adapters/lora.h"
 #include "worker/model/config.h"
-#include "worker/model/lora.h"
 #include "worker/plan/data_shape.h"
 
 namespace traind {

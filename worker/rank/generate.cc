@@ -5,7 +5,7 @@
 
 #include "common/printable.h"
 #include "common/status_macros.h"
-#include "worker/data/text_codec.h"
+#include "worker/data/text/text_codec.h"
 #include "worker/engine/engine.h"
 #include "worker/rank/local_model.h"
 #include "worker/task/host_resources.h"

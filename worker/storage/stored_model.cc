@@ -9,7 +9,7 @@
 #include "common/status_macros.h"
 #include "worker/model/config_file.h"
 #include "worker/model/model_files.h"
-#include "worker/model/weight_files.h"
+#include "worker/model/weights/weight_files.h"
 #include "worker/storage/model_cache.h"
 
 namespace traind::storage {

@@ -4,7 +4,7 @@
 #include "absl/status/status.h"
 #include "common/printable.h"
 #include "traind/v1/job.pb.h"
-#include "worker/model/training_state.h"
+#include "worker/model/adapters/training_state.h"
 
 namespace traind {
 

@@ -2,10 +2,10 @@
 
 #include "common/printable.h"
 #include "tests/support/testing.h"
-#include "worker/agent/model_access.h"
+#include "worker/agent/files/model_access.h"
+#include "worker/agent/files/scratch.h"
 #include "worker/agent/outbox.h"
-#include "worker/agent/process.h"
-#include "worker/agent/scratch.h"
+#include "worker/agent/ranks/process.h"
 
 namespace traind::agent {
 namespace {

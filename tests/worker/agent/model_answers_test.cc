@@ -1,4 +1,4 @@
-#include "worker/agent/model_answers.h"
+#include "worker/agent/files/model_answers.h"
 
 #include <memory>
 

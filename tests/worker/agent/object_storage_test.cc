@@ -1,4 +1,4 @@
-#include "worker/agent/object_storage.h"
+#include "worker/agent/files/object_storage.h"
 
 #include "common/spec/job_spec.h"
 #include "tests/support/testing.h"

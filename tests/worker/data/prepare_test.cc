@@ -6,7 +6,7 @@
 #include "common/status_macros.h"
 #include "tests/support/mutate.h"
 #include "tests/support/testing.h"
-#include "worker/data/text_codec.h"
+#include "worker/data/text/text_codec.h"
 #include "worker/data/token_file.h"
 
 namespace traind {

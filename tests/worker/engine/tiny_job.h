@@ -12,7 +12,7 @@
 #include "worker/engine/device/device.h"
 #include "worker/engine/reports.h"
 #include "worker/engine/task.h"
-#include "worker/model/tensor_source.h"
+#include "worker/model/weights/tensor_source.h"
 
 namespace traind::engine {
 

@@ -6,8 +6,8 @@ set_target_properties(describe_model PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJ
 
 set(model "${PROJECT_SOURCE_DIR}/worker/model")
 file(GLOB sources CONFIGURE_DEPENDS parsers/*.cc "${model}/torch/*.cc")
-foreach(name config family_keys json peft_tokens rope safetensors stored_tensor training_state
-             weight_files weights)
+foreach(name config family_keys json rope adapters/peft_tokens adapters/training_state
+             weights/safetensors weights/stored_tensor weights/weight_files weights/weights)
   list(APPEND sources "${model}/${name}.cc")
 endforeach()
 traind_sanitized_test(model_parsers_test SOURCES ${sources}

@@ -4,7 +4,7 @@
 
 #include "tests/support/mutate.h"
 #include "tests/support/testing.h"
-#include "worker/model/lora.h"
+#include "worker/model/adapters/lora.h"
 
 namespace traind {
 namespace {

@@ -4,13 +4,13 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "tests/support/testing.h"
-#include "worker/model/checkpoint.h"
+#include "worker/model/adapters/peft_adapter.h"
 #include "worker/model/model_files.h"
 #include "worker/model/model_folder.h"
-#include "worker/model/model_writer.h"
-#include "worker/model/peft_adapter.h"
-#include "worker/model/safetensors.h"
-#include "worker/model/weight_files.h"
+#include "worker/model/weights/checkpoint.h"
+#include "worker/model/weights/model_writer.h"
+#include "worker/model/weights/safetensors.h"
+#include "worker/model/weights/weight_files.h"
 
 namespace traind {
 namespace {

@@ -1,4 +1,4 @@
-#include "worker/model/training_state.h"
+#include "worker/model/adapters/training_state.h"
 
 #include "tests/support/testing.h"
 

@@ -1,5 +1,2 @@
-set(model "${PROJECT_SOURCE_DIR}/worker/model")
-traind_sanitized_test(nf4_test
-  SOURCES nf4_test.cc "${model}/bitsandbytes.cc" "${model}/nf4.cc" "${model}/nf4_source.cc"
-          "${model}/stored_quantization.cc"
-  PRIVATE traind_model nlohmann_json::nlohmann_json)
+file(GLOB sources CONFIGURE_DEPENDS *.cc "${PROJECT_SOURCE_DIR}/worker/model/nf4/*.cc")
+traind_sanitized_test(nf4_test SOURCES ${sources} PRIVATE traind_model nlohmann_json::nlohmann_json)

@@ -7,8 +7,8 @@
 #include "common/random.h"
 #include "tests/support/mutate.h"
 #include "tests/support/testing.h"
-#include "worker/model/bitsandbytes.h"
-#include "worker/model/nf4_source.h"
+#include "worker/model/nf4/bitsandbytes.h"
+#include "worker/model/nf4/nf4_source.h"
 
 namespace traind {
 namespace {

@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "worker/data/template_limits.h"
+#include "worker/data/templates/template_limits.h"
 
 // Answers requests on standard input until it ends, and calls `on_request` before each.
 extern "C" void traind_template_serve(size_t max_output, void (*on_request)());

@@ -7,7 +7,7 @@
 
 #include "common/status_macros.h"
 #include "worker/engine/parallel/host_messages.h"
-#include "worker/model/nf4_source.h"
+#include "worker/model/nf4/nf4_source.h"
 
 namespace traind::engine {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "worker/engine/base/base.h"
-#include "worker/model/tensor_source.h"
+#include "worker/model/weights/tensor_source.h"
 
 namespace traind::engine {
 

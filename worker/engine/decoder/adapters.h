@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "worker/engine/device/device.h"
-#include "worker/model/lora.h"
+#include "worker/model/adapters/lora.h"
 #include "worker/plan/base_layout.h"
 
 namespace traind::engine {

@@ -8,9 +8,9 @@
 #include "common/status_macros.h"
 #include "worker/engine/device/cpu_device.h"
 #include "worker/engine/export/quantized_base.h"
-#include "worker/model/checkpoint.h"
-#include "worker/model/expert_adapters.h"
-#include "worker/model/model_writer.h"
+#include "worker/model/adapters/expert_adapters.h"
+#include "worker/model/weights/checkpoint.h"
+#include "worker/model/weights/model_writer.h"
 
 namespace traind::engine {
 namespace {

@@ -1,6 +1,6 @@
 #include "worker/engine/export/quantized_base.h"
 
-#include "worker/model/nf4_source.h"
+#include "worker/model/nf4/nf4_source.h"
 #include "worker/plan/base_layout.h"
 
 namespace traind::engine {

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "worker/model/config.h"
-#include "worker/model/tensor_source.h"
+#include "worker/model/weights/tensor_source.h"
 
 namespace traind::engine {
 

@@ -7,7 +7,7 @@
 #include "worker/engine/checks/choose_ops.h"
 #include "worker/engine/decoder/continuation.h"
 #include "worker/engine/parallel/single_rank.h"
-#include "worker/model/checkpoint.h"
+#include "worker/model/weights/checkpoint.h"
 
 namespace traind::engine {
 namespace {

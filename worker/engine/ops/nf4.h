@@ -2,7 +2,7 @@
 #define TRAIND_WORKER_ENGINE_OPS_NF4_H_
 
 #include "worker/engine/ops/ops.h"
-#include "worker/model/nf4.h"
+#include "worker/model/nf4/nf4.h"
 
 namespace traind::engine {
 

@@ -5,7 +5,7 @@
 
 #include "common/status_macros.h"
 #include "worker/engine/parallel/host_messages.h"
-#include "worker/model/training_state.h"
+#include "worker/model/adapters/training_state.h"
 
 namespace traind::engine {
 namespace {

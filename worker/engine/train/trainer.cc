@@ -9,7 +9,7 @@
 #include "common/status_macros.h"
 #include "worker/engine/device/cpu_device.h"
 #include "worker/engine/parallel/host_messages.h"
-#include "worker/model/expert_adapters.h"
+#include "worker/model/adapters/expert_adapters.h"
 
 namespace traind::engine {
 namespace {

@@ -11,7 +11,7 @@
 #include "worker/model/hub/cache.h"
 #include "worker/model/json.h"
 #include "worker/model/model_files.h"
-#include "worker/model/weight_files.h"
+#include "worker/model/weights/weight_files.h"
 
 namespace traind::hub {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "worker/model/config.h"
-#include "worker/model/weights.h"
+#include "worker/model/weights/weights.h"
 
 namespace traind {
 

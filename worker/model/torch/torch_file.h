@@ -3,7 +3,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/file.h"
-#include "worker/model/stored_tensor.h"
+#include "worker/model/weights/stored_tensor.h"
 
 namespace traind {
 

@@ -6,7 +6,7 @@
 #include "tests/support/mutate.h"
 #include "tests/support/testing.h"
 #include "worker/data/row_encoder.h"
-#include "worker/data/text_codec.h"
+#include "worker/data/text/text_codec.h"
 
 namespace traind {
 namespace {

@@ -5,8 +5,8 @@
 
 #include "tests/support/mutate.h"
 #include "tests/support/testing.h"
-#include "worker/model/peft_tokens.h"
-#include "worker/model/training_state.h"
+#include "worker/model/adapters/peft_tokens.h"
+#include "worker/model/adapters/training_state.h"
 
 namespace traind {
 namespace {

@@ -9,7 +9,7 @@
 #include "worker/model/tensors.h"
 #include "worker/model/torch/meta_params.h"
 #include "worker/model/torch/pickle.h"
-#include "worker/model/weight_files.h"
+#include "worker/model/weights/weight_files.h"
 
 namespace traind {
 namespace {

@@ -1,0 +1,124 @@
+#include "worker/agent/prepare/lora_choice.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_replace.h"
+#include "common/status_macros.h"
+#include "worker/data/text/tokenizer.h"
+#include "worker/model/adapters/peft_adapter.h"
+#include "worker/model/json.h"
+#include "worker/task/requests.h"
+
+namespace traind::agent {
+namespace {
+
+using NamedTokens = google::protobuf::RepeatedPtrField<v1::NamedToken>;
+
+absl::StatusOr<LoraConfig> ReadWholeAdapter(const Path& folder, const ModelConfig& model) {
+  ASSIGN_OR_RETURN(LoraConfig lora, ReadAdapterConfig(folder, model));
+  std::vector<float> values(LayOutAdapters(model, lora).elements);
+  RETURN_IF_ERROR(ReadAdapterValues(folder, model, lora, values));
+  return lora;
+}
+
+absl::StatusOr<LoraConfig> ReadInitialAdapter(const TaskContext& context, const ModelConfig& model,
+                                              const v1::LoraSpec& spec) {
+  ASSIGN_OR_RETURN(const Path folder, context.FetchInitialAdapter());
+  absl::StatusOr<LoraConfig> adapter = ReadWholeAdapter(folder, model);
+  if (adapter.ok()) return adapter;
+  // The user knows the folder by the job's name for it.
+  const std::string message =
+      absl::StrReplaceAll(adapter.status().message(), {{folder.native(), spec.init_from()}});
+  return At("lora.init_from", {adapter.status().code(), message});
+}
+
+absl::Status Differs(std::string_view key, const v1::LoraSpec& spec) {
+  return BadInput("lora.", key, " differs from that of the adapter in ", spec.init_from(),
+                  "; remove the key, since the adapter supplies it");
+}
+
+// The adapter's alpha has any rsLoRA scaling in it.
+absl::Status AdoptScale(const LoraConfig& adapter, v1::LoraSpec& spec) {
+  if (spec.has_r() && spec.r() != adapter.r) return Differs("r", spec);
+  const double factor = spec.use_rslora() ? std::sqrt(static_cast<double>(adapter.r)) : 1;
+  if (spec.has_alpha() && std::abs(spec.alpha() * factor / adapter.alpha - 1) > 1e-12) {
+    return Differs("alpha", spec);
+  }
+  spec.set_r(adapter.r);
+  spec.set_alpha(adapter.alpha);
+  spec.set_use_rslora(false);
+  return absl::OkStatus();
+}
+
+absl::Status AdoptTargets(const LoraConfig& adapter, const ModelConfig& model, v1::LoraSpec& spec) {
+  const std::vector<std::string> names = TargetNames(model, adapter.targets);
+  const bool named = !spec.target_modules().empty();
+  if (!named) spec.mutable_target_modules()->Assign(names.begin(), names.end());
+  ASSIGN_OR_RETURN(const LoraConfig given, LoraConfigOf(spec, model));
+  if (given.targets != adapter.targets) return Differs(named ? "target_modules" : "layers", spec);
+  spec.mutable_target_modules()->Assign(names.begin(), names.end());
+  return absl::OkStatus();
+}
+
+absl::StatusOr<int32_t> IdOf(const std::string& token, const ModelConfig& model,
+                             const absl::StatusOr<Tokenizer>& tokenizer) {
+  int32_t id = 0;
+  if (!std::ranges::all_of(token, absl::ascii_isdigit) || !absl::SimpleAtoi(token, &id)) {
+    RETURN_IF_ERROR(tokenizer.status());
+    ASSIGN_OR_RETURN(const std::vector<Token> pieces, tokenizer->Encode(token, Framing::kBare));
+    if (pieces.size() != 1) {
+      return BadInput(Quote(token), " is ", pieces.size(),
+                      " tokens to the model's tokenizer, not one; check its spelling, or give an "
+                      "id. The vocabulary is never extended");
+    }
+    id = pieces[0].id;
+  }
+  if (id < model.vocab_size) return id;
+  return BadInput("the model has no token ", id, "; its ids are 0 to ", model.vocab_size - 1);
+}
+
+absl::Status NameTokens(const v1::LoraSpec& spec, const ModelFolder& model, NamedTokens& named) {
+  if (spec.trainable_tokens().empty()) return absl::OkStatus();
+  // Ids need none.
+  const absl::StatusOr<Tokenizer> tokenizer = Tokenizer::Open(model.path);
+  std::set<int32_t> ids;
+  for (const std::string& token : spec.trainable_tokens()) {
+    ASSIGN_OR_RETURN(const int32_t id, IdOf(token, model.config, tokenizer));
+    ids.insert(id);
+  }
+  for (const int32_t id : ids) {
+    v1::NamedToken& token = *named.Add();
+    token.set_id(id);
+    if (tokenizer.ok()) token.set_text(tokenizer->Decode({&id, 1}).value_or(""));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<LoraConfig> ResolveLora(const TaskContext& context, const ModelFolder& model,
+                                       v1::PreparedJob& job) {
+  v1::LoraSpec& spec = *job.mutable_spec()->mutable_lora();
+  std::vector<int32_t> saved_tokens;
+  if (spec.has_init_from()) {
+    ASSIGN_OR_RETURN(const LoraConfig adapter, ReadInitialAdapter(context, model.config, spec));
+    RETURN_IF_ERROR(AdoptScale(adapter, spec));
+    RETURN_IF_ERROR(AdoptTargets(adapter, model.config, spec));
+    saved_tokens = adapter.tokens;
+  }
+  if (spec.trainable_tokens().empty()) {
+    for (const int32_t id : saved_tokens) spec.add_trainable_tokens(absl::StrCat(id));
+  }
+  RETURN_IF_ERROR(
+      At("lora.trainable_tokens",
+         NameTokens(spec, model, *job.mutable_preparation()->mutable_trainable_tokens())));
+  ASSIGN_OR_RETURN(LoraConfig lora, LoraConfigOf(job, model.config));
+  if (saved_tokens.empty() || saved_tokens == lora.tokens) return lora;
+  return Differs("trainable_tokens", spec);
+}
+
+}  // namespace traind::agent

@@ -1,0 +1,18 @@
+#ifndef TRAIND_WORKER_AGENT_PREPARE_LORA_CHOICE_H_
+#define TRAIND_WORKER_AGENT_PREPARE_LORA_CHOICE_H_
+
+#include "absl/status/statusor.h"
+#include "worker/agent/task_context.h"
+#include "worker/model/adapters/lora.h"
+#include "worker/model/model_folder.h"
+
+namespace traind::agent {
+
+// Settles what the job trains. It completes the spec from the adapter of `lora.init_from`, and puts
+// the ids of `lora.trainable_tokens` in the preparation.
+absl::StatusOr<LoraConfig> ResolveLora(const TaskContext& context, const ModelFolder& model,
+                                       v1::PreparedJob& job);
+
+}  // namespace traind::agent
+
+#endif  // TRAIND_WORKER_AGENT_PREPARE_LORA_CHOICE_H_

@@ -1,0 +1,202 @@
+#include "worker/agent/prepare/prepare_rows.h"
+
+#include <algorithm>
+
+#include "common/printable.h"
+#include "common/spec/job_spec.h"
+#include "common/spec/s3_uri.h"
+#include "common/status_macros.h"
+#include "worker/agent/files/stored_files.h"
+#include "worker/agent/files/tokenizer_hash.h"
+#include "worker/data/prepare.h"
+#include "worker/data/text/text_codec.h"
+#include "worker/data/text/tokenizer_config.h"
+
+namespace traind::agent {
+namespace {
+
+absl::StatusOr<DataOptions> DataOptionsOf(const TaskContext& context, const ModelFolder& model) {
+  const v1::DataSpec& data = context.task.spec().data();
+  DataOptions options;
+  ASSIGN_OR_RETURN(options.custom_template, context.FetchTemplate());
+  options.model_folder = model.path;
+  options.fields = {data.fields().begin(), data.fields().end()};
+  options.use_template = data.template_() != "none";
+  options.now = context.task.prepare().template_time();
+  options.max_length = data.max_length();
+  if (data.overlong() == "truncate") options.overlong = Overlong::kTruncate;
+  if (data.overlong() == "fail") options.overlong = Overlong::kFail;
+  if (data.train_on() == "last") options.train_on = TrainOn::kLastAnswer;
+  if (data.train_on() == "all") options.train_on = TrainOn::kEverything;
+  if (data.text_rows() == "paragraphs") options.text_rows = TextRows::kParagraphs;
+  if (data.text_rows() == "file") options.text_rows = TextRows::kFile;
+  options.skip_bad_rows = data.on_error() == "skip";
+  return options;
+}
+
+// The files of `data.train` or `data.eval`.
+struct Sources {
+  std::string key;
+  std::vector<std::string> names;
+  // One for each name that is no URI.
+  std::vector<v1::FileRef> uploads;
+};
+
+std::vector<v1::FileRef> UploadsOf(const google::protobuf::RepeatedPtrField<v1::FileRef>& several,
+                                   const v1::FileRef& one) {
+  if (several.empty()) return {one};
+  return {several.begin(), several.end()};
+}
+
+// Brings the files to this machine, and lists them in `report`.
+absl::StatusOr<std::vector<DataFile>> Fetch(TaskContext& context, const Sources& sources,
+                                            v1::DataReport& report) {
+  std::vector<DataFile> files;
+  auto upload = sources.uploads.begin();
+  for (const std::string& name : sources.names) {
+    const Path path = context.folder / absl::StrCat(sources.key, ".", files.size());
+    v1::DataFile& listed = *report.add_files();
+    if (IsS3Uri(name)) {
+      const absl::StatusOr<v1::StoredObject> object = FetchStoredRows(context, name, path);
+      RETURN_IF_ERROR(At(sources.key, object.status()));
+      if (sources.names.size() == 1) *report.mutable_object() = *object;
+      files.push_back({path, name, object->size()});
+      listed.set_sha256(object->sha256());
+    } else {
+      if (upload == sources.uploads.end()) return BadInput(sources.key, " lacks a file's upload");
+      RETURN_IF_ERROR(context.Download(*upload, path.filename()).status());
+      files.push_back({path, upload->name(), upload->size()});
+      listed.set_sha256(upload->sha256());
+      ++upload;
+    }
+    listed.set_name(files.back().name);
+    listed.set_size(files.back().size);
+  }
+  return files;
+}
+
+absl::StatusOr<DataRequest> FetchAll(TaskContext& context, v1::PreparedJob& job) {
+  const v1::JobSpec& spec = job.spec();
+  const v1::JobInputs& inputs = context.task.inputs();
+  const Sources train{"data.train", TrainFiles(spec),
+                      UploadsOf(inputs.train_files(), inputs.train())};
+  const Sources eval{"data.eval", EvalFiles(spec), UploadsOf(inputs.eval_files(), inputs.eval())};
+  int64_t uploaded = 0;
+  for (const Sources* sources : {&train, &eval}) {
+    for (const v1::FileRef& file : sources->uploads) uploaded += file.size();
+  }
+  if (uploaded > 0) RETURN_IF_ERROR(context.ReportProgress(v1::PHASE_TOKENIZE, 0, uploaded));
+
+  DataRequest request{.train_tokens = context.folder / kTrainTokens,
+                      .eval_tokens = context.folder / kEvalTokens};
+  v1::Preparation& preparation = *job.mutable_preparation();
+  ASSIGN_OR_RETURN(request.train, Fetch(context, train, *preparation.mutable_train()));
+  if (!eval.names.empty()) {
+    ASSIGN_OR_RETURN(request.eval, Fetch(context, eval, *preparation.mutable_eval()));
+  }
+  if (spec.data().has_eval_fraction()) request.eval_fraction = spec.data().eval_fraction();
+  return request;
+}
+
+void DescribeTokens(const TokenReport& report, v1::DataReport& out) {
+  out.set_rows(report.rows);
+  out.set_tokens(report.tokens);
+  out.set_trained_tokens(report.trained_tokens);
+  out.set_longest_row(report.longest_row);
+  out.set_truncated_rows(report.truncated_rows);
+  out.set_truncated_tokens(report.truncated_tokens);
+  out.set_duplicate_rows(report.duplicate_rows);
+  out.set_overlapping_rows(report.overlapping_rows);
+  for (const LengthBucket& bucket : report.lengths) {
+    v1::LengthBucket& added = *out.add_lengths();
+    added.set_min_tokens(bucket.min_tokens);
+    added.set_max_tokens(bucket.max_tokens);
+    added.set_rows(bucket.rows);
+  }
+}
+
+void Describe(const DataReport& report, v1::DataReport& out, v1::PreparedJob& job) {
+  DescribeTokens(report, out);
+  out.set_dropped_rows(report.dropped_rows);
+  out.set_split_rows(report.split_rows);
+  out.set_skipped_rows(report.skipped_rows);
+  out.set_has_text(report.has_text);
+  out.set_reading(Printable(report.reading));
+  for (int i = 0; i < out.files_size(); ++i) {
+    out.mutable_files(i)->set_format(report.files[i].format);
+    out.mutable_files(i)->set_rows(report.files[i].rows);
+  }
+  for (const BadRow& row : report.bad_rows) {
+    v1::BadRow& added = *out.add_bad_rows();
+    added.set_place(Printable(row.place));
+    added.set_problem(row.problem);
+  }
+  for (const std::string& warning : report.warnings) job.add_warnings(PrintableLines(warning));
+}
+
+absl::Status Tokenize(TaskContext& context, const ModelConfig& model, const DataOptions& options,
+                      v1::PreparedJob& job) {
+  ASSIGN_OR_RETURN(const DataRequest request, FetchAll(context, job));
+  const auto progress = [&](int64_t done, int64_t total) {
+    return context.ReportProgress(v1::PHASE_TOKENIZE, done, total);
+  };
+  ASSIGN_OR_RETURN(const PreparedData data, PrepareData(request, model, options, progress));
+  Describe(data.train, *job.mutable_preparation()->mutable_train(), job);
+  if (data.eval) Describe(*data.eval, *job.mutable_preparation()->mutable_eval(), job);
+  for (const auto& [id, text] : data.added_tokens) {
+    v1::NamedToken& token = *job.add_trained_special_tokens();
+    token.set_id(id);
+    token.set_text(text);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status EncodeSamplePrompt(const TextCodec& codec, const std::string& prompt,
+                                const ModelConfig& model, v1::PreparedJob& job) {
+  ASSIGN_OR_RETURN(const std::vector<int32_t> ids, codec.EncodePrompt(prompt));
+  const int64_t max_length = job.spec().data().max_length();
+  if (std::ssize(ids) > max_length) {
+    return BadInput("it has ", ids.size(), " tokens, and data.max_length is ", max_length,
+                    "; shorten it");
+  }
+  if (const int32_t id = std::ranges::max(ids); id >= model.vocab_size) {
+    return BadInput("it has the token id ", id, ", which the model lacks");
+  }
+  job.add_sample_prompts()->mutable_ids()->Assign(ids.begin(), ids.end());
+  return absl::OkStatus();
+}
+
+// With the tokenizer and template of `export_folder`, as whoever uses the adapter will.
+absl::Status EncodeSamplePrompts(const ModelFolder& model, const Path& export_folder,
+                                 v1::PreparedJob& job) {
+  const auto& prompts = job.spec().train().sample_prompts();
+  if (prompts.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const auto codec, TextCodec::Open(model.path, export_folder));
+  for (int i = 0; i < prompts.size(); ++i) {
+    RETURN_IF_ERROR(At(absl::StrCat("prompt ", i + 1),
+                       EncodeSamplePrompt(*codec, prompts[i], model.config, job)));
+  }
+  for (const int32_t id : codec->StopTokens()) job.add_stop_tokens(id);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status PrepareRows(TaskContext& context, const ModelFolder& model, v1::PreparedJob& job) {
+  ASSIGN_OR_RETURN(const DataOptions options, DataOptionsOf(context, model));
+  RETURN_IF_ERROR(Tokenize(context, model.config, options, job));
+
+  // The export copies these files, and a broken one must not be found only after training.
+  const Path rehearsal = context.folder / "rehearsal";
+  if (job.spec().output().merged()) RETURN_IF_ERROR(ReadStopTokens(model.path).status());
+  RETURN_IF_ERROR(
+      ExportTokenizer(model.path, options.use_template, options.custom_template, rehearsal));
+  RETURN_IF_ERROR(At("train.sample_prompts", EncodeSamplePrompts(model, rehearsal, job)));
+  // The others are pinned to a revision.
+  if (HasLocalModel(job.spec())) {
+    ASSIGN_OR_RETURN(*job.mutable_tokenizer_sha256(), HashTokenizer(model.path));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace traind::agent

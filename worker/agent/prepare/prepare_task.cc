@@ -1,0 +1,102 @@
+#include "worker/agent/prepare/prepare_task.h"
+
+#include "common/bytes.h"
+#include "common/status_macros.h"
+#include "worker/agent/files/stored_files.h"
+#include "worker/agent/prepare/lora_choice.h"
+#include "worker/agent/prepare/prepare_rows.h"
+#include "worker/agent/prepare/preview.h"
+#include "worker/agent/prepare/shared_data.h"
+#include "worker/plan/data_shape.h"
+#include "worker/task/requests.h"
+
+namespace traind::agent {
+namespace {
+
+void DescribeModel(const ModelConfig& model, const LoraConfig& lora, v1::Preparation& out) {
+  out.set_model_type(model.model_type);
+  out.set_model_parameters(CountParameters(model));
+  out.set_model_layers(NumberOfLayer(model, model.layers));
+  out.set_adapter_parameters(LayOutAdapters(model, lora).elements);
+  for (const ModuleId id : lora.targets) {
+    v1::AdaptedModule& module = *out.add_modules();
+    module.set_layer(NumberOfLayer(model, id.layer));
+    module.set_module(NameOf(model, id.module));
+  }
+}
+
+void CountSteps(int64_t rows, v1::PreparedJob& job) {
+  v1::TrainSpec& train = *job.mutable_spec()->mutable_train();
+  const BatchOrder order(rows, BatchOptionsOf(job.spec()));
+  const int64_t steps = order.TotalSteps(
+      train.epochs(), train.has_max_steps() ? std::optional(train.max_steps()) : std::nullopt);
+  // A warm-up starts at a rate of 0, so a job of one step must have none.
+  if (!train.has_warmup_steps())
+    train.set_warmup_steps(std::min(CeilDiv(3 * steps, 100), steps - 1));
+  if (train.warmup_steps() >= steps) {
+    job.add_warnings(absl::StrCat("train.warmup_steps is ", train.warmup_steps(),
+                                  ", but the job has ", steps,
+                                  " steps, so the learning rate is never reached"));
+  }
+  job.mutable_preparation()->set_total_steps(steps);
+  job.mutable_preparation()->set_steps_per_epoch(order.steps_per_epoch());
+}
+
+absl::Status Measure(const Path& folder, v1::PreparedJob& job) {
+  ASSIGN_OR_RETURN(const TokenFile train, TokenFile::Open(folder / kTrainTokens));
+  std::optional<TokenFile> eval;
+  if (job.preparation().has_eval()) {
+    ASSIGN_OR_RETURN(eval, TokenFile::Open(folder / kEvalTokens));
+  }
+  CountSteps(train.size(), job);
+  const DataShape shape = MeasureData(train, eval ? &*eval : nullptr, BatchOptionsOf(job.spec()),
+                                      job.preparation().total_steps());
+  job.set_longest_row(shape.longest_row);
+  job.set_largest_step_tokens(shape.largest_step_tokens);
+  job.set_mean_step_tokens(shape.mean_step_tokens);
+  job.set_rows_per_step(shape.rows_per_step);
+  job.set_rows(shape.rows);
+  return absl::OkStatus();
+}
+
+absl::Status UploadTokens(const TaskContext& context, v1::PreparedJob& job) {
+  ASSIGN_OR_RETURN(*job.mutable_train_tokens(),
+                   context.Upload(context.folder / kTrainTokens, kTrainTokens));
+  if (job.preparation().has_eval()) {
+    ASSIGN_OR_RETURN(*job.mutable_eval_tokens(),
+                     context.Upload(context.folder / kEvalTokens, kEvalTokens));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<v1::TaskEnd> PrepareJob(TaskContext& context) {
+  const v1::PrepareTask& task = context.task.prepare();
+  v1::TaskEnd end;
+  v1::PreparedJob& job = *end.mutable_prepared();
+  v1::JobSpec& spec = *job.mutable_spec() = context.task.spec();
+
+  if (!task.has_preview()) RETURN_IF_ERROR(CheckOutputUri(context));
+  ASSIGN_OR_RETURN(const ModelFolder model, context.FetchModel(spec.model(), /*weights=*/false));
+  if (!model.revision.empty()) spec.mutable_model()->set_revision(model.revision);
+  job.set_model_config_json(model.config_json);
+  ASSIGN_OR_RETURN(const LoraConfig lora, ResolveLora(context, model, job));
+  DescribeModel(model.config, lora, *job.mutable_preparation());
+  RETURN_IF_ERROR(task.has_same_data() ? AdoptSharedData(context, job)
+                                       : PrepareRows(context, model, job));
+  *job.mutable_data_warnings() = job.warnings();
+  RETURN_IF_ERROR(Measure(context.folder, job));
+
+  if (task.has_preview()) {
+    RETURN_IF_ERROR(SendPreview(context, context.folder / kTrainTokens, model.path));
+  }
+  if (task.dry_run()) return end;
+  // Last, so that a bad row shows before a long download.
+  if (!model.revision.empty())
+    RETURN_IF_ERROR(context.FetchModel(spec.model(), /*weights=*/true).status());
+  RETURN_IF_ERROR(UploadTokens(context, job));
+  return end;
+}
+
+}  // namespace traind::agent

@@ -1,0 +1,63 @@
+#include "worker/agent/prepare/preview.h"
+
+#include <algorithm>
+
+#include "common/status_macros.h"
+#include "worker/data/text/text_codec.h"
+#include "worker/data/token_file.h"
+#include "worker/model/model_files.h"
+
+namespace traind::agent {
+namespace {
+
+constexpr int64_t kTokensBetweenFlushes = 1 << 16;
+
+// A token's text can depend on the tokens before it, as with a leading space or a character that
+// takes several. So a span is what it adds to the decoded row.
+absl::Status AddSpans(const TextCodec& codec, const Example& example, v1::PreviewRow& row) {
+  const std::span<const int32_t> ids = example.ids;
+  const auto trained = [&](size_t index) { return example.labels[index] != kUntrained; };
+  ASSIGN_OR_RETURN(const std::string whole, codec.Decode(ids));
+  size_t shown = 0;
+  for (size_t end = 1; end <= ids.size(); ++end) {
+    if (end < ids.size() && trained(end) == trained(end - 1)) continue;
+    ASSIGN_OR_RETURN(const std::string start, codec.Decode(ids.first(end)));
+    size_t edge = std::max<size_t>(shown, std::ranges::mismatch(whole, start).in1 - whole.begin());
+    while (edge > shown && (whole[edge] & 0xc0) == 0x80) --edge;
+    v1::TextSpan& span = *row.add_spans();
+    span.set_text(whole.substr(shown, edge - shown));
+    span.set_trained(trained(end - 1));
+    shown = edge;
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status SendPreview(TaskContext& context, const Path& tokens, const Path& model_folder) {
+  const v1::PreviewOptions& options = context.task.prepare().preview();
+  ASSIGN_OR_RETURN(const TokenFile file, TokenFile::Open(tokens));
+  std::unique_ptr<TextCodec> codec;
+  if (options.decode() && IsListed(model_folder / kTokenizerFile)) {
+    ASSIGN_OR_RETURN(codec, TextCodec::Open(model_folder, {}));
+  }
+  const int64_t rows =
+      options.max_rows() > 0 ? std::min(options.max_rows(), file.size()) : file.size();
+  for (int64_t index = 0, unflushed = 0; index < rows; ++index) {
+    RETURN_IF_ERROR(context.CheckStop());
+    ASSIGN_OR_RETURN(const Example example, file.Read(index));
+    v1::TaskUpdate update;
+    v1::PreviewRow& row = *update.mutable_row();
+    row.mutable_input_ids()->Assign(example.ids.begin(), example.ids.end());
+    row.mutable_labels()->Assign(example.labels.begin(), example.labels.end());
+    if (codec != nullptr) RETURN_IF_ERROR(AddSpans(*codec, example, row));
+    context.outbox.Post(std::move(update));
+    unflushed += file.length(index);
+    if (unflushed < kTokensBetweenFlushes) continue;
+    context.outbox.Flush();
+    unflushed = 0;
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace traind::agent

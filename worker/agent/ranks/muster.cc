@@ -1,0 +1,121 @@
+#include "worker/agent/ranks/muster.h"
+
+#include <algorithm>
+#include <future>
+
+#include "common/status_macros.h"
+#include "worker/agent/files/model_stamp.h"
+#include "worker/agent/ranks/process.h"
+
+namespace traind::agent {
+namespace {
+
+constexpr std::chrono::seconds kTimeToAnswer(5);
+// A process cannot lengthen its command line, and a later job may be a trial, such as JOB-256.
+constexpr char kRoomForLongerId[] = "    ";
+
+bool Answers(Process& process) {
+  if (process.IsStopped()) return false;
+  auto answer = std::async(std::launch::async, [&] {
+    v1::WorkerMessage ping;
+    ping.set_ping(true);
+    v1::RankMessage pulse;
+    return process.socket().Send(ping) && process.socket().Receive(pulse) && pulse.has_pulse();
+  });
+  const bool in_time = answer.wait_for(kTimeToAnswer) == std::future_status::ready;
+  if (!in_time) process.Kill();
+  return answer.get() && in_time;
+}
+
+// What a process printed while it was idle is no job's.
+void DropOutput(Process& process) {
+  std::stop_source now;
+  now.request_stop();
+  process.ReadLines([](std::string_view) {}, now.get_token());
+}
+
+// Empty if they can run the task.
+std::string FindFault(const std::optional<RankProcesses>& idle, const std::string& model_stamp) {
+  if (!idle) return "a process has ended";
+  if (idle->model_stamp != model_stamp) return "the model's files have changed";
+  const auto answers = [](const auto& process) { return Answers(*process); };
+  return std::ranges::all_of(idle->processes, answers) ? "" : "a process does not answer";
+}
+
+// Gives the first fault that any worker has found. A round needs a call for each rank.
+absl::StatusOr<std::string> ShareFault(const TaskContext& context, const std::string& fault) {
+  std::vector<std::future<absl::StatusOr<v1::ExchangeResponse>>> calls;
+  for (const v1::RankSlot& slot : context.task.run().ranks()) {
+    v1::ExchangeRequest request;
+    request.set_task_id(context.task.id());
+    request.set_rank(slot.rank());
+    request.set_data(fault);
+    calls.push_back(std::async(std::launch::async, [&context, request] {
+      return context.node.link.Exchange(request, context.stop);
+    }));
+  }
+  v1::ExchangeResponse all;
+  for (auto& call : calls) {
+    ASSIGN_OR_RETURN(all, call.get());
+  }
+  const auto found = std::ranges::find_if_not(all.data(), &std::string::empty);
+  return found == all.data().end() ? "" : *found;
+}
+
+absl::Status TryWarmGang(TaskContext& context, Muster& muster) {
+  const v1::RunTask& run = context.task.run();
+  std::optional<RankProcesses> idle = context.node.idle_gangs.Take(run.take_gang());
+  muster.why_cold = FindFault(idle, muster.ranks.model_stamp);
+  if (run.ranks_size() < run.budgets_size()) {
+    ASSIGN_OR_RETURN(muster.why_cold, ShareFault(context, muster.why_cold));
+    ++muster.rounds;
+  }
+  muster.warm = muster.why_cold.empty();
+  if (muster.warm) {
+    muster.ranks = *std::move(idle);
+  } else if (idle) {
+    context.node.idle_gangs.Discard(*std::move(idle));
+  }
+  return absl::OkStatus();
+}
+
+void AnnounceWarmStart(TaskContext& context) {
+  ++context.node.warm_starts;
+  if (context.task.run().ranks(0).rank() != 0) return;
+  v1::TaskUpdate update;
+  update.set_warm_start(true);
+  context.outbox.Post(std::move(update));
+}
+
+absl::StatusOr<std::unique_ptr<Process>> StartRank(TaskContext& context, const v1::RankSlot& slot) {
+  ++context.node.started_ranks;
+  // The last three arguments are for whoever reads `ps`. LibTorch's MKL would otherwise keep one
+  // job's buffers during the next.
+  return Process::Start(
+      {context.node.rank_program.native(), "run", context.task.job_id(), absl::StrCat(slot.rank()),
+       kRoomForLongerId},
+      {{"OMP_NUM_THREADS", absl::StrCat(slot.threads())}, {"MKL_DISABLE_FAST_MM", "1"}});
+}
+
+}  // namespace
+
+absl::StatusOr<Muster> MusterRanks(TaskContext& context, std::span<const v1::RankOrder> orders) {
+  const v1::RunTask& run = context.task.run();
+  Muster muster;
+  if (!run.keep_gang().empty() && orders.front().slot().rank() == 0) {
+    ASSIGN_OR_RETURN(muster.ranks.model_stamp, StampModel(orders.front().model_folder()));
+  }
+  if (!run.take_gang().empty()) RETURN_IF_ERROR(TryWarmGang(context, muster));
+  context.node.idle_gangs.AwaitDiscarded();
+  if (muster.warm) {
+    for (const auto& process : muster.ranks.processes) DropOutput(*process);
+    AnnounceWarmStart(context);
+    return muster;
+  }
+  for (const v1::RankOrder& order : orders) {
+    ASSIGN_OR_RETURN(muster.ranks.processes.emplace_back(), StartRank(context, order.slot()));
+  }
+  return muster;
+}
+
+}  // namespace traind::agent

@@ -1,0 +1,194 @@
+#include "worker/agent/ranks/run_task.h"
+
+#include <algorithm>
+
+#include "common/bytes.h"
+#include "common/status_macros.h"
+#include "worker/agent/files/stored_files.h"
+#include "worker/agent/files/tokenizer_hash.h"
+#include "worker/agent/ranks/checkpoint_uploader.h"
+#include "worker/agent/ranks/rank_group.h"
+#include "worker/model/adapters/training_state.h"
+#include "worker/task/job_error.h"
+#include "worker/task/requests.h"
+
+namespace traind::agent {
+namespace {
+
+namespace fs = std::filesystem;
+
+absl::Status CheckDisk(const TaskContext& context) {
+  const v1::Preparation& preparation = context.task.run().prepared().preparation();
+  // The adapter; and two checkpoints, each of three times its size.
+  int64_t needed = 7 * preparation.adapter_parameters() * SizeOf(DType::kF32);
+  if (context.task.spec().output().merged()) {
+    ASSIGN_OR_RETURN(PlanRequest request, PlanRequestOf(context.task.run().prepared()));
+    request.device = DeviceKindOf(context.task.run().device());
+    const bool wide = context.task.spec().output().merged_dtype() == "fp32";
+    needed += preparation.model_parameters() * SizeOf(wide ? DType::kF32 : BaseDType(request));
+  }
+  std::error_code error;
+  const auto free = static_cast<int64_t>(fs::space(context.folder, error).available);
+  if (error || needed <= free) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "the checkpoints and results need ", FormatBytes(needed), " of disk, and ", FormatBytes(free),
+      " is free; make room, or give the worker another --work-dir"));
+}
+
+absl::Status EquipForCheckpoints(const TaskContext& context, v1::RankOrder& order) {
+  order.set_task_id(context.task.id());
+  order.set_checkpoint_folder((context.folder / "checkpoints").native());
+  RETURN_IF_ERROR(CreateFolders(order.checkpoint_folder()));
+  const v1::RunTask& run = context.task.run();
+  if (!run.has_checkpoint()) return absl::OkStatus();
+  const absl::StatusOr<Path> file = context.Download(run.checkpoint(), "resumed.checkpoint");
+  if (absl::IsDataLoss(file.status())) {
+    return DamagedState(run.checkpoint_step(), file.status().message());
+  }
+  if (file.ok()) order.set_checkpoint_file(file->native());
+  return file.status();
+}
+
+absl::Status CheckUnchanged(const ModelFolder& model, const v1::PreparedJob& prepared) {
+  const auto changed = [&](const char* part) {
+    return BadInput("the ", part, " of ", prepared.spec().model().source(),
+                    " is not the one that the job was prepared with; submit the job again");
+  };
+  if (model.config_json != prepared.model_config_json()) return changed("config.json");
+  if (prepared.tokenizer_sha256().empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::string hash, HashTokenizer(model.path));
+  return hash == prepared.tokenizer_sha256() ? absl::OkStatus() : changed("tokenizer or template");
+}
+
+absl::Status EquipRankZero(TaskContext& context, v1::RankOrder& order) {
+  const v1::JobSpec& spec = context.task.spec();
+  ASSIGN_OR_RETURN(const ModelFolder model, context.FetchModel(spec.model(), /*weights=*/true));
+  RETURN_IF_ERROR(CheckUnchanged(model, order.run().prepared()));
+  RETURN_IF_ERROR(CheckDisk(context));
+  // Again, since the job may have waited long, and this may be another worker.
+  RETURN_IF_ERROR(CheckOutputUri(context));
+  ASSIGN_OR_RETURN(const Path adapter, context.FetchInitialAdapter());
+  ASSIGN_OR_RETURN(const std::optional<std::string> chat_template, context.FetchTemplate());
+  order.set_model_folder(model.path.native());
+  order.set_initial_adapter(adapter.native());
+  order.set_output_folder((context.folder / "output").native());
+  if (chat_template) order.set_chat_template(*chat_template);
+  RETURN_IF_ERROR(EquipForCheckpoints(context, order));
+  return CreateFolders(order.output_folder());
+}
+
+// No retry could mend them.
+absl::StatusOr<Path> FetchTokens(const TaskContext& context, const v1::FileRef& tokens,
+                                 const Path& name) {
+  absl::StatusOr<Path> file = context.Download(tokens, name);
+  if (!absl::IsDataLoss(file.status())) return file;
+  return BadInput("the tokens that were stored for the job are lost or damaged (",
+                  file.status().message(), "); submit the job again");
+}
+
+absl::StatusOr<std::vector<v1::RankOrder>> MakeOrders(TaskContext& context) {
+  const v1::RunTask& run = context.task.run();
+  v1::RankOrder shared;
+  *shared.mutable_run() = run;
+  shared.set_job_id(context.task.job_id());
+  ASSIGN_OR_RETURN(*shared.mutable_train_tokens(),
+                   FetchTokens(context, run.prepared().train_tokens(), "train.tokens"));
+  if (run.prepared().has_eval_tokens()) {
+    ASSIGN_OR_RETURN(*shared.mutable_eval_tokens(),
+                     FetchTokens(context, run.prepared().eval_tokens(), "eval.tokens"));
+  }
+  std::vector<v1::RankOrder> orders;
+  for (const v1::RankSlot& slot : run.ranks()) {
+    v1::RankOrder& order = orders.emplace_back(shared);
+    *order.mutable_slot() = slot;
+    if (run.profile()) {
+      order.set_trace_file((context.folder / absl::StrCat("trace.", slot.rank())).native());
+    }
+    if (slot.rank() == 0) RETURN_IF_ERROR(EquipRankZero(context, order));
+  }
+  return orders;
+}
+
+std::vector<Path> ListOutputs(const Path& folder) {
+  std::vector<Path> files;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
+    if (entry.is_regular_file()) files.push_back(entry.path());
+  }
+  std::ranges::sort(files);
+  return files;
+}
+
+absl::Status UploadOutputs(TaskContext& context, const Path& folder, v1::TaskEnd& end) {
+  const std::vector<Path> files = ListOutputs(folder);
+  int64_t total = 0;
+  for (const Path& path : files) total += static_cast<int64_t>(fs::file_size(path));
+  int64_t before = 0;
+  const auto progress = [&](int64_t done, int64_t) {
+    return context.ReportProgress(v1::PHASE_UPLOAD, before + done, total);
+  };
+  for (const Path& path : files) {
+    ASSIGN_OR_RETURN(v1::FileRef file,
+                     context.Upload(path, path.lexically_relative(folder), progress));
+    before += file.size();
+    *end.add_outputs() = std::move(file);
+    // The coordinator may share this disk, and a merged model is large.
+    fs::remove(path);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::TaskEnd> Train(TaskContext& context, std::span<const v1::RankOrder> orders,
+                                  bool& has_adapter) {
+  // Where this worker has rank 0, that is its first.
+  CheckpointUploader uploader(context, orders.front());
+  const FileListener listener{.on_checkpoint = [&](const v1::Step& step) { uploader.Add(step); },
+                              .on_adapter = [&] { has_adapter = true; }};
+  ASSIGN_OR_RETURN(v1::TaskEnd end, RunRanks(context, orders, listener));
+  // After a failure, the restart matters more than the last checkpoint.
+  if (!end.has_error()) uploader.Flush();
+  return end;
+}
+
+// Training is the costly part, and `trainctl merge` can do the rest.
+void SalvageAdapter(TaskContext& context, const Path& folder, v1::TaskEnd& end) {
+  std::error_code error;
+  fs::remove_all(folder / "merged", error);
+  if (error || !UploadOutputs(context, folder, end).ok()) end.clear_outputs();
+}
+
+// Leaves in `folder` only what the coordinator keeps too. A failure becomes the error of `end`.
+absl::Status MoveToOutputUri(TaskContext& context, const Path& folder, v1::TaskEnd& end) {
+  const absl::Status stored = StoreResults(context, folder, ListOutputs(folder));
+  RETURN_IF_ERROR(context.CheckStop());
+  fs::remove_all(folder / "merged");
+  if (stored.ok()) return absl::OkStatus();
+  *end.mutable_error() = ToJobError(At("worker " + context.node.name, stored));
+  end.mutable_error()->set_worker(context.node.name);
+  if (!absl::IsInvalidArgument(stored))
+    end.mutable_error()->set_reason(v1::ERROR_REASON_STORAGE_FAILED);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<v1::TaskEnd> RunAttempt(TaskContext& context) {
+  ASSIGN_OR_RETURN(const std::vector<v1::RankOrder> orders, MakeOrders(context));
+  bool has_adapter = false;
+  ASSIGN_OR_RETURN(v1::TaskEnd end, Train(context, orders, has_adapter));
+  const bool has_results = !end.has_error() && !end.stopped() && orders.front().slot().rank() == 0;
+  if (has_results && context.task.spec().output().has_uri()) {
+    RETURN_IF_ERROR(MoveToOutputUri(context, orders.front().output_folder(), end));
+  }
+  if (end.has_error() && has_adapter) SalvageAdapter(context, orders.front().output_folder(), end);
+  if (end.has_error() || end.stopped()) return end;
+  for (const v1::RankOrder& order : orders) {
+    if (order.slot().rank() == 0) {
+      RETURN_IF_ERROR(UploadOutputs(context, order.output_folder(), end));
+    }
+    if (order.trace_file().empty()) continue;
+    ASSIGN_OR_RETURN(*end.add_traces(), context.Upload(order.trace_file(), "trace"));
+  }
+  return end;
+}
+
+}  // namespace traind::agent

@@ -1,0 +1,38 @@
+#ifndef TRAIND_WORKER_DATA_REPORT_CENSUS_H_
+#define TRAIND_WORKER_DATA_REPORT_CENSUS_H_
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <vector>
+
+#include "worker/data/report/data_report.h"
+#include "worker/data/token_file.h"
+
+namespace traind {
+
+// Counts what goes into one token file, in 8 bytes a row.
+class Census {
+ public:
+  explicit Census(int64_t vocabulary) : seen_ids_(vocabulary) {}
+
+  void Add(const Example& example, int64_t truncated_tokens);
+  // Call it once, after the last row. `train` is the finished census of the training rows, where
+  // these are for evaluation.
+  TokenReport Finish(const Census* train);
+  // For each id, whether a row has it.
+  const std::vector<bool>& seen_ids() const { return seen_ids_; }
+
+ private:
+  std::vector<LengthBucket> Histogram() const;
+
+  TokenReport report_;
+  std::map<int64_t, int64_t> rows_by_length_;
+  // Of each row's ids. A deque grows without a second copy of itself.
+  std::deque<uint64_t> hashes_;
+  std::vector<bool> seen_ids_;
+};
+
+}  // namespace traind
+
+#endif  // TRAIND_WORKER_DATA_REPORT_CENSUS_H_

@@ -1,0 +1,24 @@
+#ifndef TRAIND_WORKER_DATA_ROWS_ROW_ADVICE_H_
+#define TRAIND_WORKER_DATA_ROWS_ROW_ADVICE_H_
+
+#include "absl/status/status.h"
+#include "worker/model/json.h"
+
+namespace traind {
+
+// What to say about a row that cannot be trained as it is.
+
+// An error if the row compares a better answer with a worse one.
+absl::Status RefusePreferencePair(const Json& row);
+// An error if the row's answer is marked as a bad one, as for KTO.
+absl::Status RefuseBadExample(const Json& row);
+// An error if a column brings images, sound or video.
+absl::Status RefuseMedia(const Json& row);
+// An error if what should be one row holds a whole dataset.
+absl::Status RefuseWholeTable(const Json& row, bool has_format);
+// Lists the columns, and suggests data.fields for them.
+absl::Status RefuseUnknownFormat(const Json& row);
+
+}  // namespace traind
+
+#endif  // TRAIND_WORKER_DATA_ROWS_ROW_ADVICE_H_

@@ -1,0 +1,206 @@
+#include "worker/data/templates/losses.h"
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/strip.h"
+#include "common/status_macros.h"
+
+namespace traind {
+namespace {
+
+absl::Status Lost(std::string_view what, std::string_view cure) {
+  return BadInput("the chat template leaves out ", what, "; ", cure,
+                  ", or give a template that prints it as data.template");
+}
+
+std::string WithoutSpace(std::string_view text) {
+  std::string kept(text);
+  std::erase_if(kept, absl::ascii_isspace);
+  return kept;
+}
+
+// Templates may trim text, and change its line breaks.
+bool Holds(std::string_view text, std::string_view part) {
+  return absl::StrContains(text, absl::StripAsciiWhitespace(part)) ||
+         absl::StrContains(WithoutSpace(text), WithoutSpace(part));
+}
+
+absl::Status CheckCallsAreKept(const Json& message, std::string_view text) {
+  const Json* calls = FindField(message, "tool_calls");
+  if (calls == nullptr) return absl::OkStatus();
+  for (const Json& call : *calls) {
+    const Json& function = call.at("function");
+    const auto name = function.at("name").get<std::string>();
+    bool kept = Holds(text, name);
+    for (const auto& [key, value] : function.at("arguments").items()) {
+      kept = kept && (Holds(text, key) || Holds(text, CompactJson(key)));
+    }
+    if (!kept) return Lost("the call to " + Quote(name), "remove the call");
+  }
+  return absl::OkStatus();
+}
+
+const std::string& ContentOf(const Json& message) {
+  return message.at("content").get_ref<const std::string&>();
+}
+
+size_t CountCalls(const Json& message) {
+  const Json* calls = FindField(message, "tool_calls");
+  return calls ? calls->size() : 0;
+}
+
+// Answers are checked in their own part of the text.
+bool HasContextText(const Conversation& conversation, size_t index) {
+  return conversation.turns[index] != Turn::kAnswer &&
+         !absl::StripAsciiWhitespace(ContentOf(conversation.messages[index])).empty();
+}
+
+// What a template goes by when it leaves a message out.
+std::string ShapeOf(const Conversation& conversation) {
+  std::string shape = conversation.tools.is_null() ? "" : "+";
+  for (size_t i = 0; i < conversation.messages.size(); ++i) {
+    const Json& message = conversation.messages[i];
+    shape += message.at("role").get_ref<const std::string&>().front();
+    if (HasContextText(conversation, i)) shape += '.';
+    if (const size_t calls = CountCalls(message)) absl::StrAppend(&shape, calls);
+  }
+  return shape;
+}
+
+std::string MarkOf(size_t message, size_t part) {
+  return absl::StrCat(kProbeText, message, "x", part, "x");
+}
+
+// Each text and each call's name gets a mark of its own, which nothing else could print.
+std::vector<Json> WithMarks(const Conversation& conversation) {
+  std::vector<Json> messages = conversation.messages;
+  for (size_t i = 0; i < messages.size(); ++i) {
+    if (HasContextText(conversation, i)) {
+      messages[i]["content"].get_ref<std::string&>() += MarkOf(i, 0);
+    }
+    for (size_t call = 0; call < CountCalls(messages[i]); ++call) {
+      messages[i]["tool_calls"][call]["function"]["name"].get_ref<std::string&>() +=
+          MarkOf(i, call + 1);
+    }
+  }
+  return messages;
+}
+
+absl::Status CheckMarksAreKept(const Conversation& conversation, size_t index,
+                               std::string_view marked) {
+  const Json& message = conversation.messages[index];
+  for (size_t call = 0; call < CountCalls(message); ++call) {
+    if (absl::StrContains(marked, MarkOf(index, call + 1))) continue;
+    const Json& name = message.at("tool_calls")[call].at("function").at("name");
+    return Lost("the call to " + Describe(name), "remove the call");
+  }
+  if (!HasContextText(conversation, index) || absl::StrContains(marked, MarkOf(index, 0))) {
+    return absl::OkStatus();
+  }
+  if (CountCalls(message) > 0) return Lost("the text beside a tool call", "remove the text");
+  const auto role = message.at("role").get<std::string>();
+  return Lost("this " + role + " message", "move its text into a user's message");
+}
+
+bool RendersWithout(const ChatTemplate& chat, const Conversation& conversation, bool system,
+                    bool tool_use) {
+  std::vector<Json> messages = conversation.messages;
+  std::erase_if(messages, [&](const Json& message) {
+    return (system && message.at("role") == "system") ||
+           (tool_use && (message.at("role") == "tool" || CountCalls(message) > 0));
+  });
+  return messages.size() < conversation.messages.size() &&
+         chat.Render(messages, conversation.tools, ChatTemplate::Ending::kAsGiven).ok();
+}
+
+struct AnswerParts {
+  // A think block in the content.
+  std::string reasoning;
+  std::string reasoning_apart;
+  std::string reply;
+};
+
+AnswerParts SplitAnswer(const Json& message) {
+  constexpr std::string_view kClose = "</think>";
+  JsonFields fields(message);
+  const std::string content = fields.Text("content", "");
+  const size_t close = content.find(kClose);
+  const std::string apart = fields.Text("reasoning_content", "");
+  if (close == std::string::npos) return {"", apart, content};
+  const std::string_view opening = absl::StripAsciiWhitespace({content.data(), close});
+  return {std::string(absl::StripPrefix(opening, "<think>")), apart,
+          content.substr(close + kClose.size())};
+}
+
+}  // namespace
+
+absl::Status CheckToolsAreKept(const Json& tools, std::string_view text) {
+  for (const Json& tool : tools) {
+    const Json* function = FindField(tool, "function");
+    const std::string name = JsonFields(function ? *function : tool).Text("name", "");
+    if (!Holds(text, name)) return Lost("the tool " + Quote(name), "remove the row's tools");
+  }
+  return absl::OkStatus();
+}
+
+// A template's own words may mislead: Gemma's says of a tool's result that roles must alternate.
+absl::Status ExplainRefusal(const ChatTemplate& chat, const Conversation& conversation,
+                            const absl::Status& refusal) {
+  if (!chat.status().ok()) return refusal;
+  const char* part =
+      RendersWithout(chat, conversation, true, false)   ? "a system prompt here"
+      : RendersWithout(chat, conversation, false, true) ? "these tool calls and their results"
+      : RendersWithout(chat, conversation, true, true)  ? "a system prompt or these tool calls"
+                                                        : "this row";
+  return BadInput(refusal.message(), "; it cannot express ", part,
+                  ", so change the row, or give another template as data.template");
+}
+
+// That a message's words are in the text proves little, since a tool's listing or another message
+// may have them too; and that they are not proves little, since a template may escape them.
+absl::Status CheckMessagesAreKept(const ChatTemplate& chat, const Conversation& conversation,
+                                  std::string_view text) {
+  const std::vector<Json>& messages = conversation.messages;
+  std::string shape = ShapeOf(conversation);
+  bool plainly_kept = chat.KeepsShape(shape);
+  for (size_t i = 0; i < messages.size(); ++i) {
+    const absl::Status calls = CheckCallsAreKept(messages[i], text);
+    if (!calls.ok()) return At(absl::StrCat("message ", i + 1), calls);
+    plainly_kept =
+        plainly_kept && (!HasContextText(conversation, i) || Holds(text, ContentOf(messages[i])));
+  }
+  if (plainly_kept) return absl::OkStatus();
+  ASSIGN_OR_RETURN(
+      const std::string marked,
+      chat.Render(WithMarks(conversation), conversation.tools, ChatTemplate::Ending::kAsGiven));
+  for (size_t i = 0; i < messages.size(); ++i) {
+    RETURN_IF_ERROR(
+        At(absl::StrCat("message ", i + 1), CheckMarksAreKept(conversation, i, marked)));
+  }
+  chat.RememberShape(std::move(shape));
+  return absl::OkStatus();
+}
+
+absl::Status CheckAnswerIsKept(const Json& message, std::string_view printed, bool is_final,
+                               Notes& notes) {
+  RETURN_IF_ERROR(CheckCallsAreKept(message, printed));
+  const AnswerParts parts = SplitAnswer(message);
+  const bool has_calls = message.contains("tool_calls");
+  if (!Holds(printed, parts.reply)) {
+    return has_calls ? Lost("the text beside a tool call", "remove the text")
+                     : Lost("part of this answer", "remove the row");
+  }
+  if (!Holds(printed, parts.reasoning) || !Holds(printed, parts.reasoning_apart)) {
+    if (is_final) {
+      return Lost("this answer's reasoning",
+                  message.contains("reasoning_content")
+                      ? "remove it, put it in the content between <think> and </think>"
+                      : "remove the reasoning");
+    }
+    notes.insert(Note::kReasoningDropped);
+  }
+  if (!has_calls && Holds("", parts.reply)) notes.insert(Note::kEmptyAnswer);
+  return absl::OkStatus();
+}
+
+}  // namespace traind

@@ -1,0 +1,41 @@
+#ifndef TRAIND_WORKER_DATA_TEXT_TEXT_CODEC_H_
+#define TRAIND_WORKER_DATA_TEXT_TEXT_CODEC_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/file.h"
+
+namespace traind {
+
+// Text to tokens and back, for generating and for showing rows.
+class TextCodec {
+ public:
+  // The tokenizer and template are the adapter's where `adapter_folder` has them. It may be empty.
+  static absl::StatusOr<std::unique_ptr<TextCodec>> Open(const Path& model_folder,
+                                                         const Path& adapter_folder);
+  virtual ~TextCodec() = default;
+
+  // A user's turn and the opening of the answer, exactly as training frames a prompt.
+  virtual absl::StatusOr<std::vector<int32_t>> EncodePrompt(const std::string& prompt) const = 0;
+  // Keeps special tokens.
+  virtual absl::StatusOr<std::string> Decode(std::span<const int32_t> ids) const = 0;
+  // The tokens that end an answer.
+  virtual std::vector<int32_t> StopTokens() const = 0;
+};
+
+// Writes into `export_folder` the tokenizer of `model_folder`, with the template that the job
+// trained under: none, `custom_template`, or else the model's own. Its
+// generation_config.json lists the tokens that training put at the end of answers.
+absl::Status ExportTokenizer(const Path& model_folder, bool use_template,
+                             const std::optional<std::string>& custom_template,
+                             const Path& export_folder);
+
+}  // namespace traind
+
+#endif  // TRAIND_WORKER_DATA_TEXT_TEXT_CODEC_H_

@@ -1,0 +1,59 @@
+#include "worker/data/text/text_model.h"
+
+#include "common/status_macros.h"
+#include "worker/data/text/tokenizer_config.h"
+
+namespace traind {
+namespace {
+
+absl::StatusOr<std::optional<int32_t>> FindEndOfText(const Path& folder, const Tokenizer& tokenizer,
+                                                     SpecialTokens& special_tokens) {
+  if (const auto named = special_tokens.find("eos_token"); named != special_tokens.end()) {
+    ASSIGN_OR_RETURN(const auto tokens, tokenizer.Encode(named->second, Framing::kBare));
+    if (tokens.size() == 1) return tokens.front().id;
+    return BadInput(folder.native(), ": its eos_token, ", Quote(named->second),
+                    ", is not one token of its tokenizer");
+  }
+  ASSIGN_OR_RETURN(const std::vector<int32_t> ids, ReadStopTokens(folder));
+  if (ids.empty() || !tokenizer.IsAdded(ids.front())) return std::nullopt;
+  ASSIGN_OR_RETURN(special_tokens["eos_token"], tokenizer.Decode({ids.data(), 1}));
+  return ids.front();
+}
+
+}  // namespace
+
+absl::StatusOr<TextModel> TextModel::Open(const Path& folder, bool use_template,
+                                          const std::optional<std::string>& custom_template,
+                                          int64_t now) {
+  ASSIGN_OR_RETURN(Tokenizer tokenizer, Tokenizer::Open(folder));
+  ASSIGN_OR_RETURN(TokenizerConfig config, ReadTokenizerConfig(folder));
+  TextModel model{.tokenizer = std::move(tokenizer)};
+  ASSIGN_OR_RETURN(model.end_of_text,
+                   FindEndOfText(folder, model.tokenizer, config.special_tokens));
+  const std::optional<std::string>& source =
+      custom_template ? custom_template : config.chat_template;
+  if (!use_template || !source) return model;
+  auto compiled = ChatTemplate::Compile(*source, model.tokenizer, config.special_tokens, now);
+  RETURN_IF_ERROR(At(custom_template ? "data.template" : folder.native(), compiled.status()));
+  model.chat_template = *std::move(compiled);
+  return model;
+}
+
+absl::StatusOr<std::vector<Token>> TextModel::Encode(std::string_view text, Framing framing) const {
+  ASSIGN_OR_RETURN(std::vector<Token> tokens, tokenizer.Encode(text, framing));
+  if (framing == Framing::kByTokenizer && tokens.size() >= 2 && tokens[0].end == 0 &&
+      tokens[0].id == tokens[1].id && tokenizer.IsAdded(tokens[0].id)) {
+    tokens.erase(tokens.begin());
+  }
+  return tokens;
+}
+
+std::vector<int32_t> TextModel::EndTokens() const {
+  std::vector<int32_t> ids;
+  if (chat_template && chat_template->end_of_turn())
+    ids.push_back(chat_template->end_of_turn()->id);
+  if (end_of_text) ids.push_back(*end_of_text);
+  return ids;
+}
+
+}  // namespace traind

@@ -1,0 +1,36 @@
+#ifndef TRAIND_WORKER_DATA_TEXT_TEXT_MODEL_H_
+#define TRAIND_WORKER_DATA_TEXT_TEXT_MODEL_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/file.h"
+#include "worker/data/templates/chat_template.h"
+#include "worker/data/text/tokenizer.h"
+
+namespace traind {
+
+// Everything that a model folder says about text.
+struct TextModel {
+  // `custom_template` replaces the folder's own.
+  static absl::StatusOr<TextModel> Open(const Path& folder, bool use_template,
+                                        const std::optional<std::string>& custom_template,
+                                        int64_t now);
+
+  // As Tokenizer::Encode, but a text that spells out its BOS does not get a second.
+  absl::StatusOr<std::vector<Token>> Encode(std::string_view text, Framing framing) const;
+  // The tokens that training puts at the end of answers and texts.
+  std::vector<int32_t> EndTokens() const;
+
+  Tokenizer tokenizer;
+  std::optional<ChatTemplate> chat_template;
+  std::optional<int32_t> end_of_text;
+};
+
+}  // namespace traind
+
+#endif  // TRAIND_WORKER_DATA_TEXT_TEXT_MODEL_H_

@@ -1,0 +1,48 @@
+#ifndef TRAIND_WORKER_DATA_TEXT_TOKENIZER_H_
+#define TRAIND_WORKER_DATA_TEXT_TOKENIZER_H_
+
+#include <cstdint>
+#include <memory>
+#include <set>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/file.h"
+#include "worker/data/text_ffi.h"
+
+namespace traind {
+
+// An id, and the bytes of the text that it stands for: none, for a token that the tokenizer adds.
+struct Token {
+  int32_t id;
+  uint32_t begin;
+  uint32_t end;
+};
+
+// Whether the tokenizer puts its own tokens, such as BOS, around a text. A template prints them.
+enum class Framing { kBare, kByTokenizer };
+
+// A model's tokenizer.json, run by the reference library. Thread-safe.
+class Tokenizer {
+ public:
+  static absl::StatusOr<Tokenizer> Open(const Path& folder);
+
+  absl::StatusOr<std::vector<Token>> Encode(std::string_view text, Framing framing) const;
+  // Keeps special tokens.
+  absl::StatusOr<std::string> Decode(std::span<const int32_t> ids) const;
+  // Whether the token is matched whole, as those that end a turn are.
+  bool IsAdded(int32_t id) const { return added_.contains(id); }
+
+ private:
+  explicit Tokenizer(ffi::Tokenizer* handle) : handle_(handle, ffi::traind_tokenizer_free) {}
+
+  std::unique_ptr<ffi::Tokenizer, void (*)(ffi::Tokenizer*)> handle_;
+  std::set<int32_t> added_;
+};
+
+}  // namespace traind
+
+#endif  // TRAIND_WORKER_DATA_TEXT_TOKENIZER_H_

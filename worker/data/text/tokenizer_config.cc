@@ -1,0 +1,109 @@
+#include "worker/data/text/tokenizer_config.h"
+
+#include <algorithm>
+#include <limits>
+#include <nlohmann/json.hpp>
+
+#include "common/status_macros.h"
+#include "worker/model/json.h"
+#include "worker/model/model_files.h"
+
+namespace traind {
+namespace {
+
+constexpr char kTemplateKey[] = "chat_template";
+constexpr char kStopKey[] = "eos_token_id";
+
+absl::StatusOr<Json> ReadIfListed(const Path& path) {
+  return IsListed(path) ? ReadJsonObject(path) : Json::object();
+}
+
+// A token is a string, an object with its content, or null.
+void CollectSpecialTokens(const Json& config, SpecialTokens& tokens) {
+  for (const auto& [key, value] : config.items()) {
+    const Json* text = value.is_object() ? FindField(value, "content") : &value;
+    if (key.ends_with("_token") && text && text->is_string()) tokens[key] = *text;
+  }
+}
+
+// One template, or a list of named ones.
+std::optional<std::string> DefaultTemplate(const Json* stored) {
+  if (stored == nullptr) return std::nullopt;
+  if (stored->is_string()) return stored->get<std::string>();
+  for (const Json& entry : *stored) {
+    JsonFields fields(entry);
+    if (fields.Text("name", "") == "default") return fields.Text("template", "");
+  }
+  return std::nullopt;
+}
+
+// Without a file of its own, generation takes its special ids from config.json.
+absl::StatusOr<Json> ReadGenerationConfig(const Path& folder) {
+  if (IsListed(folder / kGenerationConfigFile))
+    return ReadJsonObject(folder / kGenerationConfigFile);
+  ASSIGN_OR_RETURN(const Json config, ReadIfListed(folder / kConfigFile));
+  Json generation = Json::object();
+  for (const char* key : {"bos_token_id", kStopKey, "pad_token_id"}) {
+    if (const Json* id = FindField(config, key)) generation[key] = *id;
+  }
+  return generation;
+}
+
+std::vector<int32_t> StopTokensOf(const Json& generation) {
+  std::vector<int32_t> ids;
+  if (const Json* listed = FindField(generation, kStopKey)) {
+    // Iterating over a lone number visits that number.
+    for (const Json& id : *listed) {
+      if (id.is_number_unsigned() && id <= std::numeric_limits<int32_t>::max())
+        ids.push_back(id.get<int32_t>());
+    }
+  }
+  return ids;
+}
+
+}  // namespace
+
+absl::StatusOr<TokenizerConfig> ReadTokenizerConfig(const Path& folder) {
+  ASSIGN_OR_RETURN(const Json json, ReadIfListed(folder / kTokenizerConfigFile));
+  TokenizerConfig config{.chat_template = DefaultTemplate(FindField(json, kTemplateKey))};
+  CollectSpecialTokens(json, config.special_tokens);
+  // Only folders from before added_tokens_decoder keep their tokens in the map.
+  if (!json.contains("added_tokens_decoder")) {
+    ASSIGN_OR_RETURN(const Json map, ReadIfListed(folder / kSpecialTokensFile));
+    CollectSpecialTokens(map, config.special_tokens);
+  }
+  if (IsListed(folder / kChatTemplateFile)) {
+    ASSIGN_OR_RETURN(config.chat_template, ReadModelText(folder / kChatTemplateFile));
+  }
+  if (config.chat_template == "") config.chat_template.reset();
+  return config;
+}
+
+absl::Status ReplaceChatTemplate(const Path& folder,
+                                 const std::optional<std::string>& chat_template) {
+  ASSIGN_OR_RETURN(Json json, ReadIfListed(folder / kTokenizerConfigFile));
+  if (json.erase(kTemplateKey) > 0) RETURN_IF_ERROR(WriteJson(folder / kTokenizerConfigFile, json));
+  const Path file = folder / kChatTemplateFile;
+  if (chat_template) return WriteFile(file, *chat_template);
+  if (std::remove(file.c_str()) == 0 || errno == ENOENT) return absl::OkStatus();
+  return absl::ErrnoToStatus(errno, "cannot remove " + file.native());
+}
+
+absl::StatusOr<std::vector<int32_t>> ReadStopTokens(const Path& model_folder) {
+  ASSIGN_OR_RETURN(const Json generation, ReadGenerationConfig(model_folder));
+  return StopTokensOf(generation);
+}
+
+absl::Status WriteStopTokens(const Path& model_folder, const std::vector<int32_t>& ids,
+                             const Path& export_folder) {
+  ASSIGN_OR_RETURN(Json generation, ReadGenerationConfig(model_folder));
+  std::vector<int32_t> listed = StopTokensOf(generation);
+  const size_t before = listed.size();
+  for (const int32_t id : ids) {
+    if (std::ranges::count(listed, id) == 0) listed.push_back(id);
+  }
+  if (listed.size() > before) generation[kStopKey] = listed;
+  return WriteJson(export_folder / kGenerationConfigFile, generation);
+}
+
+}  // namespace traind

@@ -1,0 +1,309 @@
+#include "worker/model/adapters/peft_adapter.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <memory>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "common/bytes.h"
+#include "common/status_macros.h"
+#include "worker/model/adapters/expert_adapters.h"
+#include "worker/model/adapters/peft_tokens.h"
+#include "worker/model/json.h"
+#include "worker/model/weights/safetensors.h"
+
+namespace traind {
+namespace {
+
+constexpr int64_t kMaxRank = 65'536;
+
+// Options that, where set, make a layer compute something other than W·x + (alpha / r)·B·A·x.
+constexpr const char* kUnsupportedOptions[] = {
+    "use_dora",          "use_qalora",   "use_bdlora",    "lora_bias",
+    "fan_in_fan_out",    "rank_pattern", "alpha_pattern", "modules_to_save",
+    "layer_replication", "arrow_config", "kasa_config",   "alora_invocation_tokens",
+    "monteclora_config", "velora_config"};
+
+constexpr char kStacksOption[] = "target_parameters";
+
+// PEFT saves the frozen head beside an adapter on it.
+constexpr char kFrozenHeadName[] = "base_model.model.lm_head.base_layer.weight";
+
+std::string FactorName(std::string_view path, std::string_view factor) {
+  return absl::StrCat("base_model.model.", path, ".lora_", factor, ".weight");
+}
+
+// By their names, the Bs whose columns PEFT has in another order.
+using StackedBs = std::map<std::string, AdapterSlot>;
+
+StackedBs ListStackedBs(const ModelConfig& model, const LoraConfig& lora) {
+  StackedBs stacked;
+  for (const AdapterSlot& slot : LayOutAdapters(model, lora).slots) {
+    if (slot.stacked > 1)
+      stacked[FactorName(SavedPathOf(model, lora.targets, slot.id), "B")] = slot;
+  }
+  return stacked;
+}
+
+// The factors and trained rows in the order of the flat buffer, which they fill with no gaps.
+std::vector<TensorSpec> ListFactors(const ModelConfig& model, const LoraConfig& lora) {
+  const AdapterLayout layout = LayOutAdapters(model, lora);
+  std::vector<TensorSpec> factors;
+  for (const AdapterSlot& slot : layout.slots) {
+    factors.push_back(
+        {FactorName(SavedPathOf(model, lora.targets, slot.id), "A"), {slot.r, slot.in}});
+  }
+  for (const AdapterSlot& slot : layout.slots) {
+    factors.push_back(
+        {FactorName(SavedPathOf(model, lora.targets, slot.id), "B"), {slot.out, slot.r}});
+  }
+  for (const TokenSlot& slot : layout.token_slots) {
+    factors.push_back({TrainedRowsName(model, slot.of_head), {slot.rows, slot.cols}});
+  }
+  return factors;
+}
+
+absl::Status CheckSize(const ModelConfig& model, const LoraConfig& lora, int64_t size) {
+  const int64_t expected = LayOutAdapters(model, lora).elements;
+  if (size == expected) return absl::OkStatus();
+  return absl::InternalError(absl::StrCat("the adapter has ", expected, " values, not ", size));
+}
+
+class FlatFactors : public TensorSource {
+ public:
+  FlatFactors(const std::vector<TensorSpec>& factors, StackedBs stacked, const float* values)
+      : stacked_(std::move(stacked)) {
+    for (const TensorSpec& factor : factors) {
+      starts_[factor.name] = values;
+      values += factor.elements();
+    }
+  }
+
+  absl::Status Read(const std::string& name, int64_t first, int64_t count, DType dtype,
+                    void* out) override {
+    const float* values = starts_.at(name);
+    std::vector<float> rows;
+    if (const auto found = stacked_.find(name); found != stacked_.end()) {
+      const int64_t width = found->second.r;
+      rows.assign(values + first / width * width, values + RoundUp(first + count, width));
+      ToPeftColumns(found->second, rows);
+      values = rows.data();
+      first %= width;
+    }
+    ConvertElements(values + first, DType::kF32, out, dtype, count);
+    return absl::OkStatus();
+  }
+  int64_t bytes_read() const override { return 0; }
+
+ private:
+  std::map<std::string, const float*> starts_;
+  StackedBs stacked_;
+};
+
+bool IsSet(const Json* option) { return option != nullptr && !option->empty() && *option != false; }
+
+void RefuseOtherArithmetic(JsonFields& fields) {
+  if (fields.Text("peft_type", "") != "LORA") fields.Refuse("peft_type", "but must be LORA");
+  if (fields.Text("bias", "none") != "none") fields.Refuse("bias", "but only none is supported");
+  for (const char* option : kUnsupportedOptions) {
+    if (IsSet(fields.Find(option))) fields.Refuse(option, "but only plain LoRA is supported");
+  }
+  const Json* start = fields.Find("init_lora_weights");
+  if (start && start->is_string() && *start != "gaussian" && *start != "eva" &&
+      *start != "orthogonal") {
+    fields.Refuse("init_lora_weights", "which changes the base; convert it to plain LoRA in PEFT");
+  }
+}
+
+// Patterns are Python's regular expressions, so the saved tensors say what they matched.
+absl::StatusOr<std::vector<ModuleId>> TargetsInWeights(const Path& folder,
+                                                       const ModelConfig& model) {
+  ASSIGN_OR_RETURN(const auto file, SafetensorsFile::Open(folder / kAdapterWeightsFile));
+  std::vector<ModuleId> targets = ListModules(model);
+  std::erase_if(targets, [&](ModuleId id) {
+    return !file.tensors().contains(FactorName(PathOf(model, id), "A"));
+  });
+  return targets;
+}
+
+std::vector<ModuleId> ReadStacks(JsonFields& fields, const ModelConfig& model) {
+  if (!IsSet(fields.Find(kStacksOption))) return {};
+  const auto stacks = ResolveTargets(model, fields.Texts(kStacksOption));
+  if (stacks.ok() && std::ranges::all_of(*stacks, IsStack, &ModuleId::module)) return *stacks;
+  fields.Refuse(kStacksOption,
+                "but only a mixture's experts.gate_up_proj and experts.down_proj are supported");
+  return {};
+}
+
+absl::StatusOr<LoraConfig> ParseConfig(const Json& json, const Path& folder,
+                                       const ModelConfig& model) {
+  JsonFields fields(json);
+  RefuseOtherArithmetic(fields);
+  LoraConfig lora{.r = fields.Integer("r", 8, 1, kMaxRank),
+                  .alpha = fields.Positive("lora_alpha", 8),
+                  .dropout = fields.Number("lora_dropout", 0)};
+  if (lora.dropout < 0 || lora.dropout >= 1) fields.Refuse("lora_dropout", "but must be in [0, 1)");
+  if (fields.Flag("use_rslora", false)) lora.alpha *= std::sqrt(static_cast<double>(lora.r));
+  const ListedTokens tokens = ReadListedTokens(fields, model);
+  lora.tokens = tokens.embedding;
+  std::ranges::sort(lora.tokens);
+  lora.head_rows = !tokens.head.empty();
+  const std::vector<ModuleId> stacks = ReadStacks(fields, model);
+  const Json* names = fields.Find("target_modules");
+  const bool by_name =
+      names != nullptr && names->is_array() && (stacks.empty() || !names->empty()) &&
+      !IsSet(fields.Find("layers_to_transform")) && !IsSet(fields.Find("exclude_modules"));
+  const auto listed = by_name ? fields.Texts("target_modules") : std::vector<std::string>();
+  RETURN_IF_ERROR(fields.status());
+  ASSIGN_OR_RETURN(lora.targets,
+                   by_name ? ResolveTargets(model, listed) : TargetsInWeights(folder, model));
+  std::set<ModuleId> all(stacks.begin(), stacks.end());
+  all.insert(lora.targets.begin(), lora.targets.end());
+  if (all.empty()) return BadInput("the adapter fits no layer of this model");
+  lora.targets.assign(all.begin(), all.end());
+  RETURN_IF_ERROR(At("lora_dropout", CheckExpertsHaveNoDropout(lora)));
+  RETURN_IF_ERROR(CheckHeadIsFree(model, lora));
+  return lora;
+}
+
+absl::Status CheckFactors(const SafetensorsFile& file, const ModelConfig& model,
+                          const std::vector<TensorSpec>& factors) {
+  std::set<std::string> known = {kFrozenHeadName};
+  for (const TensorSpec& factor : factors) {
+    RETURN_IF_ERROR(file.Require(factor));
+    known.insert(factor.name);
+  }
+  for (const auto& [name, tensor] : file.tensors()) {
+    if (known.contains(name)) continue;
+    return BadInput(file.path().native(), " has the unknown tensor ", Quote(name),
+                    "; it is not plain LoRA for this model");
+  }
+  if (!file.tensors().contains(kFrozenHeadName)) return absl::OkStatus();
+  return file.Require({kFrozenHeadName, {model.vocab_size, model.hidden_size}});
+}
+
+Json MakeConfig(const ModelConfig& model, const LoraConfig& lora, const BaseName& base) {
+  // Some servers read alpha as an integer.
+  const bool whole = std::abs(lora.alpha) < 1e15 && lora.alpha == std::trunc(lora.alpha);
+  std::vector<ModuleId> modules, stacks;
+  for (const ModuleId id : lora.targets) (IsStack(id.module) ? stacks : modules).push_back(id);
+  Json config = {
+      {"peft_type", "LORA"},
+      {"task_type", "CAUSAL_LM"},
+      {"base_model_name_or_path", base.source},
+      {"revision", base.revision.empty() ? Json() : Json(base.revision)},
+      {"r", lora.r},
+      {"lora_alpha", whole ? Json(static_cast<int64_t>(lora.alpha)) : Json(lora.alpha)},
+      {"lora_dropout", lora.dropout},
+      {"target_modules", TargetNames(model, modules)},
+      {"bias", "none"},
+      {"fan_in_fan_out", false},
+      {"inference_mode", true},
+      {"init_lora_weights", true},
+      {"modules_to_save", nullptr},
+      {"use_dora", false},
+      // rsLoRA's scale is in alpha, where every reader finds it.
+      {"use_rslora", false},
+  };
+  if (!lora.tokens.empty()) config[kTokensOption] = TokensOption(model, lora);
+  if (!stacks.empty()) config[kStacksOption] = TargetNames(model, stacks);
+  return config;
+}
+
+// An adapter's file, by the offsets of the flat buffer.
+class FlatFile {
+ public:
+  FlatFile(SafetensorsFile file, const std::vector<TensorSpec>& factors,
+           std::map<std::string, std::vector<int32_t>> listed_ids, StackedBs stacked)
+      : file_(std::move(file)), listed_ids_(std::move(listed_ids)), stacked_(std::move(stacked)) {
+    for (int64_t offset = 0; const TensorSpec& factor : factors) {
+      factors_[offset] = factor;
+      offset += factor.elements();
+    }
+  }
+
+  absl::Status Read(int64_t offset, std::span<float> values) const {
+    while (!values.empty()) {
+      const TensorSpec& factor = factors_.at(offset);
+      const std::span<float> part = values.first(factor.elements());
+      RETURN_IF_ERROR(file_.Read(factor.name, 0, factor.elements(), DType::kF32, part.data()));
+      if (!std::ranges::all_of(part, [](float value) { return std::isfinite(value); })) {
+        return BadInput(file_.path().native(), ": ", factor.name,
+                        " has values that are not finite");
+      }
+      if (listed_ids_.contains(factor.name)) SortRowsById(listed_ids_.at(factor.name), part);
+      if (stacked_.contains(factor.name)) FromPeftColumns(stacked_.at(factor.name), part);
+      values = values.subspan(part.size());
+      offset += factor.elements();
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  SafetensorsFile file_;
+  std::map<int64_t, TensorSpec> factors_;
+  // For each tensor of trained rows, their tokens.
+  std::map<std::string, std::vector<int32_t>> listed_ids_;
+  StackedBs stacked_;
+};
+
+absl::StatusOr<std::map<std::string, std::vector<int32_t>>> ReadListedIds(const Path& folder,
+                                                                          const ModelConfig& model,
+                                                                          const LoraConfig& lora) {
+  std::map<std::string, std::vector<int32_t>> listed;
+  if (lora.tokens.empty()) return listed;
+  ASSIGN_OR_RETURN(const Json json, ReadJsonObject(folder / kAdapterConfigFile));
+  JsonFields fields(json);
+  const ListedTokens tokens = ReadListedTokens(fields, model);
+  listed[TrainedRowsName(model, false)] = tokens.embedding;
+  if (lora.head_rows) listed[TrainedRowsName(model, true)] = tokens.head;
+  for (const auto& [name, ids] : listed) {
+    if (!std::ranges::is_permutation(ids, lora.tokens)) {
+      return BadInput((folder / kAdapterConfigFile).native(), " has other trained tokens");
+    }
+  }
+  return listed;
+}
+
+}  // namespace
+
+absl::StatusOr<LoraConfig> ReadAdapterConfig(const Path& folder, const ModelConfig& model) {
+  ASSIGN_OR_RETURN(const Json json, ReadJsonObject(folder / kAdapterConfigFile));
+  absl::StatusOr<LoraConfig> lora = ParseConfig(json, folder, model);
+  RETURN_IF_ERROR(At((folder / kAdapterConfigFile).native(), lora.status()));
+  ASSIGN_OR_RETURN(const auto file, SafetensorsFile::Open(folder / kAdapterWeightsFile));
+  RETURN_IF_ERROR(CheckFactors(file, model, ListFactors(model, *lora)));
+  return lora;
+}
+
+absl::StatusOr<AdapterReader> OpenAdapter(const Path& folder, const ModelConfig& model,
+                                          const LoraConfig& lora) {
+  ASSIGN_OR_RETURN(auto file, SafetensorsFile::Open(folder / kAdapterWeightsFile));
+  const std::vector<TensorSpec> factors = ListFactors(model, lora);
+  RETURN_IF_ERROR(CheckFactors(file, model, factors));
+  ASSIGN_OR_RETURN(auto listed_ids, ReadListedIds(folder, model, lora));
+  return std::bind_front(&FlatFile::Read,
+                         std::make_shared<FlatFile>(std::move(file), factors, std::move(listed_ids),
+                                                    ListStackedBs(model, lora)));
+}
+
+absl::Status ReadAdapterValues(const Path& folder, const ModelConfig& model, const LoraConfig& lora,
+                               std::span<float> values) {
+  RETURN_IF_ERROR(CheckSize(model, lora, std::ssize(values)));
+  ASSIGN_OR_RETURN(const AdapterReader read, OpenAdapter(folder, model, lora));
+  return read(0, values);
+}
+
+absl::Status WriteAdapter(const Path& folder, const ModelConfig& model, const LoraConfig& lora,
+                          const BaseName& base, std::span<const float> values) {
+  RETURN_IF_ERROR(CheckSize(model, lora, std::ssize(values)));
+  RETURN_IF_ERROR(CreateFolders(folder));
+  const std::vector<TensorSpec> factors = ListFactors(model, lora);
+  FlatFactors source(factors, ListStackedBs(model, lora), values.data());
+  RETURN_IF_ERROR(WriteSafetensors(folder / kAdapterWeightsFile, factors, DType::kF32, source));
+  return WriteJson(folder / kAdapterConfigFile, MakeConfig(model, lora, base));
+}
+
+}  // namespace traind
