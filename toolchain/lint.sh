@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# The linters and type checks, quickest first. Run by ./dev lint; --fix reformats beforehand.
+# The linters and type checks, quickest first. Run by ./dev lint; --fix reformats beforehand, and
+# other arguments go to tidy.py.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
@@ -7,6 +8,7 @@ files() { git ls-files -z --cached --others --exclude-standard "$@"; }
 crate=worker/data/text_ffi/Cargo.toml
 
 if [[ "${1:-}" == --fix ]]; then
+  shift
   files '*.h' '*.cc' '*.cu' | xargs -0 clang-format -i
   ruff format --quiet
   buf format --write proto
@@ -24,4 +26,4 @@ cargo fmt --check --manifest-path "$crate"
 cargo clippy --quiet --locked --manifest-path "$crate" -- --deny warnings
 python client/python/generate_messages.py
 mypy
-python toolchain/tidy.py
+python toolchain/tidy.py "$@"
