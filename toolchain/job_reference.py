@@ -204,7 +204,7 @@ def table(keys: list[Key], prefix: str = "") -> str:
     for key in keys:
         default = "required" if key.required else key.tags.get("Default", "unset")
         cells = (f"`{prefix}{key.name}`", default, allowed_values(key), with_links(key.meaning))
-        lines.append(f"| {' | '.join(cells)} |")
+        lines.append("| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |")
     return "\n".join(lines)
 
 
