@@ -33,10 +33,7 @@ absl::Status KeepTrying(const TaskContext& context, const std::function<absl::St
     absl::Status status = transfer();
     if (!MayPass(status)) return status;
     if (wait == kFirstWait) {
-      v1::TaskUpdate update;
-      update.set_warning(
-          PrintableLines(absl::StrCat("the job waits for the coordinator: ", status.message())));
-      context.outbox.Post(std::move(update));
+      context.Warn(absl::StrCat("the job waits for the coordinator: ", status.message()));
     }
     if (!SleepFor(wait, context.stop)) return context.CheckStop();
   }
@@ -46,6 +43,12 @@ absl::Status KeepTrying(const TaskContext& context, const std::function<absl::St
 
 absl::Status TaskContext::CheckStop() const {
   return stop.stop_requested() ? absl::CancelledError("the task was stopped") : absl::OkStatus();
+}
+
+void TaskContext::Warn(std::string_view message) const {
+  v1::TaskUpdate update;
+  update.set_warning(PrintableLines(message));
+  outbox.Post(std::move(update));
 }
 
 absl::Status TaskContext::ReportProgress(v1::Phase phase, int64_t done, int64_t total) {

@@ -47,6 +47,8 @@ struct TaskContext {
   ProgressThrottle throttle;
 
   absl::Status CheckStop() const;
+  // Tells the job's user. The message may quote anything.
+  void Warn(std::string_view message) const;
   absl::Status ReportProgress(v1::Phase phase, int64_t done, int64_t total);
 
   // Transfers outlast a coordinator that is away, or whose disk is full or failing: they warn once,

@@ -21,10 +21,9 @@ constexpr absl::Duration kDryRunPatience = absl::Seconds(5);
 
 absl::StatusOr<S3Client> ClientOf(const TaskContext& context) {
   const auto warn = [&context](std::string_view cause) {
-    v1::TaskUpdate update;
-    update.set_warning(PrintableLines(absl::StrCat("the job waits for object storage: ", cause)));
-    LogWarning(update.warning());
-    context.outbox.Post(std::move(update));
+    const std::string warning = absl::StrCat("the job waits for object storage: ", cause);
+    LogWarning(PrintableLines(warning));
+    context.Warn(warning);
   };
   absl::Duration limit = context.node.storage.timeout();
   if (context.task.prepare().dry_run()) limit = std::min(limit, kDryRunPatience);

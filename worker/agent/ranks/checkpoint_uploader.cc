@@ -1,6 +1,5 @@
 #include "worker/agent/ranks/checkpoint_uploader.h"
 
-#include "common/printable.h"
 #include "common/status_macros.h"
 #include "worker/data/text/text_codec.h"
 
@@ -60,10 +59,7 @@ void CheckpointUploader::Run(const std::stop_token& stop) {
     const absl::Status status = Upload(*step, progress);
     Remove(*step);
     if (std::exchange(warned, !status.ok()) || status.ok() || absl::IsCancelled(status)) continue;
-    v1::TaskUpdate update;
-    update.set_warning(PrintableLines(
-        absl::StrCat("step ", step->step(), " has no checkpoint: ", status.message())));
-    context_.outbox.Post(std::move(update));
+    context_.Warn(absl::StrCat("step ", step->step(), " has no checkpoint: ", status.message()));
   }
 }
 
