@@ -2,23 +2,16 @@
 #include <cstdio>
 
 #include "common/status_macros.h"
-#include "worker/data/text/text_codec.h"
 #include "worker/engine/engine.h"
 #include "worker/rank/commands.h"
 #include "worker/rank/reporter.h"
 #include "worker/rank/task_of.h"
 #include "worker/rank/watchdog.h"
+#include "worker/task/export_tokenizer.h"
 #include "worker/task/job_error.h"
 
 namespace traind::rank {
 namespace {
-
-absl::Status ExportTokenizerTo(const Path& folder, const v1::RankOrder& order) {
-  const bool use_template = order.run().prepared().spec().data().template_() != "none";
-  std::optional<std::string> custom_template;
-  if (order.has_chat_template()) custom_template = order.chat_template();
-  return ExportTokenizer(order.model_folder(), use_template, custom_template, folder);
-}
 
 absl::Status Train(AgentLink& link, engine::Rank& rank, v1::TaskEnd& end) {
   const v1::RankOrder& order = link.order();

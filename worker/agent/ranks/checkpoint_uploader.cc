@@ -1,7 +1,7 @@
 #include "worker/agent/ranks/checkpoint_uploader.h"
 
 #include "common/status_macros.h"
-#include "worker/data/text/text_codec.h"
+#include "worker/task/export_tokenizer.h"
 
 namespace traind::agent {
 
@@ -88,10 +88,7 @@ absl::Status CheckpointUploader::Upload(const v1::Step& step, const TransferProg
 absl::Status CheckpointUploader::UploadTokenizer(const TransferProgress& progress) try {
   const Path folder = context_.folder / "tokenizer";
   RETURN_IF_ERROR(CreateFolders(folder));
-  std::optional<std::string> custom_template;
-  if (order_.has_chat_template()) custom_template = order_.chat_template();
-  const bool use_template = context_.task.spec().data().template_() != "none";
-  RETURN_IF_ERROR(ExportTokenizer(order_.model_folder(), use_template, custom_template, folder));
+  RETURN_IF_ERROR(ExportTokenizerTo(folder, order_));
   std::vector<v1::FileRef> files;
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
     if (!entry.is_regular_file()) continue;
