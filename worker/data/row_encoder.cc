@@ -3,6 +3,7 @@
 #include "absl/strings/ascii.h"
 #include "common/status_macros.h"
 #include "worker/data/text/long_text.h"
+#include "worker/model/utf8.h"
 
 namespace traind {
 namespace {
@@ -147,7 +148,7 @@ absl::StatusOr<std::vector<Token>> RowEncoder::EncodeEnough(std::string_view tex
   constexpr int64_t kBytesPerToken = 8;
   const int64_t limit = ExactLengthLimit(options_.max_length);
   for (size_t size = kBytesPerToken * limit; size < text.size(); size *= 2) {
-    while ((text[size] & 0xc0) == 0x80) --size;  // Inside a character.
+    while (IsInsideCharacter(text[size])) --size;
     ASSIGN_OR_RETURN(std::vector<Token> tokens, text_->Encode(text.substr(0, size), framing));
     if (std::ssize(tokens) > limit) return tokens;
   }

@@ -6,6 +6,7 @@
 #include "common/bytes.h"
 #include "common/status_macros.h"
 #include "worker/model/model_files.h"
+#include "worker/model/utf8.h"
 
 namespace traind {
 namespace {
@@ -28,13 +29,6 @@ std::string PlaceOf(std::string_view text, size_t byte) {
   const size_t column = before.size() - (before.rfind('\n') + 1) + 1;
   if (text.find('\n') == std::string_view::npos) return absl::StrCat("column ", column);
   return absl::StrCat("line ", std::ranges::count(before, '\n') + 1, ", column ", column);
-}
-
-std::string Shorten(std::string text) {
-  if (text.size() <= kMaxQuotedBytes) return text;
-  size_t end = kMaxQuotedBytes;
-  while ((text[end] & 0xc0) == 0x80) --end;  // Inside a character.
-  return text.substr(0, end) + "...";
 }
 
 }  // namespace
@@ -104,7 +98,7 @@ std::string CompactJson(const Json& value) {
 
 std::string Quote(std::string_view text) { return Describe(text.substr(0, 2 * kMaxQuotedBytes)); }
 
-std::string Describe(const Json& value) { return Shorten(CompactJson(value)); }
+std::string Describe(const Json& value) { return Clip(CompactJson(value), kMaxQuotedBytes); }
 
 const Json* FindField(const Json& object, std::string_view key) {
   const auto found = object.find(key);

@@ -6,6 +6,7 @@
 #include "worker/data/text/text_codec.h"
 #include "worker/data/token_file.h"
 #include "worker/model/model_files.h"
+#include "worker/model/utf8.h"
 
 namespace traind::agent {
 namespace {
@@ -23,7 +24,7 @@ absl::Status AddSpans(const TextCodec& codec, const Example& example, v1::Previe
     if (end < ids.size() && trained(end) == trained(end - 1)) continue;
     ASSIGN_OR_RETURN(const std::string start, codec.Decode(ids.first(end)));
     size_t edge = std::max<size_t>(shown, std::ranges::mismatch(whole, start).in1 - whole.begin());
-    while (edge > shown && (whole[edge] & 0xc0) == 0x80) --edge;
+    while (edge > shown && IsInsideCharacter(whole[edge])) --edge;
     v1::TextSpan& span = *row.add_spans();
     span.set_text(whole.substr(shown, edge - shown));
     span.set_trained(trained(end - 1));

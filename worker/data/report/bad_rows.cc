@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_join.h"
 #include "common/printable.h"
+#include "worker/model/utf8.h"
 
 namespace traind {
 namespace {
@@ -14,12 +15,6 @@ constexpr size_t kLongestProblem = 1000;
 // Where the list must be shortened, the first problem keeps enough to show its cure.
 constexpr size_t kShortestFirstProblem = 400;
 constexpr size_t kClipStep = 10;
-
-std::string Clip(std::string text, size_t bytes) {
-  if (text.size() <= bytes) return text;
-  while ((text[bytes] & 0xc0) == 0x80) --bytes;  // Inside a character.
-  return text.substr(0, bytes) + "...";
-}
 
 }  // namespace
 

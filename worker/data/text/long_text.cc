@@ -4,6 +4,7 @@
 
 #include "common/bytes.h"
 #include "common/status_macros.h"
+#include "worker/model/utf8.h"
 
 namespace traind {
 namespace {
@@ -14,7 +15,7 @@ constexpr size_t kMargin = 2 * kKiB;
 
 std::string_view WindowAt(std::string_view text, size_t start) {
   size_t end = std::min(text.size(), start + kWindow);
-  while (end < text.size() && (text[end] & 0xc0) == 0x80) ++end;  // Inside a character.
+  while (end < text.size() && IsInsideCharacter(text[end])) ++end;
   return text.substr(start, end - start);
 }
 
