@@ -116,10 +116,7 @@ void Experts::ProjectBack(const Stack& stack, const SomeExperts& experts, const 
                      .scale = scale_,
                      .out = grad_thin,
                      .label = kAdapterProduct});
-      ops_.Multiply({.main = {grad.Transposed(), rows.Of(stack.thin)},
-                     .addend = grad_b,
-                     .out = grad_b,
-                     .label = kAdapterProduct});
+      Accumulate(ops_, {grad.Transposed(), rows.Of(stack.thin)}, grad_b);
       terms.push_back({{grad_thin, OwnA(stack.adapters->a, expert)}});
     }
     ops_.Multiply({.main = {grad, stack.WeightOf(experts, expert)},
@@ -133,10 +130,7 @@ void Experts::BackThroughA(const Stack& stack, const SomeExperts& experts, const
   if (stack.adapters == nullptr) return;
   ForEachChosen(experts, [&](int expert, Rows rows) {
     const Matrix grad_a = OwnA(stack.adapters->grad_a, expert);
-    ops_.Multiply({.main = {rows.Of(stack.grad_thin).Transposed(), rows.Of(x)},
-                   .addend = grad_a,
-                   .out = grad_a,
-                   .label = kAdapterProduct});
+    Accumulate(ops_, {rows.Of(stack.grad_thin).Transposed(), rows.Of(x)}, grad_a);
   });
 }
 

@@ -116,10 +116,7 @@ void Head::AddTrainedRowsGradient() const {
       const Matrix grad = Project({run.first_id, run.rows}, first, count);
       ops_.LogitGradient({grad, run.first_id, pass_.batch.targets.Cols(first, count),
                           state_.Rows(first, count), *grad_scale_, pass_.model.logit_cap});
-      ops_.Multiply({.main = {grad.Transposed(), input_.Rows(first, count)},
-                     .addend = run.grads,
-                     .out = run.grads,
-                     .label = kAdapterProduct});
+      Accumulate(ops_, {grad.Transposed(), input_.Rows(first, count)}, run.grads);
     });
   }
 }
@@ -138,10 +135,7 @@ void Head::VisitAgain(const VocabularySlice& slice) const {
                    .addend = slice.first_id > 0 ? grad_thin : Matrix{},
                    .out = grad_thin,
                    .label = kAdapterProduct});
-    ops_.Multiply({.main = {grad.Transposed(), low_rank_.thin().Rows(first, count)},
-                   .addend = grad_b,
-                   .out = grad_b,
-                   .label = kAdapterProduct});
+    Accumulate(ops_, {grad.Transposed(), low_rank_.thin().Rows(first, count)}, grad_b);
   });
 }
 

@@ -1,13 +1,10 @@
 #include "worker/engine/decoder/linear.h"
 
 namespace traind::engine {
-namespace {
 
 void Accumulate(const Ops& ops, const Factors& factors, const Matrix& sum) {
   ops.Multiply({.main = factors, .addend = sum, .out = sum, .label = kAdapterProduct});
 }
-
-}  // namespace
 
 LowRank::LowRank(const Pass& pass, const JoinedAdapters* adapters, const Matrix& dropout_keys,
                  const Region& thin)

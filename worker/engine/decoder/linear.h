@@ -6,6 +6,9 @@
 
 namespace traind::engine {
 
+// Adds a product to `sum`, which the profile counts as the adapters' work.
+void Accumulate(const Ops& ops, const Factors& factors, const Matrix& sum);
+
 // The adapters of one projection, in one pass. With none, every call does nothing.
 class LowRank {
  public:
