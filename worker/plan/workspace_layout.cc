@@ -29,7 +29,7 @@ class Arena {
  private:
   Region Take(Region region) {
     region.offset = bytes_;
-    bytes_ += RoundUp(region.rows * region.row_stride * SizeOf(region.dtype), 256);
+    bytes_ += RoundUp(BytesOf(region), 256);
     return region;
   }
 

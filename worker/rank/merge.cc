@@ -9,6 +9,8 @@
 #include "common/status_macros.h"
 #include "worker/data/text/text_codec.h"
 #include "worker/engine/engine.h"
+#include "worker/model/adapters/peft_adapter.h"
+#include "worker/model/model_files.h"
 #include "worker/rank/local_model.h"
 #include "worker/task/host_resources.h"
 
@@ -31,8 +33,8 @@ absl::Status CheckDestination(const MergeOptions& options) {
 // Files of an earlier model that transformers would read along with, or in place of, the new ones.
 bool IsStale(const std::string& name) {
   return (name.starts_with("model") && name.ends_with(".safetensors")) ||
-         name == "model.safetensors.index.json" || name == "chat_template.jinja" ||
-         name == "generation_config.json" || name == "adapter_config.json";
+         name == kWeightsIndexFile || name == kChatTemplateFile || name == kGenerationConfigFile ||
+         name == kAdapterConfigFile;
 }
 
 std::vector<Path> ListFolder(const Path& folder) {
@@ -98,7 +100,7 @@ absl::Status Merge(const MergeOptions& options) {
   if (options.dtype != "auto") task.dtype = options.dtype == "bf16" ? DType::kBf16 : DType::kF32;
   if (options.into == "quantized") task.quantization = Quantization::kNf4;
   ASSIGN_OR_RETURN(const engine::MergeReport report, engine::Merge(task));
-  const bool own_tokenizer = fs::exists(options.adapter / "tokenizer.json");
+  const bool own_tokenizer = fs::exists(options.adapter / kTokenizerFile);
   RETURN_IF_ERROR(ExportTokenizer(own_tokenizer ? options.adapter : model.path,
                                   /*use_template=*/true, std::nullopt, staging));
   MoveInto(staging, options.out);

@@ -4,13 +4,13 @@
 #include <nlohmann/json.hpp>
 
 #include "common/status_macros.h"
+#include "worker/model/families.h"
 #include "worker/model/json.h"
 
 namespace traind {
 namespace {
 
 constexpr int64_t kMaxSize = 1 << 21;
-constexpr int64_t kMaxPositions = (int64_t{1} << 31) - 1;
 constexpr int64_t kLlama3Vocabulary = 128'256;
 
 constexpr std::string_view kKeys[] = {
