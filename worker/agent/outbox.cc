@@ -3,7 +3,6 @@
 #include "common/bytes.h"
 #include "common/daemon/log.h"
 #include "common/daemon/sleep.h"
-#include "worker/agent/coordinator_link.h"
 
 namespace traind::agent {
 

@@ -52,7 +52,6 @@ absl::Status Generate(const GenerateOptions& options) {
   ASSIGN_OR_RETURN(const ModelFolder model, OpenArgument(options.model));
   ASSIGN_OR_RETURN(const auto codec, TextCodec::Open(model.path, options.adapter));
   ASSIGN_OR_RETURN(const std::vector<int32_t> prompt, codec->EncodePrompt(options.prompt));
-  if (prompt.empty()) return BadInput("--prompt has no tokens; give some text");
   const engine::GenerateTask task{.model = model.config,
                                   .model_folder = model.path,
                                   .adapter_folder = options.adapter,

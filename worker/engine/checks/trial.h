@@ -1,7 +1,6 @@
 #ifndef TRAIND_WORKER_ENGINE_CHECKS_TRIAL_H_
 #define TRAIND_WORKER_ENGINE_CHECKS_TRIAL_H_
 
-#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
