@@ -14,8 +14,10 @@ inline constexpr char kWeightsCheck[] = "weights";
 inline constexpr char kLoadMemoryCheck[] = "load_memory";
 inline constexpr char kFreshAdaptersCheck[] = "fresh_adapters";
 inline constexpr char kEqualAdaptersCheck[] = "adapters_equal";
+inline constexpr char kTokensCheck[] = "tokens_learned";
 inline constexpr char kFirstLossCheck[] = "first_loss";
 inline constexpr char kFiniteCheck[] = "finite";
+inline constexpr char kGuardsCheck[] = "guards";
 inline constexpr char kExportCheck[] = "export";
 inline constexpr char kMergedExportCheck[] = "merged_export";
 

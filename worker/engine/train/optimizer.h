@@ -30,7 +30,7 @@ class Optimizer {
             const Ops& ops);
 
   // Clips, applies and clears the summed gradients, unless they are not finite. Its one download is
-  // the only time that a step waits for the device.
+  // the only time that a step without experts waits for the device.
   UpdateMeasures Update(int64_t step);
 
   // The adapters' values, and their moments.

@@ -14,8 +14,8 @@ namespace traind::engine {
 // Checks, trains and exports on a gang that is ready for the task. It leaves nothing in the gang.
 absl::StatusOr<RankSummary> RunOn(const RankTask& task, Gang& gang, Observer& observer);
 
-// RunRank, on a device, a communicator and weights of the caller's. Rank 0 alone has `weights`.
-// Nothing is exported where the task has no output folder.
+// For tests and benchmarks: a first Rank::Run, on a device, a communicator and weights of the
+// caller's. Rank 0 alone has `weights`. Nothing is exported where the task has no output folder.
 absl::StatusOr<RankSummary> RunRankOn(const RankTask& task, Device& device, Collectives& ranks,
                                       TensorSource* weights, Observer& observer);
 

@@ -7,11 +7,6 @@
 #include "worker/engine/train/run_checks.h"
 
 namespace traind::engine {
-namespace {
-
-constexpr char kGuardsCheck[] = "guards";
-
-}  // namespace
 
 StepLoop::StepLoop(const RankTask& task, Gang& gang, Adapters& adapters, Trainer& trainer,
                    Checkpointer& checkpointer, Observer& observer)

@@ -16,7 +16,6 @@
 namespace traind::engine {
 namespace {
 
-constexpr char kTokensCheck[] = "tokens_learned";
 // Weight decay leaves a row that never had a gradient near 1e-21, not at 0.
 constexpr float kZero = 1e-12f;
 constexpr size_t kMostNamed = 8;
