@@ -6,9 +6,9 @@
 #include "absl/time/clock.h"
 #include "common/daemon/log.h"
 #include "common/daemon/sleep.h"
+#include "common/host_resources.h"
 #include "common/printable.h"
 #include "worker/model/hub/settings.h"
-#include "worker/task/host_resources.h"
 
 namespace traind::agent {
 

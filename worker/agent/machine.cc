@@ -3,10 +3,10 @@
 #include <google/protobuf/util/json_util.h>
 
 #include "absl/strings/str_join.h"
+#include "common/host_resources.h"
 #include "common/status_macros.h"
 #include "traind/v1/rank.pb.h"
 #include "worker/agent/ranks/process.h"
-#include "worker/task/host_resources.h"
 
 namespace traind::agent {
 namespace {

@@ -1,10 +1,9 @@
 #include "worker/data/set_reader.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "common/host_resources.h"
 #include "common/status_macros.h"
 #include "worker/data/report/tally.h"
 #include "worker/data/row_file.h"
@@ -13,12 +12,6 @@ namespace traind {
 namespace {
 
 constexpr int kMaxThreads = 16;
-
-int CountThreads() {
-  cpu_set_t cores;
-  if (::sched_getaffinity(0, sizeof(cores), &cores) != 0) return kMaxThreads;
-  return std::min(CPU_COUNT(&cores), kMaxThreads);
-}
 
 absl::StatusOr<std::vector<EncodedRow>> Encode(RowEncoder& encoder, const RawRow& row) {
   RETURN_IF_ERROR(row.json.status());
@@ -42,7 +35,7 @@ SetReader::SetReader(RowParser parser, const ModelConfig& model, const DataOptio
       spare_path_(std::move(spare_path)),
       progress_(std::move(progress)),
       encoder_(parser_, model, options),
-      crew_(CountThreads()) {}
+      crew_(std::min(UsableCores(), kMaxThreads)) {}
 
 absl::StatusOr<ReadingReport> SetReader::Read(std::span<const DataFile> files,
                                               const std::string& key, const Sink& sink) {

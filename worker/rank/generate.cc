@@ -3,12 +3,12 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "common/host_resources.h"
 #include "common/printable.h"
 #include "common/status_macros.h"
 #include "worker/data/text/text_codec.h"
 #include "worker/engine/engine.h"
 #include "worker/rank/local_model.h"
-#include "worker/task/host_resources.h"
 
 namespace traind::rank {
 namespace {

@@ -5,6 +5,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
+#include "common/host_resources.h"
 #include "common/printable.h"
 #include "common/status_macros.h"
 #include "worker/data/text/text_codec.h"
@@ -12,7 +13,6 @@
 #include "worker/model/adapters/peft_adapter.h"
 #include "worker/model/model_files.h"
 #include "worker/rank/local_model.h"
-#include "worker/task/host_resources.h"
 
 namespace traind::rank {
 namespace {

@@ -157,6 +157,7 @@ absl::StatusOr<std::string> Trainer::FindNonFinite(const Share& share,
       return name("the updated adapter of", i);
     }
   }
+  if (!std::isfinite(Sum(measures.delta_squares))) return name("the update of", targets.size());
   return "the gradient's norm";
 }
 

@@ -1,4 +1,4 @@
-#include "worker/task/host_resources.h"
+#include "common/host_resources.h"
 
 #include <sched.h>
 

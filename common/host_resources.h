@@ -1,5 +1,5 @@
-#ifndef TRAIND_WORKER_TASK_HOST_RESOURCES_H_
-#define TRAIND_WORKER_TASK_HOST_RESOURCES_H_
+#ifndef TRAIND_COMMON_HOST_RESOURCES_H_
+#define TRAIND_COMMON_HOST_RESOURCES_H_
 
 #include <cstdint>
 
@@ -14,4 +14,4 @@ absl::StatusOr<int64_t> AvailableMemory();
 
 }  // namespace traind
 
-#endif  // TRAIND_WORKER_TASK_HOST_RESOURCES_H_
+#endif  // TRAIND_COMMON_HOST_RESOURCES_H_
