@@ -11,6 +11,7 @@
 #include "server/jobs/job_state.h"
 #include "server/jobs/retry.h"
 #include "server/jobs/tasks.h"
+#include "server/scheduler/pool.h"
 #include "server/scheduler/warm_gang.h"
 #include "worker/task/job_error.h"
 #include "worker/task/requests.h"

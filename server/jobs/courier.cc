@@ -9,7 +9,7 @@
 #include "server/jobs/job_state.h"
 #include "server/jobs/tasks.h"
 #include "server/outputs/model_card.h"
-#include "server/scheduler/storage_access.h"
+#include "server/scheduler/pool.h"
 #include "server/sweeps/results.h"
 #include "worker/task/job_error.h"
 

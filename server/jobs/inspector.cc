@@ -11,6 +11,7 @@
 #include "common/status_macros.h"
 #include "server/jobs/admission.h"
 #include "server/scheduler/placement.h"
+#include "server/scheduler/pool.h"
 #include "server/sweeps/trial_specs.h"
 #include "worker/task/requests.h"
 

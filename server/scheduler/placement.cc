@@ -4,11 +4,10 @@
 #include <numeric>
 #include <tuple>
 
-#include "absl/strings/str_join.h"
 #include "common/spec/job_spec.h"
 #include "common/status_macros.h"
 #include "server/scheduler/plan_message.h"
-#include "server/scheduler/storage_access.h"
+#include "server/scheduler/pool.h"
 #include "worker/plan/footprint.h"
 #include "worker/task/requests.h"
 
@@ -32,25 +31,6 @@ struct Seat {
   int threads;
   int node = 0;
 };
-
-bool IsGpu(const WorkerView& worker) { return worker.info.device() == v1::DEVICE_KIND_CUDA; }
-
-bool IsSelected(const v1::JobSpec& spec, const WorkerView& worker) {
-  return std::ranges::all_of(spec.resources().selector(), [&](const auto& wanted) {
-    const auto label = worker.info.labels().find(wanted.first);
-    return label != worker.info.labels().end() && label->second == wanted.second;
-  });
-}
-
-absl::Status NoSuchWorker(const v1::JobSpec& spec) {
-  const auto& selector = spec.resources().selector();
-  const std::map<std::string, std::string> labels(selector.begin(), selector.end());
-  std::vector<std::string> wanted;
-  if (spec.resources().device() != "auto") wanted.push_back("device " + spec.resources().device());
-  for (const auto& [name, value] : labels)
-    wanted.push_back(absl::StrCat("label ", name, "=", value));
-  return absl::UnavailableError("no connected worker has " + absl::StrJoin(wanted, " and "));
-}
 
 // Up to `wanted` free slots. CPU ranks share the memory that is left, and the cores with every rank
 // that runs there.
@@ -241,43 +221,6 @@ absl::StatusOr<Placement> PlaceAsAsked(const PlacementRequest& request,
 }
 
 }  // namespace
-
-void KeepDevice(const v1::Plan& earlier, v1::JobSpec& spec) {
-  spec.mutable_resources()->set_device(earlier.device() == v1::DEVICE_KIND_CUDA ? "cuda" : "cpu");
-}
-
-std::vector<const WorkerView*> FindPool(const v1::JobSpec& spec,
-                                        std::span<const WorkerView> workers) {
-  Workers cpus, gpus;
-  for (const WorkerView& worker : workers) {
-    if (IsSelected(spec, worker)) (IsGpu(worker) ? gpus : cpus).push_back(&worker);
-  }
-  const std::string& device = spec.resources().device();
-  return device == "cuda" || (device == "auto" && !gpus.empty()) ? gpus : cpus;
-}
-
-absl::StatusOr<std::vector<const WorkerView*>> FindHosts(const v1::JobSpec& spec,
-                                                         std::span<const WorkerView> workers) {
-  if (workers.empty()) return absl::UnavailableError("no worker is connected");
-  ASSIGN_OR_RETURN(const Workers pool, WithStorageAccess(spec, FindPool(spec, workers)));
-  if (pool.empty()) return NoSuchWorker(spec);
-  if (!HasLocalModel(spec)) return pool;
-
-  Workers hosts;
-  bool all_answered = true;
-  for (const WorkerView* worker : pool) {
-    const auto answer = worker->model_problems.find(spec.model().source());
-    if (answer == worker->model_problems.end()) {
-      all_answered = false;
-    } else if (answer->second.empty()) {
-      hosts.push_back(worker);
-    }
-  }
-  if (!hosts.empty()) return hosts;
-  if (!all_answered) return absl::UnavailableError("asking the workers for the model");
-  return BadInput("model.source: ", pool[0]->model_problems.at(spec.model().source()),
-                  pool.size() > 1 ? " (no other worker can read it either)" : "");
-}
 
 absl::StatusOr<Placement> Place(const PlacementRequest& request,
                                 std::span<const WorkerView> workers) {

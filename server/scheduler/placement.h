@@ -37,16 +37,6 @@ struct PlacementRequest {
   std::string_view suspect;
 };
 
-// Holds a job to the kind of device on which it began, since that decides its dtypes.
-void KeepDevice(const v1::Plan& earlier, v1::JobSpec& spec);
-
-// The workers that have the job's labels and kind of device.
-std::vector<const WorkerView*> FindPool(const v1::JobSpec& spec,
-                                        std::span<const WorkerView> workers);
-// Those of them that are able to read its model, and may use its s3:// URIs. Not empty.
-absl::StatusOr<std::vector<const WorkerView*>> FindHosts(const v1::JobSpec& spec,
-                                                         std::span<const WorkerView> workers);
-
 // Finds free slots and memory for all ranks, on as few workers as it can, with rank 0 on a host.
 absl::StatusOr<Placement> Place(const PlacementRequest& request,
                                 std::span<const WorkerView> workers);

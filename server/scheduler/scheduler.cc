@@ -7,7 +7,7 @@
 
 #include "absl/strings/str_join.h"
 #include "common/spec/job_spec.h"
-#include "server/scheduler/storage_access.h"
+#include "server/scheduler/pool.h"
 #include "server/scheduler/warm_gang.h"
 
 namespace traind::server {

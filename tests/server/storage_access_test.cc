@@ -1,4 +1,4 @@
-#include "server/scheduler/storage_access.h"
+#include "server/scheduler/pool.h"
 
 #include "common/spec/job_spec.h"
 #include "server/scheduler/scheduler.h"
