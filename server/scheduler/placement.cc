@@ -55,6 +55,7 @@ std::vector<Seat> TakeSeats(const WorkerView& worker, int wanted) {
   return seats;
 }
 
+// Without `explain`, a refusal gives no figures or cures, which are slow to find.
 absl::StatusOr<Placement> PlanOn(const PlacementRequest& request, v1::DeviceKind device,
                                  std::vector<int64_t> memory_bytes, std::vector<int> nodes,
                                  bool explain) {
@@ -256,10 +257,10 @@ std::vector<WorkerView> AsIfIdle(std::vector<WorkerView> workers) {
 }
 
 absl::StatusOr<Placement> PlanFor(const PlacementRequest& request, v1::DeviceKind device,
-                                  std::vector<int64_t> memory_bytes, bool explain) {
+                                  std::vector<int64_t> memory_bytes) {
   std::vector<int> nodes(memory_bytes.size());
   for (int rank = 0; rank < std::ssize(nodes); ++rank) nodes[rank] = rank / kGpusPerNode;
-  return PlanOn(request, device, std::move(memory_bytes), std::move(nodes), explain);
+  return PlanOn(request, device, std::move(memory_bytes), std::move(nodes), /*explain=*/true);
 }
 
 }  // namespace traind::server

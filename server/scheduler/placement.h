@@ -46,9 +46,8 @@ absl::StatusOr<Placement> PlaceWhenIdle(const PlacementRequest& request,
 std::vector<WorkerView> AsIfIdle(std::vector<WorkerView> workers);
 
 // Plans for a rank on each of `memory_bytes`, within the job's own limit. The result has no slots.
-// Without `explain`, a refusal gives no figures or cures, which are slow to find.
 absl::StatusOr<Placement> PlanFor(const PlacementRequest& request, v1::DeviceKind device,
-                                  std::vector<int64_t> memory_bytes, bool explain = true);
+                                  std::vector<int64_t> memory_bytes);
 
 }  // namespace traind::server
 
