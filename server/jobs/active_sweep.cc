@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "common/printable.h"
 #include "common/rpc/timestamp.h"
@@ -54,28 +53,6 @@ void PassOnWarnings(const v1::Job& from, int number, const v1::Job& sweep, Journ
   }
 }
 
-// By DataKey: what a trial has found wrong with its rows, and those yet to be prepared would too.
-std::map<std::string, std::string> FindBadRows(const v1::Sweep& sweep,
-                                               const std::vector<std::string>& data_keys,
-                                               JobStore& store) {
-  const auto is_unprepared = [](const v1::Trial& trial) {
-    return trial.total_steps() == 0 && !HasEnded(trial.state());
-  };
-  std::map<std::string, std::string> faults;
-  if (std::ranges::none_of(sweep.trials(), is_unprepared)) return faults;
-  for (const v1::Trial& trial : sweep.trials()) {
-    const std::string& key = data_keys[trial.number() - 1];
-    const bool refused = trial.error().reason() == v1::ERROR_REASON_BAD_INPUT;
-    if (!refused || trial.total_steps() > 0 || faults.contains(key)) continue;
-    // A fault in its own settings shows before the rows are read.
-    const absl::StatusOr<JobRecord> record = store.Get(trial.job_id());
-    if (record.ok() && record->job.progress().phase() == v1::PHASE_TOKENIZE) {
-      faults[key] = trial.error().message();
-    }
-  }
-  return faults;
-}
-
 std::string ReasonToHold(const Verdict& verdict, const v1::Trial& trial) {
   if (verdict.kind == Verdict::kWait) {
     return absl::StrCat("waiting at step ", trial.step(), " for the other trials");
@@ -104,8 +81,8 @@ ActiveSweep::ActiveSweep(JobRecord record, std::vector<PlannedTrial> plans, Jour
       journal_(journal),
       jobs_(std::move(jobs)),
       changed_(changed),
+      data_(plans_),
       awaits_output_check_(job().spec().output().has_uri()) {
-  for (const PlannedTrial& plan : plans_) data_keys_.push_back(DataKey(plan.spec));
   // A trial has been prepared only if the check was passed.
   for (const v1::Trial& trial : job().sweep().trials()) {
     if (trial.total_steps() > 0) awaits_output_check_ = false;
@@ -209,17 +186,8 @@ absl::Status ActiveSweep::Create(const v1::Trial& trial) {
 }
 
 absl::Status ActiveSweep::FindPreparedData() {
-  for (const v1::Trial& trial : job().sweep().trials()) {
-    const std::string& key = data_keys_[trial.number() - 1];
-    if (trial.total_steps() == 0 || prepared_.contains(key)) continue;
-    ASSIGN_OR_RETURN(v1::PreparedJob prepared, journal_.store().GetPrepared(trial.job_id()));
-    prepared_[key] = std::make_shared<const v1::PreparedJob>(std::move(prepared));
-  }
-  std::set<int64_t> evaluated_tokens;
-  for (const auto& [key, prepared] : prepared_) {
-    evaluated_tokens.insert(prepared->preparation().eval().trained_tokens());
-  }
-  if (evaluated_tokens.size() < 2) return absl::OkStatus();
+  RETURN_IF_ERROR(data_.LoadPrepared(job().sweep(), journal_.store()));
+  if (data_.IsEvaluatedAlike()) return absl::OkStatus();
   return Record({.events = {WarningEvent(kUnlikeEvaluations)}});
 }
 
@@ -240,11 +208,8 @@ int ActiveSweep::CountFreeTurns() {
 TrialOrders ActiveSweep::OrdersToPrepare(const v1::Trial& trial,
                                          std::map<std::string, int>& preparers) {
   if (awaits_output_check_) return {.hold = "waiting for a worker that may write to output.uri"};
-  const std::string& key = data_keys_[trial.number() - 1];
-  if (const auto found = prepared_.find(key); found != prepared_.end()) {
-    return {.same_data = found->second};
-  }
-  const int preparer = preparers.emplace(key, trial.number()).first->second;
+  if (auto prepared = data_.PreparedFor(trial)) return {.same_data = std::move(prepared)};
+  const int preparer = preparers.emplace(data_.KeyOf(trial), trial.number()).first->second;
   if (preparer == trial.number()) return {};
   return {.hold = absl::StrCat("waiting for trial ", preparer, " to prepare the data")};
 }
@@ -253,7 +218,7 @@ absl::Status ActiveSweep::SteerTrials() {
   const std::vector<Verdict> verdicts = JudgeTrials(job().sweep(), job().spec().sweep());
   int turns = CountFreeTurns();
   std::map<std::string, int> preparers;
-  const auto bad_rows = FindBadRows(job().sweep(), data_keys_, journal_.store());
+  const auto bad_rows = data_.FindBadRows(job().sweep(), journal_.store());
   absl::Status status;
   for (const v1::Trial& trial : job().sweep().trials()) {
     ActiveJob* active = jobs_.find(trial.job_id());
@@ -264,11 +229,11 @@ absl::Status ActiveSweep::SteerTrials() {
       if (active->job().has_requested_state()) changed_.Raise();
       continue;
     }
-    const std::string& key = data_keys_[trial.number() - 1];
+    const std::string& key = data_.KeyOf(trial);
     // The next one waits until it is on record why this one failed.
     if (active->ending() != nullptr) preparers.emplace(key, trial.number());
     if (!WantsToRun(*active)) continue;
-    if (bad_rows.contains(key) && !prepared_.contains(key) &&
+    if (bad_rows.contains(key) && data_.PreparedFor(trial) == nullptr &&
         active->job().state() == v1::JOB_STATE_QUEUED) {
       status.Update(active->Apply(Refuse{BadInput(bad_rows.at(key))}, /*sink=*/{}));
       continue;

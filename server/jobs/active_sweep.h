@@ -3,12 +3,12 @@
 
 #include <functional>
 #include <map>
-#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "server/jobs/active_job.h"
+#include "server/jobs/sweep_data.h"
 #include "server/sweeps/halving.h"
 #include "server/sweeps/trial_specs.h"
 
@@ -71,9 +71,7 @@ class ActiveSweep {
   Journal& journal_;
   const Jobs jobs_;
   Signal& changed_;
-  // For each trial, and what has been prepared for each of them.
-  std::vector<std::string> data_keys_;
-  std::map<std::string, std::shared_ptr<const v1::PreparedJob>> prepared_;
+  SweepData data_;
   bool on_gpus_ = false;
   bool awaits_output_check_;
   std::optional<v1::JobError> output_error_;
