@@ -73,12 +73,13 @@ void Journal::Announce(const v1::Job& job, std::span<const v1::Event> events) {
 
 absl::StatusOr<JobRecord> Journal::Load(const std::string& id) {
   ASSIGN_OR_RETURN(JobRecord record, store_.Get(id));
-  while (true) {
-    ASSIGN_OR_RETURN(const std::vector<v1::Event> events, store_.ReadEvents(id, record.sequence));
-    if (events.empty()) return record;
+  const auto replay = [&](std::span<const v1::Event> events) {
     for (const v1::Event& event : events) RETURN_IF_ERROR(ApplyEvent(event, record.job));
     record.sequence = events.back().sequence();
-  }
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(store_.VisitEvents(id, record.sequence, replay));
+  return record;
 }
 
 std::shared_ptr<Signal> Journal::SignalOf(const std::string& id) {

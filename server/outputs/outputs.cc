@@ -24,16 +24,13 @@ bool KeepsDeltas(const v1::Step& step, const v1::Job& job) {
 // Appends to `file` the text that `format` gives for each of the job's steps, once.
 absl::Status WriteSteps(JobStore& store, const v1::Job& job, File& file,
                         const std::function<std::string(const v1::Event&)>& format) {
-  for (int64_t after = 0;;) {
-    ASSIGN_OR_RETURN(const std::vector<v1::Event> events, store.ReadEvents(job.id(), after));
-    if (events.empty()) return absl::OkStatus();
+  return store.VisitEvents(job.id(), 0, [&](std::span<const v1::Event> events) {
     std::string text;
     for (const v1::Event& event : events) {
       if (IsStandingStep(event, job)) text += format(event);
     }
-    RETURN_IF_ERROR(file.Append(text));
-    after = events.back().sequence();
-  }
+    return file.Append(text);
+  });
 }
 
 absl::Status WriteMetrics(const v1::Job& job, JobStore& store, File& file, StepTotals& totals,

@@ -195,6 +195,17 @@ absl::StatusOr<std::vector<v1::Event>> JobStore::ReadEvents(const std::string& i
   return events;
 }
 
+absl::Status JobStore::VisitEvents(
+    const std::string& id, int64_t after,
+    const std::function<absl::Status(std::span<const v1::Event>)>& visit) {
+  while (true) {
+    ASSIGN_OR_RETURN(const std::vector<v1::Event> events, ReadEvents(id, after));
+    if (events.empty()) return absl::OkStatus();
+    RETURN_IF_ERROR(visit(events));
+    after = events.back().sequence();
+  }
+}
+
 absl::StatusOr<std::vector<v1::LogLine>> JobStore::ReadLogs(const std::string& id, int64_t after) {
   std::vector<v1::LogLine> lines;
   RETURN_IF_ERROR(Read(

@@ -81,6 +81,9 @@ class JobStore {
   // The next few past the cursor, in order; none at the end.
   absl::StatusOr<std::vector<v1::Event>> ReadEvents(const std::string& id, int64_t after);
   absl::StatusOr<std::vector<v1::LogLine>> ReadLogs(const std::string& id, int64_t after);
+  // All events past the cursor, a few at a time. No lock is held while `visit` runs.
+  absl::Status VisitEvents(const std::string& id, int64_t after,
+                           const std::function<absl::Status(std::span<const v1::Event>)>& visit);
 
  private:
   JobStore(Database writer, Database reader)

@@ -46,13 +46,10 @@ absl::StatusOr<std::string> SweepReport(const v1::Job& sweep, JobStore& store) {
   for (const v1::Trial& trial : sweep.sweep().trials()) {
     ASSIGN_OR_RETURN(const JobRecord record, store.Get(trial.job_id()));
     report::Run& run = runs.emplace_back(record.job, trial);
-    for (int64_t after = 0;;) {
-      ASSIGN_OR_RETURN(const std::vector<v1::Event> events,
-                       store.ReadEvents(trial.job_id(), after));
-      if (events.empty()) break;
+    RETURN_IF_ERROR(store.VisitEvents(trial.job_id(), 0, [&](std::span<const v1::Event> events) {
       for (const v1::Event& event : events) run.Add(event);
-      after = events.back().sequence();
-    }
+      return absl::OkStatus();
+    }));
   }
   report::Rank(runs);
   return report::ComparisonPage(runs, &sweep);
