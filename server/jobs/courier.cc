@@ -36,13 +36,6 @@ bool WasCutShort(const v1::TaskEnd& end) {
   return end.has_error() ? end.error().reason() == v1::ERROR_REASON_WORKER_LOST : end.stopped();
 }
 
-absl::Status OutcomeOf(const v1::TaskEnd& end) {
-  if (!end.has_error()) return absl::OkStatus();
-  const v1::JobError& error = end.error();
-  return error.reason() == v1::ERROR_REASON_BAD_INPUT ? BadInput(error.message())
-                                                      : absl::InternalError(error.message());
-}
-
 }  // namespace
 
 bool IsLostForGood(const absl::Status& status) {
@@ -76,7 +69,7 @@ std::optional<absl::Status> Courier::Advance(const v1::Job& job, Delivery& deliv
   if (delivery.gang != nullptr) {
     const std::optional<v1::TaskEnd> end = delivery.gang->result();
     if (!end) return std::nullopt;
-    if (!WasCutShort(*end)) return OutcomeOf(*end);
+    if (!WasCutShort(*end)) return end->has_error() ? FromJobError(end->error()) : absl::OkStatus();
     delivery.gang = nullptr;
   }
   const std::vector<WorkerView> workers = cluster_.View();

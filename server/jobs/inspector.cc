@@ -10,6 +10,7 @@
 #include "common/spec/job_spec.h"
 #include "common/status_macros.h"
 #include "server/jobs/admission.h"
+#include "server/jobs/tasks.h"
 #include "server/scheduler/placement.h"
 #include "server/scheduler/pool.h"
 #include "server/sweeps/trial_specs.h"
@@ -170,9 +171,7 @@ absl::StatusOr<v1::PreparedJob> Inspector::DryRun(v1::Task task, const SendRows&
     const int64_t seen = cluster_.changed().count();
     if (const std::optional<v1::TaskEnd> result = gang->result()) {
       if (result->has_prepared()) return result->prepared();
-      const v1::JobError& error = result->error();
-      return error.reason() == v1::ERROR_REASON_BAD_INPUT ? BadInput(error.message())
-                                                          : absl::InternalError(error.message());
+      return FromJobError(result->error());
     }
     cluster_.changed().AwaitPast(seen, kPoll);
   }

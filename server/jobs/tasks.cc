@@ -63,4 +63,9 @@ Gang::Member MakeDeliverTask(const v1::Job& job, const v1::DeliverTask& deliver,
   return member;
 }
 
+absl::Status FromJobError(const v1::JobError& error) {
+  return error.reason() == v1::ERROR_REASON_BAD_INPUT ? absl::InvalidArgumentError(error.message())
+                                                      : absl::InternalError(error.message());
+}
+
 }  // namespace traind::server

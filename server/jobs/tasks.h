@@ -19,6 +19,9 @@ std::vector<Gang::Member> MakeRunTasks(const v1::Job& job, const TrialOrders& or
 Gang::Member MakeDeliverTask(const v1::Job& job, const v1::DeliverTask& deliver,
                              const std::string& incarnation);
 
+// A task's error as that of the call that waited for it.
+absl::Status FromJobError(const v1::JobError& error);
+
 }  // namespace traind::server
 
 #endif  // TRAIND_SERVER_JOBS_TASKS_H_
