@@ -8,6 +8,7 @@
 #include "client/trainctl/verbs.h"
 #include "client/views/json.h"
 #include "client/views/lists.h"
+#include "common/report/listing.h"
 #include "common/rpc/trials.h"
 #include "common/spec/labels.h"
 #include "common/status_macros.h"
@@ -19,17 +20,6 @@ absl::StatusOr<v1::Job> Refresh(const client::PrivateJob& recorded) {
   if (client::HasEnded(recorded.job)) return recorded.job;
   ASSIGN_OR_RETURN(const auto session, Session::ForPrivateJob(recorded));
   return session->client().Get(recorded.job.id());
-}
-
-// Leaves what a coordinator's own list would have.
-v1::Job Abridge(v1::Job job) {
-  if (job.has_preparation()) job.mutable_preparation()->clear_modules();
-  job.clear_usage();
-  job.clear_ranks();
-  job.clear_checks();
-  job.clear_warnings();
-  job.clear_checkpoints();
-  return job;
 }
 
 absl::StatusOr<v1::ListJobsRequest> Filters(const Arguments& arguments) {
@@ -74,7 +64,8 @@ absl::StatusOr<std::vector<v1::Job>> PrivateJobs(int64_t limit,
       Note(absl::StrCat("warning: job ", recorded.job.id(),
                         " is shown as it was last seen: ", job.status().message()));
     }
-    v1::Job shown = Abridge(job.value_or(recorded.job));
+    v1::Job shown = job.value_or(recorded.job);
+    report::DropDetails(shown);
     if (Passes(shown, filters)) jobs.push_back(std::move(shown));
   }
   return jobs;

@@ -4,6 +4,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/time/clock.h"
+#include "common/report/listing.h"
 #include "common/spec/job_spec.h"
 #include "common/status_macros.h"
 #include "server/jobs/job_state.h"
@@ -19,15 +20,6 @@ constexpr size_t kMaxPageBytes = 3 << 20;
 constexpr absl::Duration kWaitForCancel = absl::Seconds(5);
 
 absl::Status BrokenStream() { return absl::UnavailableError("the stream broke off"); }
-
-void DropDetails(v1::Job& job) {
-  if (job.has_preparation()) job.mutable_preparation()->clear_modules();
-  job.clear_usage();
-  job.clear_ranks();
-  job.clear_checks();
-  job.clear_warnings();
-  job.clear_checkpoints();
-}
 
 absl::Status CheckFilters(const v1::ListJobsRequest& request) {
   if (request.labels_size() > kMaxLabels || request.states_size() > v1::JobState_ARRAYSIZE * 10) {
@@ -91,7 +83,7 @@ absl::StatusOr<v1::ListJobsResponse> ListPage(Coordinator& coordinator,
   for (;; count /= 2) {
     ASSIGN_OR_RETURN(JobPage page, coordinator.List(start, count, request));
     v1::ListJobsResponse response;
-    for (v1::Job& job : page.jobs) DropDetails(*response.add_jobs() = std::move(job));
+    for (v1::Job& job : page.jobs) report::DropDetails(*response.add_jobs() = std::move(job));
     if (page.next > 0) response.set_next_page_token(absl::StrCat(page.next));
     if (count == 1 || response.ByteSizeLong() <= kMaxPageBytes) return response;
   }
