@@ -207,9 +207,7 @@ void JobProgress::AddMemory(const Screen& screen, std::vector<std::string>& line
 }
 
 std::vector<std::string> JobProgress::LiveView(absl::Time now, const Screen& screen) const {
-  std::vector<std::string> lines = {absl::StrCat(
-      screen.Paint(Style::kBold, terminal::Clip(Printable(job_.spec().name()), 40)), "  ",
-      Printable(job_.id()), "  ", StateName(job_.state(), screen), "  ", Elapsed(job_, now))};
+  std::vector<std::string> lines = {LiveTitle(job_, now, screen)};
   if (plan_.ranks_size() > 0) lines.push_back(screen.Paint(Style::kDim, Layout(plan_)));
   lines.push_back(Activity(screen));
   if (!losses_.empty()) lines.push_back(LossLine(screen));

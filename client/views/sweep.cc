@@ -166,9 +166,7 @@ std::string SweepProgress::ApplyChange(const v1::Sweep& change, const Screen& sc
 
 // A window may be too short for all, so what is running is named above the table.
 std::vector<std::string> SweepProgress::LiveView(absl::Time now, const Screen& screen) const {
-  std::vector<std::string> lines = {absl::StrCat(
-      screen.Paint(Style::kBold, terminal::Clip(Printable(job_.spec().name()), 40)), "  ",
-      Printable(job_.id()), "  ", StateName(job_.state(), screen), "  ", Elapsed(job_, now))};
+  std::vector<std::string> lines = {LiveTitle(job_, now, screen)};
   std::string activity = Stall(job_.sweep());
   for (const v1::Trial& trial : job_.sweep().trials()) {
     if (trial.state() != v1::JOB_STATE_RUNNING) continue;

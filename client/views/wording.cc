@@ -23,6 +23,12 @@ std::string StateName(v1::JobState state, const Screen& screen) {
   return screen.Paint(style, WithoutEnumPrefix("JobState", v1::JobState_Name(state)));
 }
 
+std::string LiveTitle(const v1::Job& job, absl::Time now, const Screen& screen) {
+  return absl::StrCat(screen.Paint(Style::kBold, terminal::Clip(Printable(job.spec().name()), 40)),
+                      "  ", Printable(job.id()), "  ", StateName(job.state(), screen), "  ",
+                      Elapsed(job, now));
+}
+
 std::string PhaseName(v1::Phase phase) {
   switch (phase) {
     case v1::PHASE_DOWNLOAD:

@@ -31,6 +31,8 @@ std::string Elapsed(const v1::Job& job, absl::Time now);
 
 // Such as "SUCCEEDED".
 std::string StateName(v1::JobState state, const Screen& screen = {});
+// The first line of a live view: the job's name, id, state and age.
+std::string LiveTitle(const v1::Job& job, absl::Time now, const Screen& screen);
 // Such as "loading the weights".
 std::string PhaseName(v1::Phase phase);
 // Such as "2 ranks on CPU, full_shard, bf16 base".
