@@ -92,7 +92,7 @@ std::string Locations(const v1::Job& job, const OutputFolder& folder,
                       const std::vector<v1::FileRef>& files) {
   views::Facts facts;
   facts.Add("results", Printable(ShownPath(folder.path())));
-  // A checkpoint comes without one, as does a job that ended before there were reports.
+  // A checkpoint comes without one.
   if (std::ranges::count(files, "report.html", &v1::FileRef::name) > 0) {
     facts.Add("report", Printable(ShownPath(folder.path() / "report.html")));
   }

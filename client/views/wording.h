@@ -35,7 +35,7 @@ std::string StateName(v1::JobState state, const Screen& screen = {});
 std::string LiveTitle(const v1::Job& job, absl::Time now, const Screen& screen);
 // Such as "loading the weights".
 std::string PhaseName(v1::Phase phase);
-// Such as "2 ranks on CPU, full_shard, bf16 base".
+// Such as "2 ranks on CPU, full_shard, bf16 base, fp32 activations".
 std::string Layout(const v1::Plan& plan);
 // Such as "8 rows, 412 tokens (35% trained), longest 61".
 std::string DataCounts(const v1::DataReport& data);

@@ -30,9 +30,9 @@ v1::Interruption Interrupt(const std::optional<v1::JobError>& cause, bool spends
 
 }  // namespace
 
-Setback JudgeSetback(const v1::Job& job, const v1::TaskEnd& result, bool suspended,
+Setback JudgeSetback(const v1::Job& job, const v1::TaskEnd& result, bool blameless,
                      const std::optional<v1::JobError>& eviction) {
-  if (suspended && !result.has_error()) return Interrupt(eviction, false);
+  if (blameless && !result.has_error()) return Interrupt(eviction, false);
   v1::JobError error = result.has_error() ? result.error()
                                           : MakeJobError(v1::ERROR_REASON_TASK_FAILED,
                                                          "a worker stopped its task unasked");
@@ -41,7 +41,7 @@ Setback JudgeSetback(const v1::Job& job, const v1::TaskEnd& result, bool suspend
   if (error.reason() == v1::ERROR_REASON_CHECKPOINT_DAMAGED && !job.checkpoints().empty()) {
     return Interrupt(error, false);
   }
-  if (suspended) return Interrupt(eviction.value_or(error), false);
+  if (blameless) return Interrupt(eviction.value_or(error), false);
   if (job.retries() < job.spec().resources().max_retries()) return Interrupt(error, true);
   if (job.retries() > 0) {
     absl::StrAppend(error.mutable_message(), " (resources.max_retries is ", job.retries(),

@@ -9,11 +9,13 @@
 
 namespace traind::server {
 
-// The job goes on after an interruption, which has no cause if it was a pause; or it fails.
+// The job goes on after an interruption, which has no cause if it was a pause or a rung; or it
+// fails.
 using Setback = std::variant<v1::Interruption, v1::JobError>;
 
-// Judges a gang that ended with an error or was stopped. `suspended` and `eviction` are the gang's.
-Setback JudgeSetback(const v1::Job& job, const v1::TaskEnd& result, bool suspended,
+// Judges a gang that ended with an error or was stopped. A `blameless` one spends no retry: it was
+// suspended, is at a rung, or failed to start warm. `eviction` is the gang's.
+Setback JudgeSetback(const v1::Job& job, const v1::TaskEnd& result, bool blameless,
                      const std::optional<v1::JobError>& eviction);
 
 // The wait before a retry, counted from 1.

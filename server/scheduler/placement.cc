@@ -95,8 +95,7 @@ absl::Status CheckHostMemory(const PlanRequest& request, const Plan& plan,
   return absl::OkStatus();
 }
 
-// The same budgets and nodes give the same plan, and so the same sums in the same order. A plan
-// from before there were nodes has all ranks on one, which is how it was made.
+// The same budgets and nodes give the same plan, and so the same sums in the same order.
 absl::Status RepeatPlan(const v1::Plan& earlier, std::vector<Seat>& seats) {
   for (const v1::RankPlan& rank : earlier.ranks()) {
     Seat& seat = seats[rank.rank()];
