@@ -4,7 +4,6 @@
 #include <nlohmann/json.hpp>
 
 #include "common/daemon/log.h"
-#include "common/status_macros.h"
 
 namespace traind {
 namespace {

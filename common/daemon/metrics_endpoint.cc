@@ -6,7 +6,7 @@
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
 
-#include "common/daemon/daemon.h"
+#include "common/address.h"
 #include "common/status_macros.h"
 
 namespace traind {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/daemon/daemon.h"
+#include "common/random_hex.h"
 #include "common/status_macros.h"
 
 namespace traind::server {

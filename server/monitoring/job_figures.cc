@@ -1,8 +1,5 @@
 #include "server/monitoring/job_figures.h"
 
-#include <algorithm>
-#include <cmath>
-
 #include "absl/strings/strip.h"
 #include "common/printable.h"
 #include "common/report/layer_deltas.h"

@@ -4,7 +4,7 @@
 #include <grpcpp/security/tls_credentials_options.h>
 #include <openssl/ssl.h>
 
-#include "common/daemon/daemon.h"
+#include "common/address.h"
 #include "common/daemon/log.h"
 #include "common/status_macros.h"
 

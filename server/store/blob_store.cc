@@ -6,7 +6,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "common/bytes.h"
-#include "common/daemon/daemon.h"
+#include "common/random_hex.h"
 #include "common/rpc/errors.h"
 #include "common/status_macros.h"
 
