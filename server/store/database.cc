@@ -67,9 +67,9 @@ absl::Status Database::Run(std::string_view sql, Values values,
   return result == SQLITE_DONE ? absl::OkStatus() : Failure();
 }
 
-absl::StatusOr<int64_t> Database::ReadInt(std::string_view sql, Values values) {
+absl::StatusOr<int64_t> Database::ReadInt(std::string_view sql) {
   int64_t number = 0;
-  RETURN_IF_ERROR(Run(sql, values, [&](const Row& row) {
+  RETURN_IF_ERROR(Run(sql, {}, [&](const Row& row) {
     number = row.Int(0);
     return absl::OkStatus();
   }));

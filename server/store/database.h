@@ -43,7 +43,7 @@ class Database {
   absl::Status Run(std::string_view sql, Values values,
                    const std::function<absl::Status(const Row&)>& on_row = {});
   // The first column of the last row, or 0 where there is none.
-  absl::StatusOr<int64_t> ReadInt(std::string_view sql, Values values = {});
+  absl::StatusOr<int64_t> ReadInt(std::string_view sql);
   // Commits what `work` did, or none of it.
   absl::Status Transact(const std::function<absl::Status()>& work);
 
