@@ -8,10 +8,11 @@ from pathlib import Path
 import yaml
 
 from tests.support.cluster import wait_until
-from tests.support.containers import Container, give, is_listening, stop
+from tests.support.containers import Container, give
 from tests.support.images import DOCKERFILE, instructions
 from tests.support.jobs import run_job, token_rows
 from tests.support.kubernetes import tool
+from tests.support.processes import is_listening, stop
 from tests.support.shell import ROOT, run
 from tests.support.trainctl import Trainctl
 

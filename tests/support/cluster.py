@@ -7,6 +7,7 @@ import time
 
 from tests.support.api import Api
 from tests.support.certificates import Authority
+from tests.support.processes import stop
 from tests.support.trainctl import Trainctl, clean_environment, program
 
 
@@ -130,12 +131,7 @@ class Cluster:
     def close(self):
         for process in reversed(self._processes):
             process.send_signal(signal.SIGCONT)  # A test may have frozen it.
-            process.terminate()
-            try:
-                process.wait(timeout=20)
-            except subprocess.TimeoutExpired:
-                process.kill()
-                process.wait()
+            stop(process)
 
     def _spawn(self, binary, name, flags, env=None):
         with (self.folder / f"{name}.log").open("a") as log:

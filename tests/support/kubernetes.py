@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 
 from tests.support.certificates import Authority
 from tests.support.cluster import wait_until
-from tests.support.containers import free_port, stop
+from tests.support.processes import free_port, stop
 from tests.support.shell import ROOT, run, run_script
 
 CHART = ROOT / "deploy/helm/traind"

@@ -8,7 +8,8 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from tests.support.cluster import wait_until
-from tests.support.containers import Container, give, is_listening, stop
+from tests.support.containers import Container, give
+from tests.support.processes import is_listening, stop
 
 
 def selects(selector, item):

@@ -1,7 +1,6 @@
 """A real Prometheus, on loopback."""
 
 import json
-import socket
 import subprocess
 import time
 import urllib.parse
@@ -10,6 +9,7 @@ import urllib.request
 import yaml
 
 from tests.support.cluster import wait_until
+from tests.support.processes import free_port
 
 SCRAPE_SECONDS = 0.25
 
@@ -17,12 +17,6 @@ SCRAPE_SECONDS = 0.25
 def read_url(url):
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as answer:
         return answer.read().decode()
-
-
-def _free_address():
-    """Prometheus does not say which port it got."""
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return f"127.0.0.1:{server.getsockname()[1]}"
 
 
 class Prometheus:
@@ -40,7 +34,8 @@ class Prometheus:
         }
         folder.mkdir(parents=True)
         (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
-        self.address = _free_address()
+        # Prometheus does not say which port it got.
+        self.address = f"127.0.0.1:{free_port()}"
         self.start_time = time.time()
         self._log = folder / "log"
         with self._log.open("w") as log:

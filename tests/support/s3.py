@@ -5,18 +5,18 @@ import hmac
 import http.client
 import json
 import os
-import socket
 import ssl
 import subprocess
 import threading
 import time
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 from xml.etree import ElementTree
 
 from tests.support.cluster import wait_until
+from tests.support.processes import free_ports
 
 BUCKET = "lab"
 REGION = "us-east-1"
@@ -43,14 +43,6 @@ def aws_environment(endpoint, user="WRITERKEY"):
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         "no_proxy": "*",
     }
-
-
-def free_ports(count):
-    with ExitStack() as stack:
-        sockets = [stack.enter_context(socket.socket()) for _ in range(count)]
-        for one in sockets:
-            one.bind(("127.0.0.1", 0))
-        return [one.getsockname()[1] for one in sockets]
 
 
 def _signed_headers(method, host, path, query, body):
