@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.cluster import Cluster
-from tests.support.trainctl import Trainctl, program
+from tests.support.cluster import Cluster, command_line
+from tests.support.trainctl import Trainctl, clean_environment
 
 SPACES = ("--net", "--mount", "--ipc", "--uts", "--pid")
 IP = shutil.which("ip", path=os.environ["PATH"] + ":/usr/sbin:/sbin")
@@ -76,15 +76,9 @@ class Host:
 class HostedTrainctl(Trainctl):
     host: Host | None = None
 
-    def start(self, *args, env=None, **popen):
+    def command(self):
         # In no other process namespace, so that a signal reaches trainctl itself.
-        words = self.host.entry("--user", "--net")
-        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen(
-            [*words, program("trainctl"), *map(str, args)],
-            env=self.environment(env),
-            **({"text": True, "stdin": subprocess.DEVNULL} | streams | popen),
-        )
+        return [*self.host.entry("--user", "--net"), *super().command()]
 
 
 class HostedCluster(Cluster):
@@ -110,14 +104,13 @@ class HostedCluster(Cluster):
         """The processes end with their hosts."""
 
     def _spawn(self, binary, name, flags, env=None):
-        arguments = [f"--{key}" + ("" if on is True else f"={on}") for key, on in flags.items()]
         with (self.folder / f"{name}.log").open("a") as log:
             return subprocess.Popen(
-                [*self._host.inside(), program(binary), *arguments],
+                [*self._host.inside(), *command_line(binary, flags)],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                env=os.environ | (env or {}) | self.env | self._env,
+                env=clean_environment() | (env or {}) | self.env | self._env,
             )
 
 

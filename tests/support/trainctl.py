@@ -36,6 +36,9 @@ class Trainctl:
             env["TRAIND_SERVER"] = self.server
         return env | self.env | (extra or {})
 
+    def command(self):
+        return [program("trainctl")]
+
     def start(self, *args, env=None, **popen):
         """Starts it and returns. The caller waits for it."""
         streams = {
@@ -44,7 +47,7 @@ class Trainctl:
             "stderr": subprocess.PIPE,
         }
         return subprocess.Popen(
-            [program("trainctl"), *map(str, args)],
+            [*self.command(), *map(str, args)],
             env=self.environment(env),
             **({"text": True} | streams | popen),
         )
