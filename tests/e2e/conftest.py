@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.cluster import Cluster
+from tests.support.faulty_disk import FaultyDisk
 from tests.support.jobs import Output, token_rows, write_job
 from tests.support.trainctl import Trainctl
 
@@ -44,6 +45,18 @@ def coordinator(tmp_path, model_root):
         yield lambda **options: stack.enter_context(
             Cluster(tmp_path / "cluster", model_root, workers=0, **options)
         )
+
+
+@pytest.fixture
+def disk(tmp_path):
+    return FaultyDisk(tmp_path / "disk")
+
+
+@pytest.fixture
+def faulty_cluster(tmp_path, model_root, disk):
+    with Cluster(tmp_path / "cluster", model_root, env=disk.env) as running:
+        yield running
+        disk.heal()
 
 
 @dataclass

@@ -12,7 +12,7 @@ import time
 import pytest
 
 from tests.support.cluster import Cluster, wait_until
-from tests.support.faulty_disk import Call, FaultyDisk, Mode
+from tests.support.faulty_disk import Call, Mode
 from tests.support.jobs import Output, write_job
 from tests.support.recovery import (
     ENDLESS,
@@ -33,18 +33,6 @@ CHAT_ROWS = [{"prompt": "What is the colour of the sky?", "completion": "The sky
 @pytest.fixture(scope="module")
 def job_file(tmp_path_factory, tiny_models):
     return write_long_job(tmp_path_factory.mktemp("recovery"), tiny_models["llama3"])
-
-
-@pytest.fixture
-def disk(tmp_path):
-    return FaultyDisk(tmp_path / "disk")
-
-
-@pytest.fixture
-def faulty_cluster(tmp_path, model_root, disk):
-    with Cluster(tmp_path / "cluster", model_root, env=disk.env) as running:
-        yield running
-        disk.heal()
 
 
 @pytest.fixture(scope="module")

@@ -7,8 +7,8 @@ from contextlib import closing, suppress
 
 import pytest
 
-from tests.support.cluster import Cluster, wait_until
-from tests.support.faulty_disk import Call, FaultyDisk, Mode
+from tests.support.cluster import wait_until
+from tests.support.faulty_disk import Call, Mode
 from tests.support.hosts import Host, HostedCluster
 from tests.support.recovery import (
     ENDLESS,
@@ -34,15 +34,8 @@ def unbroken(shared_cluster, job_file):
 
 
 @pytest.fixture
-def disk(tmp_path):
-    return FaultyDisk(tmp_path / "disk")
-
-
-@pytest.fixture
-def cluster(tmp_path, model_root, disk):
-    with Cluster(tmp_path / "cluster", model_root, env=disk.env) as running:
-        yield running
-        disk.heal()
+def cluster(faulty_cluster):
+    return faulty_cluster
 
 
 def restart_coordinator(cluster):
