@@ -4,7 +4,6 @@ import hashlib
 import json
 import shutil
 import subprocess
-import threading
 from contextlib import closing
 from dataclasses import dataclass
 from http.client import HTTPConnection
@@ -14,91 +13,21 @@ import pytest
 
 from tests.support.certificates import Authority
 from tests.support.checkpoints import save_as_meta, save_pickled
-from tests.support.cluster import Cluster, command_line, wait_until
-from tests.support.jobs import Output, token_rows, write_job, write_rows
+from tests.support.cluster import command_line
+from tests.support.jobs import Output, write_job
 from tests.support.models import save_random_model
+from tests.support.object_storage import (
+    ADAPTER,
+    TEAM,
+    files_in,
+    settings,
+)
 from tests.support.recovery import Job
-from tests.support.s3 import USERS, Gateway, S3Server, aws_environment
+from tests.support.s3 import USERS, Gateway, aws_environment
 from tests.support.tokenizer import write_tokenizer
 from tests.support.trainctl import clean_environment
 
 ROWS = [{"prompt": "What is the sky?", "completion": text} for text in ("Blue.", "It is blue.")]
-TEAM = "s3://lab/team"
-ADAPTER = "adapter/adapter_model.safetensors"
-
-
-def files_in(folder):
-    paths = [path for path in folder.rglob("*") if path.is_file() and path.name[0] != "."]
-    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
-
-
-def settings(**keys):
-    """As flags; data_train stands for data.train."""
-    return [f"--set={key.replace('_', '.', 1)}={value}" for key, value in keys.items()]
-
-
-@pytest.fixture(scope="module")
-def s3(tmp_path_factory):
-    with S3Server(tmp_path_factory.mktemp("s3")) as server:
-        yield server
-
-
-@pytest.fixture(scope="module")
-def shared_gateway(s3):
-    with Gateway(s3) as running:
-        yield running
-
-
-@pytest.fixture
-def gateway(shared_gateway):
-    shared_gateway.reset()
-    yield shared_gateway
-    shared_gateway.reset()
-
-
-def start_cluster(folder, model_root, gateway, **options):
-    """--s3-endpoint must win over the variable, which here bypasses the gateway."""
-    env = aws_environment(gateway.server.url) | {"HF_HUB_CACHE": str(folder / "cache")}
-    return Cluster(folder, model_root, workers=0, env=env, **options)
-
-
-def add_worker(cluster, gateway):
-    prefixes = [TEAM, "s3://absent/"]
-    return cluster.add_worker(flags={"s3-prefix": prefixes, "s3-endpoint": gateway.url})
-
-
-@pytest.fixture(scope="module")
-def lab(tmp_path_factory, model_root, shared_gateway):
-    """Only the second of its workers has prefixes."""
-    with start_cluster(tmp_path_factory.mktemp("lab"), model_root, shared_gateway) as cluster:
-        cluster.add_worker(slots=4)
-        add_worker(cluster, shared_gateway)
-        yield cluster
-
-
-@pytest.fixture(scope="module")
-def stored_model(s3, tiny_models):
-    return s3.put_folder("team/tiny", tiny_models["llama2"])
-
-
-@pytest.fixture
-def out(request):
-    """The key of a folder for this test's results."""
-    return f"team/out/{request.node.originalname}"
-
-
-@pytest.fixture
-def job(tmp_path, s3, stored_model, out):
-    """A short job that has everything in S3."""
-    rows = write_rows(tmp_path / "rows.jsonl", token_rows(8)).read_bytes()
-    return write_job(
-        tmp_path / "job",
-        stored_model,
-        [],
-        data={"train": s3.put("team/rows.jsonl", rows)},
-        train={"max_steps": 2},
-        output={"uri": f"s3://lab/{out}", "merged": True},
-    )
 
 
 @dataclass
@@ -364,15 +293,6 @@ def test_pickled_and_metas_weights_are_read_from_objects(lab, s3, tiny_models, j
     assert len(losses) == 1
 
 
-def test_an_object_that_changes_while_it_is_read_is_refused(lab, gateway, s3, job):
-    def change(request):
-        if request.method == "GET" and request.key == "team/rows.jsonl":
-            s3.put(request.key, b'{"input_ids": [1, 2], "labels": [1, 2]}\n' * 100)
-
-    gateway.intercept = change
-    assert "changed while it was being read" in lab.trainctl("submit", job, code=2).stderr
-
-
 @pytest.mark.parametrize(
     ("shard", "cause"),
     [("../../../../escaped.safetensors", "no file beside it"), ("gone.safetensors", "lacks gone")],
@@ -385,113 +305,6 @@ def test_an_index_can_name_only_objects_beside_it(lab, s3, tiny_models, job, sha
     assert cause in stderr
     assert "traind-s3" not in stderr
     assert list(lab.folder.rglob("escaped*")) == []
-
-
-def test_outages_are_waited_for(lab, gateway, s3, tiny_models, job, out):
-    faults = {
-        ("HEAD", "rows.jsonl"): [503, 500, 503],
-        ("GET", "flaky/model.safetensors"): ["cut", "lose"],
-        ("PUT", "merged/model.safetensors"): [503, "lose"],
-        ("POST", "summary.json"): ["lose", None, "lose"],
-    }
-
-    def plant(request):
-        for (method, name), left in faults.items():
-            if left and request.method == method and request.key.endswith(name):
-                return left.pop(0)
-
-    lab.trainctl("submit", job, *settings(output_uri="null", output_dir="calm"))
-    gateway.intercept = plant
-    source = s3.put_folder("team/flaky", tiny_models["llama2"])
-    ended = lab.trainctl.json("submit", job, *settings(model_source=source))
-    assert not any(faults.values())
-    assert len(ended["attempts"]) == 1
-    assert any("waits for object storage" in warning for warning in ended["warnings"])
-    stored, calm = s3.get_folder(out), files_in(job.parent / "calm")
-    for name in (ADAPTER, "merged/model.safetensors"):
-        assert stored[name] == calm[name]
-    assert stored["summary.json"] == (job.parent / "out" / "summary.json").read_bytes()
-    assert s3.unfinished_uploads(out) == []
-
-
-def test_an_outage_that_lasts_fails_the_job_but_loses_no_adapter(
-    tmp_path, model_root, gateway, job
-):
-    gateway.intercept = lambda _: 503
-    with start_cluster(tmp_path / "cluster", model_root, gateway) as cluster:
-        cluster.add_worker(flags={"s3-prefix": TEAM, "s3-endpoint": gateway.url, "s3-timeout": 0.3})
-        assert "HTTP 503; gave up" in cluster.trainctl("submit", job, code=1).stderr
-
-        gateway.intercept = lambda request: 503 if request.completes("/model.safetensors") else None
-        late = Job(cluster, job)
-        assert "The trained adapter is kept" in late("wait", code=1).stderr
-        assert len(late.get()["attempts"]) == 1
-        late("fetch", "--out", tmp_path / "kept")
-        assert (tmp_path / "kept" / ADAPTER).exists()
-
-
-@pytest.mark.parametrize(
-    ("name", "reason"), [("model.safetensors", "bad_input"), ("summary.json", "storage_failed")]
-)
-def test_results_that_cannot_be_written_fail_the_job_and_keep_its_adapter(
-    lab, gateway, s3, tmp_path, job, out, name, reason
-):
-    out = f"{out}/{reason}"
-    gateway.intercept = lambda request: 403 if request.completes(f"/{name}") else None
-    denied = Job(lab, job, f"output.uri=s3://lab/{out}")
-    denied("wait", code=None)
-    ended = denied.get()
-    assert (ended["state"], ended["error"]["reason"]) == ("FAILED", reason)
-    assert "access is denied" in ended["error"]["message"]
-    denied("fetch", "--out", tmp_path / "kept")
-    stored = s3.get_folder(out)
-    assert (tmp_path / "kept" / ADAPTER).read_bytes() == stored[ADAPTER]
-    assert Output(tmp_path / "kept").summary["state"] == "FAILED"
-    assert "summary.json" not in stored
-    assert s3.unfinished_uploads(out) == []
-
-
-def test_an_attempt_writes_nothing_once_a_later_one_has_the_folder(lab, gateway, s3, job, out):
-    def overtake(request):
-        if request.method == "PUT" and request.key.endswith(".1"):
-            s3.put(request.key.removesuffix("1") + "2", b"{}")
-
-    gateway.intercept = overtake
-    stderr = lab.trainctl("submit", job, *settings(resources_max_retries=0), code=1).stderr
-    assert "taken over by a later attempt" in stderr
-    assert all(name.startswith(".traind/") for name in s3.get_folder(out))
-
-
-@pytest.mark.parametrize(("name", "attempts"), [(ADAPTER, 2), ("summary.json", 1)])
-def test_a_lost_workers_last_write_cannot_arrive_late(
-    tmp_path, model_root, gateway, s3, job, out, name, attempts
-):
-    out = f"{out}/{attempts}"
-    held, release = [], threading.Event()
-
-    def hold(request):
-        if request.completes(name) and not held:
-            held.append(request)
-            release.wait()
-
-    gateway.intercept = hold
-    flags = {"worker-timeout": 2}
-    with start_cluster(tmp_path / "cluster", model_root, gateway, flags=flags) as cluster:
-        try:
-            first = add_worker(cluster, gateway)
-            running = Job(cluster, job, f"output.uri=s3://lab/{out}")
-            wait_until(lambda: held, "the write")
-            assert running.get()["state"] == "RUNNING"
-            first.kill()
-            add_worker(cluster, gateway)
-            output = running.finish(tmp_path / "fetched")
-            before = s3.get_folder(out)
-        finally:
-            release.set()
-    assert len(output.summary["attempts"]) == attempts
-    assert before[name] == (output.folder / name).read_bytes()
-    assert wait_until(lambda: held[0].status, "the late write") == 404
-    assert s3.get_folder(out) == before
 
 
 def test_a_sweep_puts_all_its_results_in_a_folder_that_it_found_free(lab, s3, job, out):
