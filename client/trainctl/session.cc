@@ -11,7 +11,7 @@ namespace {
 using client::PrivateCluster;
 
 bool IsAddress(std::string_view address) {
-  if (address.starts_with("unix:")) return true;
+  if (address.starts_with("unix:")) return address != "unix:";
   const size_t colon = address.rfind(':');
   int port = 0;
   return colon != address.npos && colon > 0 && address.find('/') == address.npos &&

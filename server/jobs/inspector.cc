@@ -171,7 +171,8 @@ absl::StatusOr<v1::PreparedJob> Inspector::DryRun(v1::Task task, const SendRows&
     const int64_t seen = cluster_.changed().count();
     if (const std::optional<v1::TaskEnd> result = gang->result()) {
       if (result->has_prepared()) return result->prepared();
-      return FromJobError(result->error());
+      if (result->has_error()) return FromJobError(result->error());
+      return absl::UnavailableError("the worker stopped while it checked the job; try again");
     }
     cluster_.changed().AwaitPast(seen, kPoll);
   }

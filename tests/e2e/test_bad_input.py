@@ -17,6 +17,7 @@ from tests.support.jobs import token_rows, write_job
         (["get"], "JOB is required"),
         (["list", "--limit", "0"], "at least 1"),
         (["list", "--server", "nowhere"], "HOST:PORT"),
+        (["list", "--server", "unix:"], "unix:PATH"),
         (["submit", "missing.yaml"], "missing.yaml: No such file"),
         (["submit", "job.yaml", "--detach"], "--detach needs a server"),
         (["submit", "job.yaml", "--request-id", "a"], "--request-id needs a server"),
