@@ -11,6 +11,8 @@
 namespace traind {
 namespace {
 
+// A thread waits while its row is in the template's process, and the second keeps the core busy.
+constexpr int kThreadsPerCore = 2;
 constexpr int kMaxThreads = 16;
 
 absl::StatusOr<std::vector<EncodedRow>> Encode(RowEncoder& encoder, const RawRow& row) {
@@ -35,7 +37,7 @@ SetReader::SetReader(RowParser parser, const ModelConfig& model, const DataOptio
       spare_path_(std::move(spare_path)),
       progress_(std::move(progress)),
       encoder_(parser_, model, options),
-      crew_(std::min(UsableCores(), kMaxThreads)) {}
+      crew_(std::min(kThreadsPerCore * UsableCores(), kMaxThreads)) {}
 
 absl::StatusOr<ReadingReport> SetReader::Read(std::span<const DataFile> files,
                                               const std::string& key, const Sink& sink) {
