@@ -112,11 +112,22 @@ absl::StatusOr<v1::Job> Client::Submit(v1::SubmitJobRequest request) const {
   return response.job();
 }
 
-absl::StatusOr<v1::ValidateJobResponse> Client::Validate(
-    const v1::ValidateJobRequest& request) const {
+absl::StatusOr<v1::ValidateJobResponse> Client::Validate(const v1::ValidateJobRequest& request,
+                                                         const Sink<v1::Progress>& progress) const {
+  v1::WatchValidationRequest watch;
+  *watch.mutable_validation() = request;
   v1::ValidateJobResponse response;
-  RETURN_IF_ERROR(
-      Call(pulse_).Unary(Stub(channel_), &Stub::PrepareAsyncValidateJob, request, response));
+  const Sink<v1::WatchValidationResponse> sink = [&](const v1::WatchValidationResponse& news) {
+    if (news.has_result()) response = news.result();
+    if (news.has_progress() && progress) progress(news.progress());
+  };
+  absl::Status status =
+      Call(pulse_).Stream(Stub(channel_), &Stub::PrepareAsyncWatchValidation, watch, sink);
+  // An older coordinator validates without progress.
+  if (absl::IsUnimplemented(status)) {
+    status = Call(pulse_).Unary(Stub(channel_), &Stub::PrepareAsyncValidateJob, request, response);
+  }
+  RETURN_IF_ERROR(status);
   return response;
 }
 

@@ -34,7 +34,8 @@ class Client {
 
   // A request with no id gets a random one.
   absl::StatusOr<v1::Job> Submit(v1::SubmitJobRequest request) const;
-  absl::StatusOr<v1::ValidateJobResponse> Validate(const v1::ValidateJobRequest& request) const;
+  absl::StatusOr<v1::ValidateJobResponse> Validate(const v1::ValidateJobRequest& request,
+                                                   const Sink<v1::Progress>& progress = {}) const;
   absl::Status Preview(const v1::PreviewJobRequest& request,
                        const Sink<v1::PreviewJobResponse>& sink) const;
 

@@ -47,7 +47,11 @@ absl::Status Validate(const Arguments& arguments) {
     request.mutable_gpu_bytes()->Assign(devices.begin(), devices.end());
   }
   ASSIGN_OR_RETURN(const auto session, Prepare(arguments, !arguments.devices, request));
-  ASSIGN_OR_RETURN(const v1::ValidateJobResponse validation, session->client().Validate(request));
+  PhaseMeter meter;
+  const auto show = [&](const v1::Progress& progress) { meter.Show(progress); };
+  ASSIGN_OR_RETURN(const v1::ValidateJobResponse validation,
+                   session->client().Validate(request, show));
+  meter.Erase();
   if (request.spec().output().has_dir()) {
     const absl::Status folder = client::OutputFolder(request.spec().output().dir(), false).Check();
     if (!folder.ok()) Note(absl::StrCat("warning: ", folder.message()));
@@ -62,16 +66,20 @@ absl::Status Preview(const Arguments& arguments) {
   v1::PreviewJobRequest request;
   request.set_max_rows(arguments.rows.value_or(arguments.json ? 0 : kPreviewRows));
   request.set_decode(!arguments.json);
+  request.set_progress(true);
   ASSIGN_OR_RETURN(const auto session, Prepare(arguments, /*needs_devices=*/false, request));
   const terminal::Screen screen = ResultScreen();
   int64_t rows = 0;
+  PhaseMeter meter;
   return session->client().Preview(request, [&](const v1::PreviewJobResponse& response) {
+    const bool last = response.has_preparation();
+    if (response.rows().empty() && !last) return meter.Show(response.progress());
+    meter.Erase();
     std::string text;
     for (const v1::PreviewRow& row : response.rows()) {
       if (++rows == 1 && !arguments.json) text += views::PreviewLegend(screen);
       text += arguments.json ? views::PreviewJsonLine(row) : views::PreviewText(row, rows, screen);
     }
-    const bool last = response.has_preparation();
     PrintResult(last && !arguments.json ? text + "\n" : text);
     if (last) NotePreviewEnd(response, rows);
   });

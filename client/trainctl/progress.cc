@@ -4,6 +4,7 @@
 #include "client/job_files.h"
 #include "client/views/job_progress.h"
 #include "client/views/sweep.h"
+#include "client/views/wording.h"
 
 namespace traind::trainctl {
 namespace {
@@ -64,6 +65,14 @@ void TransferMeter::Show(int64_t done, int64_t total) {
   const std::string line = views::TransferLine(what_, done, total, seconds_left, screen);
   if (screen.interactive) return region_.Draw({line});
   terminal::Write(stderr, line + "\n");
+}
+
+void PhaseMeter::Show(const v1::Progress& progress) {
+  if (!meter_ || progress.phase() != last_.phase() || progress.done() < last_.done()) {
+    meter_.emplace(views::PhaseName(progress.phase()));
+  }
+  last_ = progress;
+  meter_->Show(progress.done(), progress.total());
 }
 
 absl::StatusOr<v1::JobInputs> UploadWithMeter(const Session& session, const v1::JobSpec& spec) {

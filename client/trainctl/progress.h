@@ -2,6 +2,7 @@
 #define TRAIND_CLIENT_TRAINCTL_PROGRESS_H_
 
 #include <cstdio>
+#include <optional>
 #include <string>
 
 #include "absl/time/time.h"
@@ -22,14 +23,24 @@ class TransferMeter {
   ~TransferMeter() { region_.Draw({}); }
 
   TransferProgress progress();
-
- private:
   void Show(int64_t done, int64_t total);
 
+ private:
   const std::string what_;
   const absl::Time start_;
   absl::Time shown_;
   terminal::LiveRegion region_{stderr};
+};
+
+// A TransferMeter for each phase of a validation or preview in turn.
+class PhaseMeter {
+ public:
+  void Show(const v1::Progress& progress);
+  void Erase() { meter_.reset(); }
+
+ private:
+  v1::Progress last_;
+  std::optional<TransferMeter> meter_;
 };
 
 absl::StatusOr<v1::JobInputs> UploadWithMeter(const Session& session, const v1::JobSpec& spec);

@@ -31,15 +31,16 @@ constexpr std::pair<const char*, double> kAssumedLinks[] = {{"NVLink", 300e9},
                                                             {"PCIe 4", 20e9},
                                                             {"Ethernet 25 Gb/s", 2.5e9}};
 
-// Passes rows on until the call that wants them returns, which its task may outlive.
-struct RowRelay {
+// Passes rows and progress on until the call that wants them returns, which its task may outlive.
+struct Relay {
   absl::Status Pass(const Gang::Updates& updates) {
     v1::PreviewJobResponse response;
     for (const v1::TaskUpdate& update : updates) {
       if (update.has_row()) *response.add_rows() = update.row();
+      if (update.has_progress()) *response.mutable_progress() = update.progress();
     }
     absl::MutexLock lock(mutex);
-    if (send && !response.rows().empty()) send(response);
+    if (send && (response.has_progress() || !response.rows().empty())) send(response);
     return absl::OkStatus();
   }
 
@@ -158,7 +159,7 @@ absl::StatusOr<std::string> Inspector::AwaitHost(const v1::JobSpec& spec,
 absl::StatusOr<v1::PreparedJob> Inspector::DryRun(v1::Task task, const SendRows& send,
                                                   const IsCancelled& cancelled) {
   ASSIGN_OR_RETURN(const std::string host, AwaitHost(task.spec(), cancelled));
-  const auto relay = std::make_shared<RowRelay>();
+  const auto relay = std::make_shared<Relay>();
   relay->send = send;
   const std::shared_ptr<Gang> gang =
       cluster_.Launch({{.incarnation = host, .task = std::move(task)}},
@@ -180,14 +181,16 @@ absl::StatusOr<v1::PreparedJob> Inspector::DryRun(v1::Task task, const SendRows&
 }
 
 absl::StatusOr<v1::ValidateJobResponse> Inspector::Validate(const v1::ValidateJobRequest& request,
+                                                            const SendProgress& send,
                                                             const IsCancelled& cancelled) {
   RETURN_IF_ERROR(Admit(request.spec(), request.inputs(), blobs_));
   RETURN_IF_ERROR(CheckGpus(request));
-  return request.spec().has_sweep() ? ValidateSweep(request, cancelled)
-                                    : ValidateOne(request, cancelled);
+  return request.spec().has_sweep() ? ValidateSweep(request, send, cancelled)
+                                    : ValidateOne(request, send, cancelled);
 }
 
 absl::StatusOr<v1::ValidateJobResponse> Inspector::ValidateSweep(v1::ValidateJobRequest request,
+                                                                 const SendProgress& send,
                                                                  const IsCancelled& cancelled) {
   const v1::OutputSpec output = request.spec().output();
   std::vector<PlannedTrial> plans = PlanTrials(request.spec());
@@ -198,7 +201,7 @@ absl::StatusOr<v1::ValidateJobResponse> Inspector::ValidateSweep(v1::ValidateJob
     if (is_new) {
       *request.mutable_spec() = plan.spec;
       request.mutable_spec()->mutable_output()->MergeFrom(output);
-      absl::StatusOr<v1::ValidateJobResponse> one = ValidateOne(request, cancelled);
+      absl::StatusOr<v1::ValidateJobResponse> one = ValidateOne(request, send, cancelled);
       if (absl::IsInvalidArgument(one.status())) {
         return At(absl::StrCat("trial ", plan.trial.number(), " (", SettingsText(plan.trial), ")"),
                   one.status());
@@ -214,11 +217,12 @@ absl::StatusOr<v1::ValidateJobResponse> Inspector::ValidateSweep(v1::ValidateJob
 }
 
 absl::StatusOr<v1::ValidateJobResponse> Inspector::ValidateOne(
-    const v1::ValidateJobRequest& request, const IsCancelled& cancelled) {
+    const v1::ValidateJobRequest& request, const SendProgress& send, const IsCancelled& cancelled) {
   const Cluster::ModelQuestion question = AskAboutModel(cluster_, request.spec());
   v1::Task task = DryRunTask(request.spec(), request.inputs());
   task.mutable_prepare()->set_ignore_local_weights(!request.gpu_bytes().empty());
-  ASSIGN_OR_RETURN(const v1::PreparedJob prepared, DryRun(std::move(task), nullptr, cancelled));
+  const auto pass = [&](const v1::PreviewJobResponse& news) { send(news.progress()); };
+  ASSIGN_OR_RETURN(const v1::PreparedJob prepared, DryRun(std::move(task), pass, cancelled));
   ASSIGN_OR_RETURN(const PlanRequest plan_request, PlanRequestOf(prepared));
   const PlacementRequest job{prepared.spec(), plan_request};
   const std::vector<int64_t> gpus(request.gpu_bytes().begin(), request.gpu_bytes().end());
@@ -245,7 +249,11 @@ absl::Status Inspector::Preview(const v1::PreviewJobRequest& request, const Send
       DryRunTask(spec.has_sweep() ? PlanTrials(spec).front().spec : spec, request.inputs());
   task.mutable_prepare()->mutable_preview()->set_max_rows(request.max_rows());
   task.mutable_prepare()->mutable_preview()->set_decode(request.decode());
-  ASSIGN_OR_RETURN(const v1::PreparedJob prepared, DryRun(std::move(task), send, cancelled));
+  const auto pass = [&](v1::PreviewJobResponse news) {
+    if (!request.progress()) news.clear_progress();
+    if (news.has_progress() || !news.rows().empty()) send(news);
+  };
+  ASSIGN_OR_RETURN(const v1::PreparedJob prepared, DryRun(std::move(task), pass, cancelled));
   v1::PreviewJobResponse last;
   *last.mutable_preparation() = prepared.preparation();
   *last.mutable_warnings() = prepared.warnings();

@@ -31,8 +31,29 @@ class JobHandlers : public v1::JobService::Service {
     return Guard(gate_, context, Action::kSubmit, [&](const Caller& caller) {
       RETURN_IF_ERROR(gate_.CheckPriority(caller, request->spec()));
       return streams_.Run([&] {
-        return Reply(service_.inspector->Validate(*request, CancelledFlag(context)), response);
+        const auto ignore = [](const v1::Progress&) {};
+        return Reply(service_.inspector->Validate(*request, ignore, CancelledFlag(context)),
+                     response);
       });
+    });
+  }
+
+  grpc::Status WatchValidation(Context* context, const v1::WatchValidationRequest* request,
+                               grpc::ServerWriter<v1::WatchValidationResponse>* writer) override {
+    v1::WatchValidationResponse response;
+    const auto send = [&](const v1::Progress& progress) {
+      *response.mutable_progress() = progress;
+      writer->Write(response);
+    };
+    return Stream(context, Action::kSubmit, [&](const Recheck& recheck) {
+      ASSIGN_OR_RETURN(const Caller caller, Admit(gate_, context, Action::kSubmit));
+      RETURN_IF_ERROR(gate_.CheckPriority(caller, request->validation().spec()));
+      absl::StatusOr<v1::ValidateJobResponse> result = service_.inspector->Validate(
+          request->validation(), send, [&] { return !recheck().ok(); });
+      RETURN_IF_ERROR(recheck());
+      ASSIGN_OR_RETURN(*response.mutable_result(), std::move(result));
+      writer->Write(response);
+      return absl::OkStatus();
     });
   }
 

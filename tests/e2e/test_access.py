@@ -31,6 +31,7 @@ ALLOWED = {
     "JobService/ListWorkers": READERS,
     "JobService/SubmitJob": WRITERS,
     "JobService/ValidateJob": WRITERS,
+    "JobService/WatchValidation": WRITERS,
     "JobService/PreviewJob": WRITERS,
     "JobService/CancelJob": WRITERS,
     "JobService/PauseJob": WRITERS,
@@ -160,6 +161,8 @@ def test_only_an_admin_raises_a_jobs_priority(team, waiting_job):
     submit = ("submit", waiting_job, "--detach", "--set")
     submitter = team.trainctl_of("submitter")
     assert submitter.refusal(*submit, "resources.priority=1") == "ROLE_FORBIDS"
+    validate = ("validate", waiting_job, "--set", "resources.priority=1")
+    assert submitter.refusal(*validate) == "ROLE_FORBIDS"
     submitter(*submit, "resources.priority=-1")
     job = team.trainctl.json(*submit, "resources.priority=7")["id"]
     assert re.search(r"priority +7\n", submitter("get", job).stdout)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.support.cluster import wait_until
-from tests.support.relay import losing_first_answer
+from tests.support.relay import losing_first_answer, without_method
 from tests.support.trainctl import Trainctl
 
 
@@ -138,6 +138,33 @@ def test_a_watch_goes_on_from_its_cursor_while_a_stopped_one_holds_nothing(clust
     text = trainctl("watch", job, "--after", steps[98]).stdout
     assert re.findall(r"^step (\d+)/100", text, re.MULTILINE) == ["99", "100"]
     assert trainctl("watch", job, "--json", "--after", len(events)).stdout == ""
+
+
+def test_a_validation_and_a_preview_tell_their_progress_when_asked(cluster, short_job):
+    job = cluster.trainctl("submit", short_job, "--detach").stdout.strip()
+    cluster.trainctl("wait", job)
+    stored = cluster.api("GetJob", job_id=job)["job"]
+    request = {"spec": stored["spec"], "inputs": stored["inputs"]}
+    size = str((short_job.parent / "train.jsonl").stat().st_size)
+    all_read = {"phase": "PHASE_TOKENIZE", "done": size, "total": size}
+
+    *news, last = cluster.api.attempt("WatchValidation", validation=request).messages
+    assert news[-1] == {"progress": all_read}
+    assert last["result"]["preparation"] == cluster.api("ValidateJob", **request)["preparation"]
+
+    def preview(**flags):
+        messages = cluster.api.attempt("PreviewJob", **request, **flags).messages
+        assert sum(len(message.get("rows", [])) for message in messages) == 8
+        return [message["progress"] for message in messages if "progress" in message]
+
+    assert preview(progress=True)[-1] == all_read
+    assert preview() == []
+
+
+def test_validate_works_with_a_coordinator_that_tells_no_progress(cluster, short_job, tmp_path):
+    with without_method(cluster.address, "WatchValidation") as address:
+        older = Trainctl(tmp_path, address).json("validate", short_job)
+    assert older["preparation"] == cluster.trainctl.json("validate", short_job)["preparation"]
 
 
 def test_a_deleted_job_is_gone_with_its_results_and_others_keep_theirs(
