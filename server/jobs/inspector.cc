@@ -35,22 +35,26 @@ constexpr std::pair<const char*, double> kAssumedLinks[] = {{"NVLink", 300e9},
 struct Relay {
   absl::Status Pass(const Gang::Updates& updates) {
     v1::PreviewJobResponse response;
+    const v1::Progress* progress = nullptr;
     for (const v1::TaskUpdate& update : updates) {
       if (update.has_row()) *response.add_rows() = update.row();
-      if (update.has_progress()) *response.mutable_progress() = update.progress();
+      if (update.has_progress()) progress = &update.progress();
     }
     absl::MutexLock lock(mutex);
-    if (send && (response.has_progress() || !response.rows().empty())) send(response);
+    if (send_progress && progress != nullptr) send_progress(*progress);
+    if (send_rows && !response.rows().empty()) send_rows(response);
     return absl::OkStatus();
   }
 
   void Close() {
     absl::MutexLock lock(mutex);
-    send = nullptr;
+    send_rows = nullptr;
+    send_progress = nullptr;
   }
 
   absl::Mutex mutex;
-  Inspector::SendRows send ABSL_GUARDED_BY(mutex);
+  Inspector::SendRows send_rows ABSL_GUARDED_BY(mutex);
+  Inspector::SendProgress send_progress ABSL_GUARDED_BY(mutex);
 };
 
 absl::Status NoWorker(const absl::Status& reason_to_wait) {
@@ -156,11 +160,13 @@ absl::StatusOr<std::string> Inspector::AwaitHost(const v1::JobSpec& spec,
   }
 }
 
-absl::StatusOr<v1::PreparedJob> Inspector::DryRun(v1::Task task, const SendRows& send,
+absl::StatusOr<v1::PreparedJob> Inspector::DryRun(v1::Task task, const SendRows& send_rows,
+                                                  const SendProgress& send_progress,
                                                   const IsCancelled& cancelled) {
   ASSIGN_OR_RETURN(const std::string host, AwaitHost(task.spec(), cancelled));
   const auto relay = std::make_shared<Relay>();
-  relay->send = send;
+  relay->send_rows = send_rows;
+  relay->send_progress = send_progress;
   const std::shared_ptr<Gang> gang =
       cluster_.Launch({{.incarnation = host, .task = std::move(task)}},
                       [relay](const Gang::Updates& updates) { return relay->Pass(updates); });
@@ -221,8 +227,8 @@ absl::StatusOr<v1::ValidateJobResponse> Inspector::ValidateOne(
   const Cluster::ModelQuestion question = AskAboutModel(cluster_, request.spec());
   v1::Task task = DryRunTask(request.spec(), request.inputs());
   task.mutable_prepare()->set_ignore_local_weights(!request.gpu_bytes().empty());
-  const auto pass = [&](const v1::PreviewJobResponse& news) { send(news.progress()); };
-  ASSIGN_OR_RETURN(const v1::PreparedJob prepared, DryRun(std::move(task), pass, cancelled));
+  ASSIGN_OR_RETURN(const v1::PreparedJob prepared,
+                   DryRun(std::move(task), nullptr, send, cancelled));
   ASSIGN_OR_RETURN(const PlanRequest plan_request, PlanRequestOf(prepared));
   const PlacementRequest job{prepared.spec(), plan_request};
   const std::vector<int64_t> gpus(request.gpu_bytes().begin(), request.gpu_bytes().end());
@@ -249,11 +255,14 @@ absl::Status Inspector::Preview(const v1::PreviewJobRequest& request, const Send
       DryRunTask(spec.has_sweep() ? PlanTrials(spec).front().spec : spec, request.inputs());
   task.mutable_prepare()->mutable_preview()->set_max_rows(request.max_rows());
   task.mutable_prepare()->mutable_preview()->set_decode(request.decode());
-  const auto pass = [&](v1::PreviewJobResponse news) {
-    if (!request.progress()) news.clear_progress();
-    if (news.has_progress() || !news.rows().empty()) send(news);
+  const auto send_progress = [&](const v1::Progress& progress) {
+    if (!request.progress()) return;
+    v1::PreviewJobResponse response;
+    *response.mutable_progress() = progress;
+    send(response);
   };
-  ASSIGN_OR_RETURN(const v1::PreparedJob prepared, DryRun(std::move(task), pass, cancelled));
+  ASSIGN_OR_RETURN(const v1::PreparedJob prepared,
+                   DryRun(std::move(task), send, send_progress, cancelled));
   v1::PreviewJobResponse last;
   *last.mutable_preparation() = prepared.preparation();
   *last.mutable_warnings() = prepared.warnings();

@@ -33,7 +33,8 @@ class Inspector {
                                                         const SendProgress& send,
                                                         const IsCancelled& cancelled);
   absl::StatusOr<std::string> AwaitHost(const v1::JobSpec& spec, const IsCancelled& cancelled);
-  absl::StatusOr<v1::PreparedJob> DryRun(v1::Task task, const SendRows& send,
+  absl::StatusOr<v1::PreparedJob> DryRun(v1::Task task, const SendRows& send_rows,
+                                         const SendProgress& send_progress,
                                          const IsCancelled& cancelled);
 
   Cluster& cluster_;

@@ -31,8 +31,7 @@ class JobHandlers : public v1::JobService::Service {
     return Guard(gate_, context, Action::kSubmit, [&](const Caller& caller) {
       RETURN_IF_ERROR(gate_.CheckPriority(caller, request->spec()));
       return streams_.Run([&] {
-        const auto ignore = [](const v1::Progress&) {};
-        return Reply(service_.inspector->Validate(*request, ignore, CancelledFlag(context)),
+        return Reply(service_.inspector->Validate(*request, nullptr, CancelledFlag(context)),
                      response);
       });
     });
