@@ -7,34 +7,46 @@ import threading
 from contextlib import contextmanager, suppress
 
 
-class _Losing(socketserver.BaseRequestHandler):
+class _Relay(socketserver.BaseRequestHandler):
+    """One connection. A subclass's `pass_on` gives what to send in place of the data."""
+
     def handle(self):
-        relay, client, losing = self.server, self.request, False
-        with socket.create_connection(relay.target) as server, suppress(ConnectionError):
-            while not (losing and relay.applied()):
+        client = self.request
+        with socket.create_connection(self.server.target) as server, suppress(ConnectionError):
+            while not self.hangs_up():
                 for end in select.select([client, server], [], [], 0.05)[0]:
                     if not (data := end.recv(1 << 16)):
                         return
-                    if end is client:
-                        losing = losing or (relay.method in data and not relay.seen.is_set())
-                        server.sendall(data)
-                    elif not losing:
-                        client.sendall(data)
-            relay.seen.set()
+                    other = server if end is client else client
+                    other.sendall(self.pass_on(data, from_client=end is client))
+
+    def hangs_up(self):
+        return False
 
 
-class _Renaming(socketserver.BaseRequestHandler):
-    def handle(self):
-        relay, client = self.server, self.request
-        with socket.create_connection(relay.target) as server, suppress(ConnectionError):
-            while True:
-                for end in select.select([client, server], [], [])[0]:
-                    if not (data := end.recv(1 << 16)):
-                        return
-                    if end is client and relay.method in data:
-                        relay.seen.set()
-                        data = data.replace(relay.method, relay.method.upper())
-                    (server if end is client else client).sendall(data)
+class _Losing(_Relay):
+    losing = False
+
+    def pass_on(self, data, from_client):
+        relay = self.server
+        if from_client and relay.method in data and not relay.seen.is_set():
+            self.losing = True
+        return b"" if self.losing and not from_client else data
+
+    def hangs_up(self):
+        lost = self.losing and self.server.applied()
+        if lost:
+            self.server.seen.set()
+        return lost
+
+
+class _Renaming(_Relay):
+    def pass_on(self, data, from_client):
+        relay = self.server
+        if not (from_client and relay.method in data):
+            return data
+        relay.seen.set()
+        return data.replace(relay.method, relay.method.upper())
 
 
 @contextmanager
