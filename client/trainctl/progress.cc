@@ -46,8 +46,7 @@ absl::StatusOr<v1::Job> Follow(Session& session, const v1::Job& job, std::FILE* 
   return show(session, job, stream, after_sequence);
 }
 
-TransferMeter::TransferMeter(std::string what)
-    : what_(std::move(what)), start_(absl::Now()), shown_(start_) {}
+TransferMeter::TransferMeter(std::string what) : what_(std::move(what)), shown_(absl::Now()) {}
 
 TransferProgress TransferMeter::progress() {
   return [this](int64_t done, int64_t total) {
@@ -57,19 +56,32 @@ TransferProgress TransferMeter::progress() {
 }
 
 void TransferMeter::Show(int64_t done, int64_t total) {
+  if (done_at_start_ == 0) {
+    start_ = absl::Now();
+    done_at_start_ = done;
+  }
   const Screen screen = Screen::Of(stderr);
   if (absl::Now() - shown_ < (screen.interactive ? kFrameInterval : kLineInterval)) return;
   shown_ = absl::Now();
   std::optional<double> seconds_left;
-  if (done > 0) seconds_left = absl::ToDoubleSeconds(shown_ - start_) * (total - done) / done;
+  if (done > done_at_start_) {
+    seconds_left =
+        absl::ToDoubleSeconds(shown_ - start_) * (total - done) / (done - done_at_start_);
+  }
   const std::string line = views::TransferLine(what_, done, total, seconds_left, screen);
   if (screen.interactive) return region_.Draw({line});
   terminal::Write(stderr, line + "\n");
 }
 
+void TransferMeter::Hurry() {
+  if (Screen::Of(stderr).interactive) shown_ = absl::InfinitePast();
+}
+
 void PhaseMeter::Show(const v1::Progress& progress) {
   if (!meter_ || progress.phase() != last_.phase() || progress.done() < last_.done()) {
     meter_.emplace(views::PhaseName(progress.phase()));
+    // The next news may be minutes away, while the worker fetches the files.
+    meter_->Hurry();
   }
   last_ = progress;
   meter_->Show(progress.done(), progress.total());

@@ -24,10 +24,14 @@ class TransferMeter {
 
   TransferProgress progress();
   void Show(int64_t done, int64_t total);
+  // Has the next Show draw at once, if there is a terminal to erase it from.
+  void Hurry();
 
  private:
   const std::string what_;
-  const absl::Time start_;
+  // The pace counts from the first byte done, since a wait before it says nothing of the rest.
+  absl::Time start_;
+  int64_t done_at_start_ = 0;
   absl::Time shown_;
   terminal::LiveRegion region_{stderr};
 };

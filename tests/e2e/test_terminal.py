@@ -1,5 +1,6 @@
-"""The live view, on a pseudo-terminal."""
+"""The live view and the meters, on a pseudo-terminal."""
 
+import json
 import os
 import pty
 import re
@@ -14,22 +15,22 @@ COLOUR = re.compile(r"\x1b\[[\d;]*m")
 REDRAW = re.compile(r"\r\x1b\[(\d+)A\x1b\[J")
 
 
-def interrupt_once_shown(trainctl, job, text, columns, env):
-    """Returns all that `submit` wrote to its terminal."""
+def on_terminal(trainctl, words, columns=100, env=None, interrupt_at=None):
+    """Returns all that the command wrote, through either stream, to its terminal."""
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, columns))
     shown = b""
-    words = ("submit", job, "--set", "name=日本語\u009b2J")
-    with trainctl.start(*words, stderr=theirs, env={"TERM": "xterm"} | env) as process:
+    env = {"TERM": "xterm"} | (env or {})
+    with trainctl.start(*words, stdout=theirs, stderr=theirs, env=env) as process:
         os.close(theirs)
         try:
             # Reading fails once the program has closed its end.
             with suppress(OSError):
                 while select.select([ours], [], [], 60)[0]:
                     before, shown = shown, shown + os.read(ours, 65536)
-                    if before.count(text) < 2 <= shown.count(text):
+                    if interrupt_at and before.count(interrupt_at) < 2 <= shown.count(interrupt_at):
                         process.send_signal(signal.SIGINT)
-            assert process.wait(30) == 1
+            assert process.wait(30) == (1 if interrupt_at else 0)
         finally:
             process.kill()
             os.close(ours)
@@ -39,10 +40,9 @@ def interrupt_once_shown(trainctl, job, text, columns, env):
 @pytest.mark.parametrize(("columns", "no_color"), [(100, ""), (50, "1")])
 def test_the_live_view_is_redrawn_in_place_and_fits(shared_cluster, endless_job, columns, no_color):
     trainctl = shared_cluster.trainctl
+    words = ("submit", endless_job, "--set", "name=日本語\u009b2J")
     try:
-        shown = interrupt_once_shown(
-            trainctl, endless_job, b"rank 0 ", columns, {"NO_COLOR": no_color}
-        )
+        shown = on_terminal(trainctl, words, columns, {"NO_COLOR": no_color}, b"rank 0 ")
     finally:
         trainctl("cancel", trainctl.json("list", "--limit", 1)[0]["id"])
 
@@ -59,3 +59,13 @@ def test_the_live_view_is_redrawn_in_place_and_fits(shared_cluster, endless_job,
         r"^rank 0 +[█░]+  [\d.]+ [MG]iB of ",
     ):
         assert any(re.search(wanted, line) for line in frame), (wanted, frame)
+
+
+@pytest.mark.parametrize("verb", ["validate", "preview"])
+def test_a_dry_runs_meter_is_erased_before_its_result(shared_cluster, short_job, verb):
+    shown = on_terminal(shared_cluster.trainctl, (verb, short_job, "--json"))
+    *frames, result = REDRAW.split(COLOUR.sub("", shown))[::2]
+    assert any(frame.startswith("tokenizing the data") for frame in frames), shown
+    assert all(len(frame.splitlines()) <= 1 and "{" not in frame for frame in frames)
+    printed = [json.loads(line) for line in result.splitlines() if line.startswith("{")]
+    assert len(printed) == {"validate": 1, "preview": 8}[verb]
