@@ -163,6 +163,8 @@ def test_only_an_admin_raises_a_jobs_priority(team, waiting_job):
     assert submitter.refusal(*submit, "resources.priority=1") == "ROLE_FORBIDS"
     validate = ("validate", waiting_job, "--set", "resources.priority=1")
     assert submitter.refusal(*validate) == "ROLE_FORBIDS"
+    unary = team.api_of("submitter").attempt("ValidateJob", spec={"resources": {"priority": 1}})
+    assert unary.reason == "ROLE_FORBIDS"
     submitter(*submit, "resources.priority=-1")
     job = team.trainctl.json(*submit, "resources.priority=7")["id"]
     assert re.search(r"priority +7\n", submitter("get", job).stdout)

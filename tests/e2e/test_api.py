@@ -216,11 +216,13 @@ def test_an_upload_past_the_limit_is_refused_by_name(coordinator, waiting_job, e
 
 
 def test_too_many_streams_are_refused_but_a_job_can_still_be_stopped(coordinator, waiting_job):
-    trainctl = coordinator(flags={"max-streams": 1}).trainctl
+    cluster = coordinator(flags={"max-streams": 1})
+    trainctl = cluster.trainctl
     watched, other = (submit(trainctl, waiting_job) for _ in range(2))
     with watching(trainctl, watched):
         for words in (("watch", other), ("logs", other), ("validate", waiting_job)):
             assert trainctl.refusal(*words) == "TOO_MANY_STREAMS"
+        assert cluster.api.attempt("ValidateJob").reason == "TOO_MANY_STREAMS"
         assert "The job was accepted" in trainctl("submit", waiting_job, code=1).stderr
         assert trainctl("pause", other).stdout == "PAUSED\n"
         assert trainctl("cancel", other).stdout == "CANCELLED\n"
