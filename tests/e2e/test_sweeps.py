@@ -335,7 +335,8 @@ def test_a_private_sweep_is_paused_by_an_interrupt_and_resumed(trainctl, model, 
         tmp_path,
         model,
         counting_rows(64, seed=0),
-        train={"epochs": 10, "learning_rate": 1e-3},
+        # A pause reaches the rank up to a hundred of these steps late.
+        train={"epochs": 100, "learning_rate": 1e-3},
         sweep={"train.global_batch_size": [8, 32]},
     )
     with trainctl.start("submit", job_file) as submit:
@@ -347,7 +348,8 @@ def test_a_private_sweep_is_paused_by_an_interrupt_and_resumed(trainctl, model, 
 
     assert "best   trial 1 (train.global_batch_size=8)" in trainctl("resume", paused["id"]).stdout
     output = Output(tmp_path / "out")
-    assert [len(trial_output(output, number).metrics) for number in (1, 2)] == [80, 20]
+    assert [len(trial_output(output, number).metrics) for number in (1, 2)] == [800, 200]
+    assert len(trial_output(output, 1).summary["attempts"]) == 2
     assert trial_output(output, 2).summary["attempts"][-1]["warm"]
     assert trainctl.json("get", f"{paused['id']}-2")["state"] == "SUCCEEDED"
     assert len(trainctl.json("compare", paused["id"])["jobs"]) == 2
