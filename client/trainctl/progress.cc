@@ -56,18 +56,11 @@ TransferProgress TransferMeter::progress() {
 }
 
 void TransferMeter::Show(int64_t done, int64_t total) {
-  if (done_at_start_ == 0) {
-    start_ = absl::Now();
-    done_at_start_ = done;
-  }
+  if (pace_.done_at_start == 0) pace_ = {.start = absl::Now(), .done_at_start = done};
   const Screen screen = Screen::Of(stderr);
   if (absl::Now() - shown_ < (screen.interactive ? kFrameInterval : kLineInterval)) return;
   shown_ = absl::Now();
-  std::optional<double> seconds_left;
-  if (done > done_at_start_) {
-    seconds_left =
-        absl::ToDoubleSeconds(shown_ - start_) * (total - done) / (done - done_at_start_);
-  }
+  const std::optional<double> seconds_left = pace_.SecondsLeft(shown_, done, total);
   const std::string line = views::TransferLine(what_, done, total, seconds_left, screen);
   if (screen.interactive) return region_.Draw({line});
   terminal::Write(stderr, line + "\n");

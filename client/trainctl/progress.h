@@ -8,6 +8,7 @@
 #include "absl/time/time.h"
 #include "client/terminal/live_region.h"
 #include "client/trainctl/session.h"
+#include "client/views/pace.h"
 
 namespace traind::trainctl {
 
@@ -30,8 +31,7 @@ class TransferMeter {
  private:
   const std::string what_;
   // The pace counts from the first byte done, since a wait before it says nothing of the rest.
-  absl::Time start_;
-  int64_t done_at_start_ = 0;
+  views::Pace pace_;
   absl::Time shown_;
   terminal::LiveRegion region_{stderr};
 };

@@ -101,8 +101,7 @@ std::string JobProgress::ApplyState(const v1::StateChange& change) {
 std::string JobProgress::ApplyProgress(const v1::Progress& progress, absl::Time time) {
   const bool new_phase = progress.phase() != job_.progress().phase();
   if (new_phase || progress.done() < job_.progress().done()) {
-    phase_start_ = time;
-    phase_start_done_ = progress.done();
+    phase_pace_ = {.start = time, .done_at_start = progress.done()};
   }
   phase_latest_ = time;
   *job_.mutable_progress() = progress;
@@ -134,9 +133,7 @@ std::string JobProgress::ApplyStep(const v1::Step& step) {
 std::optional<double> JobProgress::SecondsLeft() const {
   const v1::Progress& progress = job_.progress();
   if (progress.phase() != v1::PHASE_TRAIN) {
-    if (progress.done() <= phase_start_done_) return std::nullopt;
-    return absl::ToDoubleSeconds(phase_latest_ - phase_start_) *
-           (progress.total() - progress.done()) / (progress.done() - phase_start_done_);
+    return phase_pace_.SecondsLeft(phase_latest_, progress.done(), progress.total());
   }
   if (recent_steps_.empty()) return std::nullopt;
   // By the clock, so that evaluation counts too.

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "client/views/pace.h"
 #include "client/views/wording.h"
 
 namespace traind::views {
@@ -37,9 +38,9 @@ class JobProgress {
 
   v1::Job job_;
   v1::Plan plan_;
-  // When the phase's first and latest progress came, and what was done at the first.
-  absl::Time phase_start_, phase_latest_;
-  int64_t phase_start_done_ = 0;
+  // The pace since the phase's first progress, and when its latest came.
+  Pace phase_pace_;
+  absl::Time phase_latest_;
   absl::Time progress_line_time_;
   std::vector<double> losses_;
   std::optional<double> eval_loss_;
