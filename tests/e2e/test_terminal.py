@@ -15,13 +15,13 @@ COLOUR = re.compile(r"\x1b\[[\d;]*m")
 REDRAW = re.compile(r"\r\x1b\[(\d+)A\x1b\[J")
 
 
-def on_terminal(trainctl, words, columns=100, env=None, interrupt_at=None):
-    """Returns all that the command wrote, through either stream, to its terminal."""
+def on_terminal(trainctl, words, streams, columns=100, env=None, interrupt_at=None):
+    """Returns all that the command wrote to the terminal that these streams are on."""
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, columns))
     shown = b""
     env = {"TERM": "xterm"} | (env or {})
-    with trainctl.start(*words, stdout=theirs, stderr=theirs, env=env) as process:
+    with trainctl.start(*words, env=env, **dict.fromkeys(streams, theirs)) as process:
         os.close(theirs)
         try:
             # Reading fails once the program has closed its end.
@@ -42,7 +42,9 @@ def test_the_live_view_is_redrawn_in_place_and_fits(shared_cluster, endless_job,
     trainctl = shared_cluster.trainctl
     words = ("submit", endless_job, "--set", "name=日本語\u009b2J")
     try:
-        shown = on_terminal(trainctl, words, columns, {"NO_COLOR": no_color}, b"rank 0 ")
+        shown = on_terminal(
+            trainctl, words, ["stderr"], columns, {"NO_COLOR": no_color}, b"rank 0 "
+        )
     finally:
         trainctl("cancel", trainctl.json("list", "--limit", 1)[0]["id"])
 
@@ -63,7 +65,7 @@ def test_the_live_view_is_redrawn_in_place_and_fits(shared_cluster, endless_job,
 
 @pytest.mark.parametrize("verb", ["validate", "preview"])
 def test_a_dry_runs_meter_is_erased_before_its_result(shared_cluster, short_job, verb):
-    shown = on_terminal(shared_cluster.trainctl, (verb, short_job, "--json"))
+    shown = on_terminal(shared_cluster.trainctl, (verb, short_job, "--json"), ["stdout", "stderr"])
     *frames, result = REDRAW.split(COLOUR.sub("", shown))[::2]
     assert any(frame.startswith("tokenizing the data") for frame in frames), shown
     assert all(len(frame.splitlines()) <= 1 and "{" not in frame for frame in frames)
