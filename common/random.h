@@ -20,7 +20,7 @@ constexpr uint64_t Mix(uint64_t key, uint64_t value) {
 constexpr float SignedUniform(uint64_t key) { return static_cast<float>(key >> 40) * 0x1p-23f - 1; }
 
 // What a job's seed is first mixed with, for each use.
-enum RandomStream : uint64_t { kShuffleStream, kAdapterStream, kDropoutStream };
+enum RandomStream : uint64_t { kShuffleStream, kAdapterStream, kDropoutStream, kSamplingStream };
 
 }  // namespace traind
 

@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "engine/parallel/rendezvous.h"
 #include "engine/reports.h"
+#include "engine/sampling.h"
 #include "engine/task.h"
 
 // The engine's edge: nothing behind it throws past it, and nothing in front of it sees LibTorch.
@@ -62,7 +63,7 @@ class Rank {
   std::unique_ptr<RankContext> context_;
 };
 
-struct GenerateTask {
+struct GeneratorOptions {
   // Gives the model, the device, and how the base is held.
   PlanRequest request;
   Path model_folder;
@@ -70,15 +71,21 @@ struct GenerateTask {
   Path adapter_folder;
   int cuda_device = 0;
   int threads = 1;
-  std::vector<int32_t> prompt;
-  std::vector<int32_t> stop_tokens;
-  int64_t max_new_tokens = 0;
   // Hears of any fused op that differs from its twin, and is replaced by it.
   std::function<void(const std::string&)> on_warning = [](const std::string&) {};
 };
 
-// Decodes greedily with a key-value cache. `on_token` gets each token but the one that stops it.
-absl::Status Generate(const GenerateTask& task, const std::function<void(int32_t)>& on_token);
+// A model that is loaded on one device, to answer prompts.
+class Generator {
+ public:
+  // A model that leaves no room for a cache is bad input.
+  static absl::StatusOr<std::unique_ptr<Generator>> Open(const GeneratorOptions& options);
+  virtual ~Generator() = default;
+
+  // As Engine::Sample. The cache outlasts the call, so a conversation's earlier turns are not
+  // computed again.
+  virtual absl::StatusOr<std::vector<Completion>> Sample(const Sampling& sampling) = 0;
+};
 
 struct MergeTask {
   ModelConfig model;

@@ -171,6 +171,7 @@ absl::StatusOr<PlanRequest> PlanRequestOf(const v1::PreparedJob& job) {
     request.sample_positions =
         std::max(request.sample_positions, prompt.ids_size() + spec.train().sample_max_tokens());
   }
+  request.samples = std::max(1, job.sample_prompts_size());
   bool into_original = false;
   RETURN_IF_ERROR(ChooseMergeInto(spec, into_original));
   if (spec.output().merged() && into_original && IsNf4(request.model.stored_quantization)) {

@@ -35,7 +35,7 @@ struct DeltaRuleScratch {
   int64_t for_token, for_slot;
 };
 
-// The scratch has a row of this many floats for each token, and kChunkTokens more rows. Where that
+// The scratch has a row of this many floats for each token. Where that
 // is too little for all heads, they go in waves. One head always fits, even in a batch that
 // `may_fork` at every other token, which is the most that one can.
 inline int64_t DeltaRuleScratchCols(DeviceKind device, const DeltaNetConfig& net, bool may_fork) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "plan/sampling_plan.h"
 #include "plan/workspace_layout.h"
 
 namespace traind {
@@ -26,7 +27,10 @@ constexpr int64_t kBytesPerStepToken = 8;
 
 // The twins hold a dozen or so fp32 temporaries at once, and cut large ones into chunks of 8 MiB.
 int64_t TwinBytes(const PlanRequest& request, const StageList& stages, int64_t tokens) {
-  const int64_t widest = std::ranges::max(stages.buffers, {}, &BufferSpec::cols).cols;
+  int64_t widest = 0;
+  for (const BufferSpec& buffer : stages.buffers) {
+    if (buffer.lifetime != Lifetime::kPaged) widest = std::max(widest, buffer.cols);
+  }
   const int64_t largest = std::max(widest * std::max(tokens, request.model.hidden_size),
                                    request.data.longest_row * request.data.longest_row);
   return 15 * std::min(4 * largest, 8 * kMiB);
@@ -63,17 +67,12 @@ int64_t AttentionBytes(const PlanRequest& request, const LayerConfig& layer, int
   return (bytes + (SharesPrefixes(request) ? paths : 0)) * 5 / 4;
 }
 
-// Samples are decoded with a cache of keys and values, and a RoPE table that reaches as far.
-int64_t SampleBytes(const PlanRequest& request, const StageList& stages, Plan plan) {
-  if (request.sample_positions == 0) return 0;
-  plan.cached_positions = request.sample_positions;
-  const WorkspaceLayout space = LayOutWorkspace(stages, request, plan);
-  int64_t bytes = 0;
-  for (const Region& table : space.rope_tables) bytes += table.bytes();
-  for (size_t id = 0; id < stages.buffers.size(); ++id) {
-    if (stages.buffers[id].lifetime == Lifetime::kCached) bytes += space.buffers[id].bytes();
-  }
-  return bytes;
+// The sampler's workspace takes the place of training's.
+int64_t WorkspaceBytes(const PlanRequest& request, const StageList& stages, const Plan& plan,
+                       int64_t training_bytes) {
+  if (request.sample_positions == 0) return training_bytes;
+  return std::max(training_bytes,
+                  SamplingBytes(request, stages, plan, SmallestCache(request.sample_positions)));
 }
 
 }  // namespace
@@ -88,12 +87,31 @@ RankMemory MemoryBesideBase(const PlanRequest& request, const StageList& stages,
     attention = std::max(attention, AttentionBytes(request, layer, plan.micro_batch_tokens));
   }
   RankMemory memory{
-      .adapters = adapters.elements * bytes_each + 4 * OptimizerFloats(adapters, request.adafactor),
-      .activations = space.bytes + attention + SampleBytes(request, stages, plan),
+      .adapters = adapters.elements * bytes_each +
+                  (request.forward_only ? 0 : 4 * OptimizerFloats(adapters, request.adafactor)),
+      .activations = WorkspaceBytes(request, stages, plan, space.bytes) + attention,
       .runtime = RuntimeBytes(request, stages, plan)};
   (request.device == DeviceKind::kCpu ? memory.activations : memory.host) +=
       OffloadedLayers(plan) * space.buffers[stages.layer_inputs.front()].bytes();
   return memory;
+}
+
+void GiveRoomToSampling(const PlanRequest& request, const StageList& stages, Plan& plan) {
+  const int64_t had =
+      WorkspaceBytes(request, stages, plan, LayOutWorkspace(stages, request, plan).bytes);
+  plan.sampling_bytes = had;
+  const int64_t longest = request.sample_positions, ranks = std::ssize(plan.ranks);
+  if (longest == 0) return;
+  // As elsewhere, what is merely nicer leaves a twentieth of the budget.
+  int64_t spare = INT64_MAX;
+  for (int64_t rank = 0; rank < ranks; ++rank) {
+    spare = std::min(spare, request.budgets[rank] / 20 * 19 - plan.ranks[rank].total());
+  }
+  const CacheShape wanted = WantedCache(request.device, std::max<int64_t>(1, request.samples),
+                                        ranks, std::min<int64_t>(longest, 1024), longest);
+  plan.sampling_bytes = std::clamp(SamplingBytes(request, stages, plan, wanted), had,
+                                   had + std::max<int64_t>(0, spare));
+  for (RankMemory& rank : plan.ranks) rank.activations += plan.sampling_bytes - had;
 }
 
 int64_t GpuStartBytes(const PlanRequest& request, const Plan& plan) {
@@ -102,6 +120,7 @@ int64_t GpuStartBytes(const PlanRequest& request, const Plan& plan) {
 }
 
 int64_t CheckpointCopyBytes(const PlanRequest& request) {
+  if (request.forward_only) return 0;
   const AdapterLayout adapters = LayOutAdapters(request.model, request.lora);
   return 4 * (adapters.elements + OptimizerFloats(adapters, request.adafactor)) +
          (request.keep_best ? 8 * adapters.elements : 0);

@@ -13,7 +13,10 @@ namespace traind {
 // The same on every rank: all but the base and the gather buffers.
 RankMemory MemoryBesideBase(const PlanRequest& request, const StageList& stages, const Plan& plan);
 
-// The part of that which a GPU's rank has taken once it has joined the others.
+// Sets `sampling_bytes`. Where memory is left over, it grows for more samples at once.
+void GiveRoomToSampling(const PlanRequest& request, const StageList& stages, Plan& plan);
+
+// The part of MemoryBesideBase which a GPU's rank has taken once it has joined the others.
 int64_t GpuStartBytes(const PlanRequest& request, const Plan& plan);
 
 // Rank 0's copy of the adapters and their optimizer's state, from which checkpoints are written. It

@@ -57,12 +57,13 @@ void EstimateTraffic(const PlanRequest& request, const StageList& stages, int64_
     plan.bytes_moved_per_step += bytes / among * (among - 1);
     plan.bytes_between_nodes_per_step += bytes / among * (among - local);
   };
-  receive(2 * 4 * LayOutAdapters(request.model, request.lora).elements, ranks);
+  const LoraConfig* trained = request.forward_only ? nullptr : &request.lora;
+  if (trained != nullptr) receive(2 * 4 * LayOutAdapters(request.model, *trained).elements, ranks);
   if (!plan.sharded()) return;
   const HeldBase held(request.model, stages.base, plan.quantization);
   int64_t pass = 0;
   for (const int unit :
-       GatherOrder(stages, VisitsOfPass(stages, &request.lora, plan.recomputed_blocks))) {
+       GatherOrder(stages, VisitsOfPass(stages, trained, plan.recomputed_blocks))) {
     pass += held.units()[unit].bytes;
   }
   receive(pass * CeilDiv(tokens, ranks * plan.micro_batch_tokens),
@@ -74,8 +75,11 @@ void EstimateArithmetic(const PlanRequest& request, const StageList& stages, int
   const DataShape& data = request.data;
   const int64_t ranks = std::ssize(request.budgets);
   const int64_t mean_row = data.mean_step_tokens / std::max<int64_t>(1, data.rows_per_step);
-  const double repeated = 0.5 * plan.recomputed_blocks / request.model.num_layers();
-  plan.flops_per_step = static_cast<double>(tokens) *
+  // Each direction is half of the arithmetic.
+  const double passes = request.forward_only ? 0.5 : 1;
+  const double repeated =
+      request.forward_only ? 0 : 0.5 * plan.recomputed_blocks / request.model.num_layers();
+  plan.flops_per_step = passes * static_cast<double>(tokens) *
                         (stages.FlopsPerToken(mean_row) * (1 + repeated) + stages.FlopsPerTarget());
   plan.busy_ranks = std::clamp<int64_t>(data.rows_per_step, 1, ranks);
   if (plan.busy_ranks < ranks) {
@@ -218,6 +222,7 @@ absl::StatusOr<Plan> MakePlan(const PlanRequest& request) {
   const StageList stages = DeclareStages(request, BaseDType(request));
   std::optional<Plan> plan = FastestPlan(request, stages);
   if (!plan) return Refusal(request, stages);
+  GiveRoomToSampling(request, stages, *plan);
   const int64_t tokens = EstimateSharing(request, *plan);
   EstimateArithmetic(request, stages, tokens, *plan);
   EstimateTraffic(request, stages, tokens, *plan);

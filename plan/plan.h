@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "model/adapters/lora.h"
 #include "model/config.h"
+#include "plan/cache_shape.h"
 #include "plan/data_shape.h"
 
 namespace traind {
@@ -45,8 +46,12 @@ struct PlanRequest {
   std::vector<int> nodes;
   bool adafactor = false;
   bool keep_best = false;
-  // The longest sample's prompt and new tokens.
+  // The longest sample's prompt and new tokens, for which there must be room; and how many samples
+  // there are, which are decoded together as far as memory is left for that.
   int64_t sample_positions = 0;
+  int64_t samples = 1;
+  // Nothing is trained, so there is no backward pass, optimizer or checkpoint.
+  bool forward_only = false;
   // Rows of a step that begin alike compute their common tokens once.
   bool share_prefixes = false;
 };
@@ -95,8 +100,11 @@ struct Plan {
   int64_t bytes_between_nodes_per_step = 0;
   // Training passes may be replayed as CUDA graphs, which have room in `runtime`.
   bool uses_graphs = false;
-  // Set only in a plan for sampling: how long a sequence may grow.
-  int64_t cached_positions = 0;
+  // What the sampler's workspace may take of each rank's `activations`. It takes the place of
+  // training's.
+  int64_t sampling_bytes = 0;
+  // Set only in the sampler's own copy of the plan.
+  CacheShape cache;
 
   // One rank alone holds everything, whatever it was asked.
   bool sharded() const { return sharding != Sharding::kReplicate && ranks.size() > 1; }

@@ -77,8 +77,8 @@ class Planner {
   // Only in memory that is left over. A collective inside a graph would have no time-out, copies to
   // and from the host have streams of their own, and a graph cannot wait.
   Plan WithGraphs(const Plan& plan) const {
-    if (request_.device == DeviceKind::kCpu || request_.reference_ops || plan.sharded() ||
-        plan.offloads_base || plan.offloads_activations ||
+    if (request_.device == DeviceKind::kCpu || request_.reference_ops || request_.forward_only ||
+        plan.sharded() || plan.offloads_base || plan.offloads_activations ||
         std::ranges::any_of(stages_.stages, &StageSpec::waits_for_device)) {
       return plan;
     }
@@ -125,7 +125,7 @@ class Planner {
     const int64_t useful = capped(std::max(moves ? limits.most : limits.ample, TokensToShare(16)));
     const int last = request_.model.num_layers() - 1;
     // Only a recomputed block has no more than its input to keep.
-    const int fewest = request_.offload == Offload::kAlways ? last : 0;
+    const int fewest = request_.offload == Offload::kAlways || request_.forward_only ? last : 0;
     // A GPU's overheads are estimates, so a micro-batch that is merely nicer leaves more room.
     const double spare = request_.device == DeviceKind::kCuda ? 0.05 : 0;
     const int64_t too_many = FirstWhere(wanted, useful, [&](int64_t tokens) {

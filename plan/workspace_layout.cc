@@ -29,15 +29,15 @@ class Arena {
 
 Region SizeBuffer(const BufferSpec& buffer, DeviceKind device, const Plan& plan) {
   const int64_t cols = buffer.cols;
-  const int64_t rows =
-      buffer.lifetime == Lifetime::kCached
-          ? std::min(buffer.most_rows, plan.cached_positions)
-          : std::min(buffer.most_rows, plan.micro_batch_tokens * buffer.rows_per_token) +
-                buffer.extra_rows;
-  if (buffer.dtype) return {0, *buffer.dtype, rows, cols, cols};
+  const DType dtype = buffer.dtype.value_or(plan.activation_dtype);
+  if (buffer.lifetime == Lifetime::kPaged) return {0, dtype, plan.cache.pages, cols, cols};
+  if (buffer.lifetime == Lifetime::kPerSequence) return {0, dtype, plan.cache.slots, cols, cols};
+  const int64_t rows = std::min(buffer.most_rows, plan.micro_batch_tokens * buffer.rows_per_token) +
+                       buffer.extra_rows;
+  if (buffer.dtype) return {0, dtype, rows, cols, cols};
   // On a CPU, rows that lie a multiple of 1 KiB apart compete for a few of the cache's sets.
   const bool collides = device == DeviceKind::kCpu && cols > 0 && cols % 256 == 0;
-  return {0, plan.activation_dtype, rows, cols, RoundUp(cols, 8) + (collides ? 16 : 0)};
+  return {0, dtype, rows, cols, RoundUp(cols, 8) + (collides ? 16 : 0)};
 }
 
 Region SizeRopeTable(const RopeConfig& rope, int64_t longest_row) {
@@ -83,6 +83,11 @@ WorkspaceLayout LayOutWorkspace(const StageList& list, const PlanRequest& reques
   const bool recurs = std::ranges::any_of(list.stages, &StageSpec::recurrence_flops);
   layout.chunk_table =
       own.Take({0, DType::kI32, recurs ? kChunkTableRows : 0, tokens + 1, tokens + 1});
+  const CacheShape& cache = plan.cache;
+  const int64_t words = cache.slots * (kWordsPerSlot + PagesFor(cache.longest)) + cache.tokens;
+  layout.sampling_table = own.Take({0, DType::kI32, 1, words, words});
+  layout.logits = own.Take(SizeBuffer({.cols = request.model.vocab_size, .most_rows = cache.slots},
+                                      request.device, plan));
 
   const int64_t starts[] = {own.bytes(), own.bytes() + arenas[kScratch].bytes(), 0};
   for (size_t id = 0; id < homes.size(); ++id) layout.buffers[id].offset += starts[homes[id]];

@@ -30,10 +30,14 @@ struct WorkspaceLayout {
   Region indices;
   // The same for recurrent stages, where there are such.
   Region chunk_table;
+  // While sampling: the spans, their pages and their draws; and each draw's whole logits.
+  Region sampling_table, logits;
   int64_t bytes = 0;
 };
 
 inline constexpr int64_t kIndexRows = 9;
+// Of the sampling table, for a sequence's span and its draw.
+inline constexpr int64_t kWordsPerSlot = 11;
 
 // This many layers, from the first on, keep their input on the host. On the device those inputs
 // take turns in two regions.
@@ -43,7 +47,7 @@ inline int OffloadedLayers(const Plan& plan) {
 
 // How far the RoPE tables reach.
 inline int64_t LongestRow(const PlanRequest& request, const Plan& plan) {
-  return plan.cached_positions > 0 ? plan.cached_positions : request.data.longest_row;
+  return plan.cache.longest > 0 ? plan.cache.longest : request.data.longest_row;
 }
 
 WorkspaceLayout LayOutWorkspace(const StageList& list, const PlanRequest& request,

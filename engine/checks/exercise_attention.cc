@@ -6,6 +6,7 @@
 #include <numeric>
 #include <vector>
 
+#include "engine/checks/cached_passes.h"
 #include "engine/checks/exercise.h"
 
 namespace traind::engine {
@@ -23,29 +24,35 @@ std::array<Matrix, 3> JoinedHeads(Exercise& run, int64_t tokens) {
 
 Matrix Sinks(Exercise& run) { return run.Random(run.shapes.weight_dtype, 1, run.shapes.heads, 3); }
 
+// Without its spans.
+AttentionArgs RandomAttention(Exercise& run, int64_t tokens, int64_t window) {
+  const TwinShapes& shapes = run.shapes;
+  const auto [q, k, v] = JoinedHeads(run, tokens);
+  return {.q = q,
+          .k = k,
+          .v = v,
+          .head_dim = shapes.head_dim,
+          .window = window,
+          .out = run.Random(q.dtype, q.rows, q.cols),
+          .log_sums = run.Dense(shapes.heads, q.rows),
+          .may_round = shapes.weight_dtype == DType::kBf16,
+          .scale = shapes.forms.scales_scores
+                       ? 0.7f / std::sqrt(static_cast<float>(shapes.head_dim))
+                       : 0,
+          .soft_cap = shapes.forms.caps_scores ? kScoreCap : 0};
+}
+
 // Calls `body` with the arguments for some spans: without a window, and with any that is given.
 template <typename Body>
 void WithSpans(Exercise& run, const TwinSpans& spans, int64_t window, const Body& body) {
-  const TwinShapes& shapes = run.shapes;
   std::vector<int32_t> offsets(spans.lengths.size() + 1);
   std::partial_sum(spans.lengths.begin(), spans.lengths.end(), offsets.begin() + 1);
   for (const int64_t seen : {int64_t{0}, window}) {
-    const auto [q, k, v] = JoinedHeads(run, offsets.back());
-    body(AttentionArgs{.q = q,
-                       .k = k,
-                       .v = v,
-                       .head_dim = shapes.head_dim,
-                       .window = seen,
-                       .host_offsets = offsets,
-                       .offsets = run.Indices(offsets),
-                       .out = run.Random(q.dtype, q.rows, q.cols),
-                       .log_sums = run.Dense(shapes.heads, q.rows),
-                       .may_round = shapes.weight_dtype == DType::kBf16,
-                       .scale = shapes.forms.scales_scores
-                                    ? 0.7f / std::sqrt(static_cast<float>(shapes.head_dim))
-                                    : 0,
-                       .soft_cap = shapes.forms.caps_scores ? kScoreCap : 0,
-                       .host_parents = spans.parents});
+    AttentionArgs args = RandomAttention(run, offsets.back(), seen);
+    args.host_offsets = offsets;
+    args.offsets = run.Indices(offsets);
+    args.host_parents = spans.parents;
+    body(args);
     if (window == 0) break;
   }
 }
@@ -62,19 +69,22 @@ void WithSequencesAndAForest(Exercise& run, const Body& body) {
 
 }  // namespace
 
-void ExerciseAttention(Exercise& run) {
-  WithSequencesAndAForest(run, [&](AttentionArgs args) {
-    run.ops.Attention(args);
-    if (!args.host_parents.empty()) return;
-    // A new token against cached keys.
-    const std::vector<int32_t> one = {0, 1};
-    args.q = args.q.Top(1);
-    args.out = run.Random(args.q.dtype, 1, args.q.cols);
-    args.host_offsets = one;
-    args.offsets = run.Indices(one);
-    args.log_sums = run.Dense(run.shapes.heads, 1);
-    run.ops.Attention(args);
-  });
+void ExerciseAttention(Exercise& run) { WithSequencesAndAForest(run, run.ops.Attention); }
+
+void ExerciseCachedAttention(Exercise& run) {
+  run.AllowRoundedProducts();
+  const TwinShapes& shapes = run.shapes;
+  const CachedPasses passes = CutIntoPasses(shapes.lengths, /*forks=*/true);
+  const Matrix cache = run.Stale(shapes.activation_dtype, passes.pages,
+                                 kPageTokens * 2 * shapes.kv_heads * shapes.head_dim);
+  for (const CachedBatch& batch : passes.batches) {
+    const CachedSpans spans = batch.Place(run);
+    run.ops.CachedAttention({RandomAttention(run, batch.tokens(), /*window=*/0), spans, cache});
+    // As a layer that reads another's cache.
+    AttentionArgs reader = RandomAttention(run, batch.tokens(), shapes.window);
+    reader.k = reader.v = {};
+    run.ops.CachedAttention({reader, spans, cache});
+  }
 }
 
 void ExerciseAttentionBackward(Exercise& run) {

@@ -1,11 +1,11 @@
-// DeltaNet's ops over packed sequences, over a forest, and over pieces of one sequence.
+// DeltaNet's ops over packed sequences, over a forest, and after cached states.
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <numeric>
 #include <vector>
 
+#include "engine/checks/cached_passes.h"
 #include "engine/checks/exercise.h"
 #include "engine/ops/delta_net.h"
 
@@ -14,8 +14,6 @@ namespace {
 
 // The twins take a token at a time, and a third chunk has nothing new to show.
 constexpr int32_t kLongestRecurrence = 2 * kChunkTokens + 5;
-// While sampling: how many positions are cached, and how many follow.
-constexpr std::array<std::array<int32_t, 2>, 3> kPieces = {{{0, 2}, {2, 1}, {7, kChunkTokens + 3}}};
 
 ChunkedForest PlacedForest(Exercise& run, const TwinSpans& spans) {
   std::vector<int32_t> offsets(spans.lengths.size() + 1);
@@ -25,34 +23,38 @@ ChunkedForest PlacedForest(Exercise& run, const TwinSpans& spans) {
   return forest;
 }
 
+std::vector<int32_t> ShortenedLengths(const Exercise& run) {
+  std::vector<int32_t> lengths = run.shapes.lengths;
+  for (int32_t& length : lengths) length = std::min(length, kLongestRecurrence);
+  return lengths;
+}
+
 // They end in an empty span, as a padded batch does.
 ChunkedForest PlacedSequences(Exercise& run) {
-  TwinSpans spans{run.shapes.lengths};
-  for (int32_t& length : spans.lengths) length = std::min(length, kLongestRecurrence);
+  TwinSpans spans{ShortenedLengths(run)};
   spans.lengths.push_back(0);
   return PlacedForest(run, spans);
 }
 
-Matrix TokenRows(Exercise& run, const ChunkedForest& forest, int64_t cols, float spread = 1,
-                 float centre = 0) {
-  return run.Random(run.shapes.activation_dtype, forest.tokens(), cols, spread, centre);
+Matrix TokenRows(Exercise& run, int64_t tokens, int64_t cols, float spread = 1, float centre = 0) {
+  return run.Random(run.shapes.activation_dtype, tokens, cols, spread, centre);
 }
 
-ShortConvArgs RandomConv(Exercise& run, const ChunkedForest& forest) {
+ShortConvArgs RandomConv(Exercise& run, int64_t tokens, const ChunkedForest* forest = nullptr) {
   const int64_t channels = run.shapes.delta_net.conv_size(),
                 width = run.shapes.delta_net.conv_width;
   const Matrix weight = run.Weight(1, channels * width);
-  return {.x = TokenRows(run, forest, channels, 2),
+  return {.x = TokenRows(run, tokens, channels, 2),
           .weight = Matrix::Dense(weight.data, weight.dtype, channels, width),
-          .forest = &forest,
-          .out = TokenRows(run, forest, channels)};
+          .forest = forest,
+          .out = TokenRows(run, tokens, channels)};
 }
 
-std::array<Matrix, 3> JoinedForRule(Exercise& run, const ChunkedForest& forest) {
+std::array<Matrix, 3> JoinedForRule(Exercise& run, int64_t tokens) {
   const DeltaNetConfig& net = run.shapes.delta_net;
   const int64_t keys = net.key_size();
   // Off centre, as SiLU leaves them, so that keys overlap and correct each other.
-  const Matrix all = TokenRows(run, forest, net.conv_size(), 1, 0.4f);
+  const Matrix all = TokenRows(run, tokens, net.conv_size(), 1, 0.4f);
   return {all.Cols(0, keys), all.Cols(keys, keys), all.Cols(2 * keys, net.value_size())};
 }
 
@@ -60,25 +62,30 @@ std::array<Matrix, 3> JoinedForRule(Exercise& run, const ChunkedForest& forest) 
 // overflow if it were ever divided by.
 enum class Decay { kWeak, kStrong };
 
-DeltaRuleArgs RandomRule(Exercise& run, const ChunkedForest& forest, Decay decay) {
+// Without its forest and scratch.
+DeltaRuleArgs RuleInputs(Exercise& run, int64_t tokens, Decay decay) {
   const DeltaNetConfig& net = run.shapes.delta_net;
   const bool strong = decay == Decay::kStrong;
-  const auto [q, k, v] = JoinedForRule(run, forest);
-  // A GPU needs the most. What an op leaves there is its own affair.
-  const int64_t cols = DeltaRuleScratchCols(DeviceKind::kCuda, net, /*may_fork=*/true);
-  const std::vector<float> scratch((q.rows + kChunkTokens) * cols, NAN);
+  const auto [q, k, v] = JoinedForRule(run, tokens);
   return {.q = q,
           .k = k,
           .v = v,
-          .b = TokenRows(run, forest, net.value_heads, 3),
-          .a = TokenRows(run, forest, net.value_heads, strong ? 30 : 2, strong ? -5 : -6),
+          .b = TokenRows(run, tokens, net.value_heads, 3),
+          .a = TokenRows(run, tokens, net.value_heads, strong ? 30 : 2, strong ? -5 : -6),
           .decay_log = run.Random(run.shapes.weight_dtype, 1, net.value_heads, 1, strong ? 2 : 0),
           .decay_bias = run.Weight(1, net.value_heads),
           .key_dim = net.key_dim,
-          .forest = &forest,
-          .scratch = Matrix::Dense(run.Hold(scratch.data(), 4 * std::ssize(scratch)), DType::kF32,
-                                   q.rows + kChunkTokens, cols),
-          .out = TokenRows(run, forest, v.cols)};
+          .out = TokenRows(run, tokens, v.cols)};
+}
+
+DeltaRuleArgs RandomRule(Exercise& run, const ChunkedForest& forest, Decay decay) {
+  DeltaRuleArgs args = RuleInputs(run, forest.tokens(), decay);
+  args.forest = &forest;
+  // A GPU needs the most.
+  args.scratch =
+      run.Stale(DType::kF32, forest.tokens(),
+                DeltaRuleScratchCols(DeviceKind::kCuda, run.shapes.delta_net, /*may_fork=*/true));
+  return args;
 }
 
 template <typename Body>
@@ -93,39 +100,47 @@ void WithRandomRules(Exercise& run, const Body& body) {
 }  // namespace
 
 void ExerciseShortConv(Exercise& run) {
-  run.ops.ShortConv(RandomConv(run, PlacedSequences(run)));
-  run.ops.ShortConv(RandomConv(run, PlacedForest(run, run.shapes.forest)));
-  for (const auto [cached, tokens] : kPieces) {
-    const ChunkedForest piece = PlacedForest(run, {{tokens}});
-    ShortConvArgs args = RandomConv(run, piece);
-    args.history =
-        run.Random(args.x.dtype, args.weight.cols, args.x.cols).Top(args.weight.cols - 1);
-    args.cached = cached;
-    run.ops.ShortConv(args);
+  for (const ChunkedForest& forest : {PlacedSequences(run), PlacedForest(run, run.shapes.forest)}) {
+    run.ops.ShortConv(RandomConv(run, forest.tokens(), &forest));
+  }
+}
+
+void ExerciseCachedShortConv(Exercise& run) {
+  const DeltaNetConfig& net = run.shapes.delta_net;
+  const CachedPasses passes = CutIntoPasses(ShortenedLengths(run), /*forks=*/false);
+  const Matrix history =
+      run.Stale(run.shapes.activation_dtype, passes.slots, net.conv_width * net.conv_size())
+          .Cols(0, (net.conv_width - 1) * net.conv_size());
+  for (const CachedBatch& batch : passes.batches) {
+    const ShortConvArgs conv = RandomConv(run, batch.tokens());
+    run.ops.CachedShortConv({conv.x, conv.weight, conv.out, batch.Place(run), history});
   }
 }
 
 void ExerciseShortConvBackward(Exercise& run) {
   for (const ChunkedForest& forest : {PlacedSequences(run), PlacedForest(run, run.shapes.forest)}) {
-    const ShortConvArgs forward = RandomConv(run, forest);
+    const ShortConvArgs forward = RandomConv(run, forest.tokens(), &forest);
     run.ops.ShortConvBackward({forward, forward.out, forward.x});
   }
 }
 
-void ExerciseDeltaRule(Exercise& run) {
-  WithRandomRules(run, run.ops.DeltaRule);
-  for (const auto [cached, tokens] : kPieces) {
-    const ChunkedForest piece = PlacedForest(run, {{tokens}});
-    DeltaRuleArgs args = RandomRule(run, piece, Decay::kWeak);
-    args.state = run.Random(DType::kF32, args.heads() * args.key_dim, args.value_dim());
-    args.cached = cached;
-    run.ops.DeltaRule(args);
+void ExerciseDeltaRule(Exercise& run) { WithRandomRules(run, run.ops.DeltaRule); }
+
+void ExerciseCachedDeltaRule(Exercise& run) {
+  const DeltaNetConfig& net = run.shapes.delta_net;
+  const CachedPasses passes = CutIntoPasses(ShortenedLengths(run), /*forks=*/false);
+  const Matrix states = run.Stale(DType::kF32, passes.slots, net.key_dim * net.value_size());
+  for (const CachedBatch& batch : passes.batches) {
+    const DeltaRuleArgs in = RuleInputs(
+        run, batch.tokens(), &batch == &passes.batches.front() ? Decay::kStrong : Decay::kWeak);
+    run.ops.CachedDeltaRule({in.q, in.k, in.v, in.b, in.a, in.decay_log, in.decay_bias, in.key_dim,
+                             in.out, batch.Place(run), states});
   }
 }
 
 void ExerciseDeltaRuleBackward(Exercise& run) {
   WithRandomRules(run, [&](const DeltaRuleArgs& forward) {
-    const auto [q, k, v] = JoinedForRule(run, *forward.forest);
+    const auto [q, k, v] = JoinedForRule(run, forward.q.rows);
     run.ops.DeltaRuleBackward({forward, forward.out, q, k, v, forward.b, forward.a});
   });
 }

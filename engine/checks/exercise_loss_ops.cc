@@ -1,7 +1,11 @@
-// The head's softmax, a slice at a time.
+// The head's softmax, a slice at a time, and the choice of tokens.
+
+#include <vector>
 
 #include "common/bytes.h"
+#include "common/random.h"
 #include "engine/checks/exercise.h"
+#include "engine/ops/sampling.h"
 
 namespace traind::engine {
 namespace {
@@ -41,6 +45,27 @@ void ExerciseLogitGradient(Exercise& run) {
   run.ops.LogitGradient({run.Rows(run.shapes.vocab_slice, 6), run.shapes.vocab_slice,
                          run.Spread(2 * run.shapes.vocab_slice), Softmax(run, run.twins, {}),
                          run.Dense(1, run.tokens, 10, 50), LogitCap(run)});
+}
+
+// Tokens must be equal, and a near tie would part them. So the logits do not depend on the model's
+// sizes, and a test shows that these draws are clear of ties.
+void ExerciseChooseTokens(Exercise& run) {
+  run.tolerance = 0;
+  std::vector<Draw> draws = {{0, 0, 0, 1}, {1, 1e-30f, 0, 1}};
+  for (const float temperature : {0.3f, 4.f}) {
+    for (const int32_t top_k : {0, 40}) {
+      for (const float top_p : {1.f, 0.3f}) {
+        draws.push_back({Mix(0, draws.size()), temperature, top_k, top_p});
+      }
+    }
+  }
+  const int64_t count = std::ssize(draws);
+  const void* const placed = run.Hold(draws.data(), std::ssize(std::as_bytes(std::span(draws))));
+  for (const int64_t vocabulary : {2056, 131}) {
+    run.ops.ChooseTokens({run.Random(run.shapes.activation_dtype, count, vocabulary, 6),
+                          LogitCap(run), draws, static_cast<const Draw*>(placed),
+                          run.IndexTable(1, count)});
+  }
 }
 
 }  // namespace traind::engine

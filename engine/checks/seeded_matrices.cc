@@ -26,6 +26,11 @@ void* SeededMatrices::Hold(const void* bytes, int64_t size) {
   return data;
 }
 
+Matrix SeededMatrices::Stale(DType dtype, int64_t rows, int64_t cols) {
+  const std::vector<uint8_t> bytes(rows * cols * SizeOf(dtype), 0xff);
+  return Matrix::Dense(Hold(bytes.data(), std::ssize(bytes)), dtype, rows, cols);
+}
+
 Matrix SeededMatrices::Fill(Matrix shape, float spread, float centre) {
   std::vector<float> values(shape.rows * shape.row_stride);
   const uint64_t key = Mix(0, matrices_.size());

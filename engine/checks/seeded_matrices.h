@@ -23,6 +23,8 @@ class SeededMatrices {
   Matrix IndexTable(int64_t rows, int64_t cols);
   // A copy in the device's memory, which is not compared.
   void* Hold(const void* bytes, int64_t size);
+  // Dense and all NaN. What an op leaves there is its own affair, so it is not compared.
+  Matrix Stale(DType dtype, int64_t rows, int64_t cols);
   // `host` must outlive the result.
   Segments Place(std::span<const Segment> host);
 

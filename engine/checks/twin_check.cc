@@ -2,16 +2,26 @@
 
 #include <exception>
 
+#include "absl/strings/match.h"
 #include "engine/checks/exercise.h"
 
 namespace traind::engine {
+namespace {
+
+bool OnlyTrains(std::string_view op) {
+  return op.ends_with("Backward") || op.ends_with("Norms") || op == "Dropout" ||
+         op == "LogitGradient" || op == "AdamW" || op == "Adafactor";
+}
+
+}  // namespace
 
 bool IsUsed(std::string_view op, const TwinShapes& shapes) {
+  if (!shapes.forms.trains && OnlyTrains(op)) return false;
   if (op.starts_with("RmsNorm")) return shapes.forms.rms_norm;
   if (op.starts_with("LayerNorm")) return shapes.forms.layer_norm;
-  if (op.starts_with("Attention") || op == "Rope") return shapes.forms.attends;
+  if (absl::StrContains(op, "Attention") || op == "Rope") return shapes.forms.attends;
   if (op == "AddSinks") return shapes.forms.attends && shapes.forms.sinks;
-  if (op.starts_with("ShortConv") || op.starts_with("DeltaRule")) {
+  if (absl::StrContains(op, "ShortConv") || absl::StrContains(op, "DeltaRule")) {
     return shapes.delta_net.key_heads > 0;
   }
   if (op == "Scale") return shapes.forms.scales;

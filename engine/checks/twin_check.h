@@ -41,6 +41,8 @@ struct TwinForms {
   bool row_factors = false;
   // The base is held packed.
   bool packed = true;
+  // There is a backward pass and an optimizer.
+  bool trains = true;
 
   bool operator==(const TwinForms&) const = default;
 };

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <atomic>
 
+#include "absl/cleanup/cleanup.h"
 #include "common/random.h"
 #include "common/status_macros.h"
 #include "engine/device/catch_errors.h"
+#include "plan/sampling_plan.h"
 
 namespace traind::engine {
 
@@ -50,6 +52,7 @@ const Engine::Entry& Engine::Trainable(AdapterId id) const {
 Executor& Engine::NextPass() {
   static std::atomic<uint64_t> workspaces = 0;
   if (executor_ == nullptr) {
+    DropSampler();
     executor_ = std::make_unique<Executor>(stages_, request_, plan_, backend_.base, backend_.device,
                                            backend_.ops);
     workspace_key_ = Mix(0, ++workspaces);
@@ -83,6 +86,7 @@ absl::StatusOr<Scores> Engine::ForwardBackward(AdapterId id, const Batch& batch,
 absl::StatusOr<Measures> Engine::Step(AdapterId id, const OptimizerArgs& args, bool vote) {
   return CatchErrors([&]() -> absl::StatusOr<Measures> {
     const auto& [adapter, optimizer] = Trainable(id);
+    DropSampler();
     constexpr float kVote = 1;
     if (vote) backend_.device.Upload(&kVote, adapter->total(Adapter::kVotes).data, sizeof(kVote));
     const Matrix grads = adapter->grads();
@@ -93,22 +97,49 @@ absl::StatusOr<Measures> Engine::Step(AdapterId id, const OptimizerArgs& args, b
   });
 }
 
+void Engine::DropSampler() {
+  Require(!is_sampling_, "a listener to the sampler may not call the engine");
+  sampler_.reset();
+}
+
+absl::Status Engine::PrepareSampler(const Adapter* adapter, CacheShape wanted) {
+  const bool has_one = sampler_ != nullptr && sampler_->adapter() == adapter;
+  if (has_one && wanted.longest <= sampler_wanted_.longest && wanted.slots <= sampler_wanted_.slots)
+    return absl::OkStatus();
+  DropSampler();
+  executor_.reset();
+  const int64_t room = plan_.sampling_bytes;
+  // A conversation that outgrew its cache will grow again.
+  const CacheShape doubled = WantedCache(request_.device, 1, 1, 0, 2 * wanted.longest);
+  if (has_one && wanted.slots == 1 && SamplingBytes(request_, stages_, plan_, doubled) <= room)
+    wanted = doubled;
+  const std::optional<CacheShape> cache = FitCache(request_, stages_, plan_, wanted, room);
+  if (!cache) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "a prompt with its answer may have ", wanted.longest, " tokens, which needs ",
+        FormatBytes(SamplingBytes(request_, stages_, plan_, SmallestCache(wanted.longest))),
+        " beside the model, and there is room for ", FormatBytes(room),
+        ". Ask for fewer new tokens, or shorten the prompt"));
+  }
+  sampler_ = std::make_unique<Sampler>(stages_, request_, WithCache(request_, plan_, *cache),
+                                       backend_, adapter);
+  sampler_wanted_ = wanted;
+  return absl::OkStatus();
+}
+
 absl::StatusOr<std::vector<Completion>> Engine::Sample(AdapterId id, const Sampling& sampling) {
-  if (sampling.prompts.empty()) return std::vector<Completion>();
-  return CatchErrors([&] {
+  if (sampling.requests.empty()) return std::vector<Completion>();
+  return CatchErrors([&]() -> absl::StatusOr<std::vector<Completion>> {
     Require(executor_ == nullptr || !executor_->busy(), "an objective may not call the engine");
-    Require(sampling.max_tokens >= 0, "a completion cannot have fewer than no tokens");
-    for (const auto& prompt : sampling.prompts)
-      Require(!prompt.empty(), "the prompt has no tokens");
-    // Sampling has a workspace of its own, in the place of training's.
-    executor_.reset();
-    const Plan plan = PlanForSampling(request_.model, plan_, sampling);
-    Executor executor(stages_, request_, plan, backend_.base, backend_.device, backend_.ops);
-    return SampleGreedily(sampling, request_.model, plan, backend_.device, backend_.ranks,
-                          [&](const Batch& batch, int64_t cached) {
-                            ++backend_.control.progress;
-                            return executor.Logits(batch, Find(id), cached);
-                          });
+    ASSIGN_OR_RETURN(const CacheShape wanted, CacheFor(sampling, request_, backend_.ranks.size()));
+    RETURN_IF_ERROR(PrepareSampler(Find(id), wanted));
+    // It comes back only if it ends well.
+    std::unique_ptr<Sampler> sampler = std::move(sampler_);
+    is_sampling_ = true;
+    const absl::Cleanup done = [this] { is_sampling_ = false; };
+    ASSIGN_OR_RETURN(std::vector<Completion> completions, sampler->Run(sampling));
+    sampler_ = std::move(sampler);
+    return completions;
   });
 }
 
@@ -125,6 +156,7 @@ absl::Status Engine::Load(AdapterId id, std::span<const float> state, int64_t co
 }
 
 absl::Status Engine::Load(const Entry& entry, std::span<const float> state, int64_t count) {
+  DropSampler();
   const bool uploads = backend_.ranks.rank() == 0;
   Require(!uploads || std::ssize(state) >= count, "the adapter lacks some of its values");
   for (int64_t offset = 0; const Matrix& part : entry.State(count)) {
@@ -144,6 +176,7 @@ void Engine::Save(AdapterId id, std::span<float> state) const {
 }
 
 std::unique_ptr<Adapter> Engine::Release(AdapterId id) {
+  DropSampler();
   auto node = entries_.extract(id);
   return node.empty() ? nullptr : std::move(node.mapped().adapter);
 }

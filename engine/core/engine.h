@@ -6,24 +6,12 @@
 #include <optional>
 
 #include "absl/status/statusor.h"
+#include "engine/core/backend.h"
 #include "engine/core/executor.h"
 #include "engine/core/optimizer.h"
 #include "engine/core/sampler.h"
-#include "engine/device/profiler.h"
-#include "engine/parallel/collectives.h"
-#include "engine/run_control.h"
 
 namespace traind::engine {
-
-// What an engine runs on. All of it must outlive the engine.
-struct Backend {
-  Device& device;
-  const Ops& ops;
-  UnitSource& base;
-  Collectives& ranks;
-  Profiler& profiler;
-  RunControl& control;
-};
 
 using AdapterId = int;
 // Runs the base alone.
@@ -53,7 +41,9 @@ class Engine {
   // Sums the gradient over the ranks, applies it and clears it. The ranks that `vote` are counted
   // in the same all-reduce, so that all learn of them at the same step.
   absl::StatusOr<Measures> Step(AdapterId id, const OptimizerArgs& args, bool vote = false);
-  // Decodes greedily. The ranks share the prompts, and each gets every completion.
+  // The ranks share the requests, and each gets every completion. The cache serves later calls too,
+  // until another adapter is sampled, one changes, or a batch is scored or trained. A sequence that
+  // `plan.sampling_bytes` has no room for is kResourceExhausted.
   absl::StatusOr<std::vector<Completion>> Sample(AdapterId id, const Sampling& sampling);
 
   // An adapter's state is its values and then its optimizer's moments. These take the first
@@ -86,6 +76,8 @@ class Engine {
   absl::Status Load(const Entry& entry, std::span<const float> state, int64_t count);
   // Counts as progress.
   Executor& NextPass();
+  absl::Status PrepareSampler(const Adapter* adapter, CacheShape wanted);
+  void DropSampler();
 
   PlanRequest request_;
   Plan plan_;
@@ -93,7 +85,12 @@ class Engine {
   StageList stages_;
   std::map<AdapterId, Entry> entries_;
   AdapterId next_id_ = 0;
+  // At most one of these has its workspace.
   std::unique_ptr<Executor> executor_;
+  std::unique_ptr<Sampler> sampler_;
+  // What that sampler was made for.
+  CacheShape sampler_wanted_;
+  bool is_sampling_ = false;
   // Differs for every workspace, since a graph holds addresses.
   uint64_t workspace_key_ = 0;
 };

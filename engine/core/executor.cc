@@ -114,14 +114,17 @@ Scores Executor::Score(const Batch& batch, const Adapter* adapter) {
   return scores;
 }
 
-std::vector<float> Executor::Logits(const Batch& batch, const Adapter* adapter, int64_t cached) {
-  std::vector<float> logits;
-  WithPass(batch, adapter, /*trains=*/false, {}, [&](Pass& pass, auto) {
-    pass.logits = &logits;
-    pass.cached = cached;
+Drawn Executor::Sample(const CachedBatch& batch, const Adapter* adapter) {
+  Drawn drawn{std::vector<int32_t>(batch.draws.size())};
+  WithPass(batch.batch, adapter, /*trains=*/false, {}, [&](Pass& pass, auto) {
+    const DeviceCachedBatch placed(batch, stages_, space_, device_);
+    pass.cached = &placed;
     RunForward(pass);
+    device_.Download(pass.batch.targets.data, drawn.tokens.data(), pass.batch.targets.bytes());
+    DownloadRow(device_, AsRow(pass(stages_.head().losses)), drawn.log_probs);
   });
-  return logits;
+  for (float& loss : drawn.log_probs) loss = -loss;
+  return drawn;
 }
 
 std::optional<int> Executor::FirstNonFiniteLayer(const Batch& batch, const Adapter& adapter) {

@@ -17,6 +17,12 @@ struct Scores {
   std::vector<float> hits;
 };
 
+// For each of a batch's draws.
+struct Drawn {
+  std::vector<int32_t> tokens;
+  std::vector<float> log_probs;
+};
+
 // Gives each target's weight. The gradient is that of the sum of weight · -log_prob. It runs
 // within a pass, and not for an empty batch, so it may call neither the engine nor a collective.
 using Objective = std::function<std::vector<float>(const Scores&)>;
@@ -32,8 +38,8 @@ class Executor {
 
   // Here and below, `adapter` may be null.
   Scores Score(const Batch& batch, const Adapter* adapter);
-  // The logits of the batch's one target. Its span follows `cached` positions of the cache.
-  std::vector<float> Logits(const Batch& batch, const Adapter* adapter, int64_t cached);
+  // Only with a plan that has a cache.
+  Drawn Sample(const CachedBatch& batch, const Adapter* adapter);
   // The first layer whose output is not finite, under training's dropout.
   std::optional<int> FirstNonFiniteLayer(const Batch& batch, const Adapter& adapter);
 

@@ -1,41 +1,55 @@
 #ifndef TRAIND_ENGINE_CORE_SAMPLER_H_
 #define TRAIND_ENGINE_CORE_SAMPLER_H_
 
-#include <functional>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "engine/parallel/collectives.h"
-#include "engine/stages/batch.h"
+#include "engine/core/backend.h"
+#include "engine/core/executor.h"
+#include "engine/core/sequence_table.h"
+#include "engine/sampling.h"
 
 namespace traind::engine {
 
-struct Sampling {
-  std::vector<std::vector<int32_t>> prompts;
-  std::vector<int32_t> stop_tokens;
-  int64_t max_tokens = 0;
-  // Optional. Hears each token of a completion as it is chosen.
-  std::function<void(int32_t)> on_token;
+// Checks the requests, of which there is at least one, and gives what a rank could use for them.
+absl::StatusOr<CacheShape> CacheFor(const Sampling& sampling, const PlanRequest& request,
+                                    int ranks);
+
+// A workspace with a cache, for one adapter's values. The ranks share the requests and make their
+// passes in step. All follow every completion, and so know when to stop.
+class Sampler {
+ public:
+  // `stages` and `adapter`, which may be null, must outlive it.
+  Sampler(const StageList& stages, const PlanRequest& request, const Plan& plan,
+          const Backend& backend, const Adapter* adapter);
+
+  // After an error it is of no more use.
+  absl::StatusOr<std::vector<Completion>> Run(const Sampling& sampling);
+
+  const Adapter* adapter() const { return adapter_; }
+
+ private:
+  struct Choice {
+    int64_t request = -1;
+    int32_t token = 0;
+    float log_prob = 0;
+    int64_t reused_tokens = 0;
+  };
+
+  // Gives the rank of each request.
+  std::vector<int> Deal(const Sampling& sampling);
+  // Makes a pass, and gives what every rank chose in its own.
+  absl::StatusOr<std::vector<Choice>> Choose(const Sampling& sampling,
+                                             const std::vector<Completion>& completions);
+  absl::Status FindStopStrings(const Sampling& sampling, const std::vector<Choice>& choices,
+                               std::vector<Completion>& completions) const;
+
+  Backend backend_;
+  const Adapter* adapter_;
+  int64_t slots_;
+  Executor executor_;
+  SequenceTable table_;
 };
-
-struct Completion {
-  // Without the stop token.
-  std::vector<int32_t> tokens;
-  bool stopped = false;
-};
-
-// `plan`, changed for sampling. But for its cache, its workspace is no larger.
-Plan PlanForSampling(const ModelConfig& model, Plan plan, const Sampling& sampling);
-
-// As Executor::Logits.
-using NextLogits = absl::FunctionRef<std::vector<float>(const Batch&, int64_t cached)>;
-
-// Each rank decodes one prompt at a time. All follow every completion, and so know when to stop.
-absl::StatusOr<std::vector<Completion>> SampleGreedily(const Sampling& sampling,
-                                                       const ModelConfig& model, const Plan& plan,
-                                                       Device& device, Collectives& ranks,
-                                                       NextLogits next_logits);
 
 }  // namespace traind::engine
 

@@ -43,7 +43,6 @@ class AttentionCall {
                           Longest(args.host_offsets.subspan(first_sequence, sequences + 1)))) {}
 
   AttentionResults Flash(const AttentionArgs& /*forward*/) const {
-    if (args_.k.rows != args_.q.rows) return FlashOverCache();
     const at::Tensor offsets = Offsets();
     const auto result = at::_flash_attention_forward(
         Heads(Own(args_.q)), Heads(Own(args_.k)), Heads(Own(args_.v)), offsets, offsets, longest_,
@@ -139,15 +138,6 @@ class AttentionCall {
 
   // FlashAttention's window leaves out the token itself, and -1 is all.
   std::optional<int64_t> KeysBefore() const { return args_.window - 1; }
-
-  // A batch of one. FlashAttention aligns its causal mask with the last key, as generation needs.
-  AttentionResults FlashOverCache() const {
-    const auto result = at::_flash_attention_forward(
-        Heads(args_.q).unsqueeze(0), Heads(args_.k).unsqueeze(0), Heads(args_.v).unsqueeze(0),
-        std::nullopt, std::nullopt, args_.q.rows, args_.k.rows, /*dropout_p=*/0.0,
-        /*is_causal=*/true, /*return_debug_mask=*/false, Scale(), KeysBefore(), kKeysAfter);
-    return {{std::get<0>(result), args_.out}, {std::get<1>(result), args_.log_sums}};
-  }
 
   at::Tensor Wrap(void* data, at::IntArrayRef sizes, at::IntArrayRef strides,
                   at::ScalarType type) const {

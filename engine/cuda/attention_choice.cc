@@ -28,7 +28,7 @@ bool SuitsFlash(const AttentionArgs& args) {
 // packed sequences builds a plan every time, so it is not used.
 int64_t CudnnSequences(const AttentionArgs& args, int major) {
   if ((major != kHopper && major != kDataCentreBlackwell) || args.length_bound > 0 ||
-      args.k.rows != args.q.rows || (args.head_dim != 64 && args.head_dim != 128)) {
+      (args.head_dim != 64 && args.head_dim != 128)) {
     return 0;
   }
   const auto unsuited =

@@ -22,13 +22,12 @@ struct Strip {
 
 std::vector<Strip> StripsOfSequences(const AttentionArgs& args, int64_t height) {
   std::vector<Strip> strips;
-  const int64_t cached = args.k.rows - args.q.rows;
   for (int64_t first = 0; first < args.q.rows; first += height) {
     const int64_t queries = std::min(height, args.q.rows - first);
     int64_t first_key = args.length_bound > 0 ? std::max<int64_t>(0, first - args.length_bound + 1)
                                               : args.host_offsets[SpanOf(args, first)];
-    if (args.window > 0) first_key = std::max(first_key, first + cached - args.window + 1);
-    strips.push_back({first, queries, first_key, first + queries + cached - first_key});
+    if (args.window > 0) first_key = std::max(first_key, first - args.window + 1);
+    strips.push_back({first, queries, first_key, first + queries - first_key});
   }
   return strips;
 }

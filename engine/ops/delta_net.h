@@ -8,8 +8,7 @@
 #include "engine/ops/chunked_forest.h"
 #include "engine/ops/ops.h"
 
-// The ops of a Gated DeltaNet. Both follow each token's path through the batch's forest. While
-// sampling, the batch is one span that follows `cached` earlier positions.
+// The ops of a Gated DeltaNet. Both follow each token's path through the batch's forest.
 namespace traind::engine {
 
 // out = SiLU of a causal convolution of each channel alone. Inputs before a path begins are zero.
@@ -20,10 +19,6 @@ struct ShortConvArgs {
   Matrix weight;
   const ChunkedForest* forest = nullptr;
   Matrix out;
-  // [width - 1, channels], read where `cached` is not 0: position p's input is in row p mod its
-  // rows.
-  Matrix history;
-  int64_t cached = 0;
 };
 
 struct ShortConvBackwardArgs {
@@ -56,10 +51,6 @@ struct DeltaRuleArgs {
   Matrix scratch;
   // Like v.
   Matrix out;
-  // Optional fp32 [heads · key_dim, value_dim]. It gets the last token's states, and has the first
-  // token's where `cached` is not 0.
-  Matrix state;
-  int64_t cached = 0;
 
   int64_t heads() const { return b.cols; }
   int64_t key_heads() const { return k.cols / key_dim; }
@@ -67,10 +58,9 @@ struct DeltaRuleArgs {
   int64_t value_dim() const { return v.cols / heads(); }
 
   DeltaRuleScratch ScratchOn(DeviceKind device) const { return {device, key_dim, value_dim()}; }
-  // The last slot is for a state on its way to `state`.
   int64_t FloatsOfHead(DeviceKind device) const {
     const DeltaRuleScratch head = ScratchOn(device);
-    return q.rows * head.for_token + (forest->slots() + 1) * head.for_slot;
+    return q.rows * head.for_token + forest->slots() * head.for_slot;
   }
   // How many of `count` heads go at once, in the fewest equal waves that the scratch has room for.
   int64_t WaveOf(int64_t count, DeviceKind device) const {
@@ -82,7 +72,7 @@ struct DeltaRuleArgs {
 
 // It computes the states again, so the forward pass keeps nothing for it.
 struct DeltaRuleBackwardArgs {
-  // Its `out` is not used, and it has no `state`.
+  // Its `out` is not used.
   DeltaRuleArgs forward;
   Matrix grad_out;
   Matrix grad_q, grad_k, grad_v;

@@ -98,8 +98,6 @@ struct RopeArgs {
 
 // Causal grouped-query attention over a forest of packed spans. A token's path is its own span up
 // to itself, after the path of that span's parent; without parents, each span is a sequence.
-// While generating there is one span, and `k` and `v` may have more rows than `q`: the queries
-// are then its last positions.
 struct AttentionArgs {
   // [tokens, heads · head_dim], and [tokens, kv_heads · head_dim] twice.
   Matrix q, k, v;
@@ -123,7 +121,7 @@ struct AttentionArgs {
   // wherever the sequences begin, so that a graph of it can serve other rows.
   int64_t length_bound = 0;
   // On the host. For each span, the row of the token that comes just before its first, in an
-  // earlier span, or -1. Empty where all are -1. Otherwise there is no cache, no length bound and
+  // earlier span, or -1. Empty where all are -1. Otherwise there is no length bound and
   // no empty span, and the order is depth-first, as that of sorted rows is: a span's parent is on
   // the path of the row just before the span.
   std::span<const int32_t> host_parents;
@@ -365,6 +363,10 @@ struct ProductNormsArgs {
 
 // Each of these is defined in a header of its own, in this folder.
 struct AdafactorArgs;
+struct CachedAttentionArgs;
+struct CachedDeltaRuleArgs;
+struct CachedShortConvArgs;
+struct ChooseTokensArgs;
 struct DeltaRuleArgs;
 struct DeltaRuleBackwardArgs;
 struct ExpandArgs;
@@ -402,7 +404,11 @@ struct ShortConvBackwardArgs;
   X(AdamW, AdamWArgs)                         \
   X(Adafactor, AdafactorArgs)                 \
   X(ProductNorms, ProductNormsArgs)           \
-  X(Expand, ExpandArgs)
+  X(Expand, ExpandArgs)                       \
+  X(CachedAttention, CachedAttentionArgs)     \
+  X(CachedShortConv, CachedShortConvArgs)     \
+  X(CachedDeltaRule, CachedDeltaRuleArgs)     \
+  X(ChooseTokens, ChooseTokensArgs)
 
 // A table rather than an interface, so that one op can be replaced by its twin, or timed.
 struct Ops {

@@ -25,15 +25,22 @@ absl::Status ShareFromFirst(Device& device, Collectives& ranks, std::span<std::b
   return absl::OkStatus();
 }
 
+absl::Status CollectFromAll(Device& device, Collectives& ranks, std::span<const std::byte> own,
+                            std::span<std::byte> all) {
+  std::ranges::copy(own, all.begin());
+  if (ranks.size() == 1) return absl::OkStatus();
+  const Buffer part = device.Allocate(std::ssize(own)), whole = device.Allocate(std::ssize(all));
+  device.Upload(own.data(), part.get(), std::ssize(own));
+  RETURN_IF_ERROR(GatherEqual(ranks, part.get(), std::ssize(own), whole.get()));
+  device.Download(whole.get(), all.data(), std::ssize(all));
+  return absl::OkStatus();
+}
+
 absl::StatusOr<std::vector<uint64_t>> CollectFromAll(Device& device, Collectives& ranks,
                                                      uint64_t value) {
-  std::vector<uint64_t> values(ranks.size(), value);
-  if (ranks.size() == 1) return values;
-  const int64_t bytes = std::ssize(values) * 8;
-  const Buffer mine = device.Allocate(8), all = device.Allocate(bytes);
-  device.Upload(&value, mine.get(), 8);
-  RETURN_IF_ERROR(GatherEqual(ranks, mine.get(), 8, all.get()));
-  device.Download(all.get(), values.data(), bytes);
+  std::vector<uint64_t> values(ranks.size());
+  RETURN_IF_ERROR(CollectFromAll(device, ranks, std::as_bytes(std::span(&value, 1)),
+                                 std::as_writable_bytes(std::span(values))));
   return values;
 }
 

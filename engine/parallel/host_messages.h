@@ -16,6 +16,9 @@ namespace traind::engine {
 // Replaces every rank's `bytes` by rank 0's.
 absl::Status ShareFromFirst(Device& device, Collectives& ranks, std::span<std::byte> bytes);
 
+// Fills `all` with every rank's `own`, by rank. Those are of one size.
+absl::Status CollectFromAll(Device& device, Collectives& ranks, std::span<const std::byte> own,
+                            std::span<std::byte> all);
 // Every rank's `value`, by rank.
 absl::StatusOr<std::vector<uint64_t>> CollectFromAll(Device& device, Collectives& ranks,
                                                      uint64_t value);

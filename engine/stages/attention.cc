@@ -69,16 +69,16 @@ AttentionArgs ArgsOf(const AttentionSpec& spec, const Pass& pass) {
 }
 
 // Leaves the layer's own keys and values where later layers and later passes find them.
-void PassOnKeys(const AttentionSpec& spec, const Pass& pass, const AttentionArgs& args) {
-  const auto copy = [&](const Matrix& both) {
-    pass.ops.Copy({args.k, Half(both, 0)});
-    pass.ops.Copy({args.v, Half(both, 1)});
-  };
-  if (pass.logits != nullptr) {
-    copy(pass.space.buffer(spec.cache).Rows(pass.cached, args.k.rows));
-  } else if (pass(spec.shared).present()) {
-    copy(pass(spec.shared));
+void Attend(const AttentionSpec& spec, const Pass& pass, AttentionArgs args) {
+  if (pass.cached != nullptr) {
+    if (!spec.has_keys) args.k = args.v = {};
+    return pass.ops.CachedAttention({args, pass.cached->spans, pass.space.buffer(spec.cache)});
   }
+  if (const Matrix shared = pass(spec.shared); spec.has_keys && shared.present()) {
+    pass.ops.Copy({args.k, Half(shared, 0)});
+    pass.ops.Copy({args.v, Half(shared, 1)});
+  }
+  pass.ops.Attention(args);
 }
 
 // `grad` has the keys' and values' gradients from this layer's attention.
@@ -107,7 +107,7 @@ void Forward(const AttentionSpec& spec, Pass& pass) {
   Linear(pass, spec.qkv).Forward(branch.Normed(), {}, spec.moves.empty() ? projected : temporary);
   Reorder(spec, pass.ops, temporary, projected, false);
 
-  AttentionArgs args = ArgsOf(spec, pass);
+  const AttentionArgs args = ArgsOf(spec, pass);
   const QkvColumns raw(spec, projected);
   if (spec.query_norm.present()) Normalize(pass, spec.query_norm, raw.q, {}, args.q);
   if (spec.key_norm.present()) Normalize(pass, spec.key_norm, raw.k, {}, args.k);
@@ -115,13 +115,7 @@ void Forward(const AttentionSpec& spec, Pass& pass) {
     Normalize(pass, spec.value_norm, spec.has_values ? raw.v : raw.k, {}, args.v);
   }
   Rotate(spec, pass, args.q, args.k, false);
-  if (spec.has_keys) PassOnKeys(spec, pass, args);
-  if (pass.logits != nullptr) {
-    const Matrix cache = pass.space.buffer(spec.cache).Top(pass.cached + args.q.rows);
-    args.k = Half(cache, 0);
-    args.v = Half(cache, 1);
-  }
-  pass.ops.Attention(args);
+  Attend(spec, pass, args);
   if (spec.sinks.present())
     pass.ops.AddSinks({WeightOf(pass, spec.sinks), args.out, args.log_sums});
   if (spec.has_gates) pass.ops.Gate({raw.gates, args.out, pass(spec.gated), Activation::kSigmoid});

@@ -1,7 +1,5 @@
 #include "engine/ops/delta_net.h"
 
-#include <algorithm>
-
 #include "engine/stages/branch.h"
 #include "engine/stages/norm.h"
 #include "engine/stages/stages.h"
@@ -28,20 +26,11 @@ struct ConvolvedColumns {
   Matrix q, k, v;
 };
 
-// A cache of one row, in rows of `cols`. Only sampling has it.
-Matrix CacheInRows(const Pass& pass, BufferId id, int64_t cols) {
-  if (pass.logits == nullptr) return {};
-  const Matrix row = pass.space.buffer(id);
-  return Matrix::Dense(row.data, row.dtype, row.cols / cols, cols);
-}
-
 ShortConvArgs ConvArgsOf(const DeltaNetSpec& spec, Pass& pass) {
   return {.x = ProjectedColumns(spec.net, pass(spec.projected)).qkv,
           .weight = WeightOf(pass, spec.conv),
           .forest = &*pass.batch.forest,
-          .out = pass(spec.convolved),
-          .history = CacheInRows(pass, spec.history, spec.net.conv_size()),
-          .cached = pass.cached};
+          .out = pass(spec.convolved)};
 }
 
 DeltaRuleArgs RuleArgsOf(const DeltaNetSpec& spec, Pass& pass) {
@@ -57,16 +46,20 @@ DeltaRuleArgs RuleArgsOf(const DeltaNetSpec& spec, Pass& pass) {
           .key_dim = spec.net.key_dim,
           .forest = &*pass.batch.forest,
           .scratch = pass.space.buffer(spec.scratch),
-          .out = pass(spec.recalled),
-          .state = CacheInRows(pass, spec.state, spec.net.value_dim),
-          .cached = pass.cached};
+          .out = pass(spec.recalled)};
 }
 
-void AppendToHistory(const Ops& ops, const ShortConvArgs& conv) {
-  const int64_t kept = conv.history.rows;
-  for (int64_t row = std::max<int64_t>(0, conv.x.rows - kept); row < conv.x.rows; ++row) {
-    ops.Copy({conv.x.Rows(row, 1), conv.history.Rows((conv.cached + row) % kept, 1)});
+void ConvolveAndRecall(const DeltaNetSpec& spec, Pass& pass) {
+  const ShortConvArgs conv = ConvArgsOf(spec, pass);
+  const DeltaRuleArgs rule = RuleArgsOf(spec, pass);
+  if (pass.cached == nullptr) {
+    pass.ops.ShortConv(conv);
+    return pass.ops.DeltaRule(rule);
   }
+  const CachedSpans& spans = pass.cached->spans;
+  pass.ops.CachedShortConv({conv.x, conv.weight, conv.out, spans, pass.space.buffer(spec.history)});
+  pass.ops.CachedDeltaRule({rule.q, rule.k, rule.v, rule.b, rule.a, rule.decay_log, rule.decay_bias,
+                            rule.key_dim, rule.out, spans, pass.space.buffer(spec.state)});
 }
 
 // Normalises what the heads recalled, for the gate.
@@ -82,10 +75,7 @@ Args OutputGate(const DeltaNetSpec& spec, Pass& pass) {
 void Forward(const DeltaNetSpec& spec, Pass& pass) {
   const Branch branch(pass, spec.branch);
   Linear(pass, spec.inputs).Forward(branch.Normed(), {}, pass(spec.projected));
-  const ShortConvArgs conv = ConvArgsOf(spec, pass);
-  pass.ops.ShortConv(conv);
-  AppendToHistory(pass.ops, conv);
-  pass.ops.DeltaRule(RuleArgsOf(spec, pass));
+  ConvolveAndRecall(spec, pass);
   pass.ops.Gate(OutputGate<GateArgs>(spec, pass));
   branch.Finish(Linear(pass, spec.output), pass(spec.gated));
 }

@@ -6,7 +6,7 @@
 // gradient needs the finished softmax, and so a second visit.
 
 #include <algorithm>
-#include <cmath>
+#include <vector>
 
 #include "engine/stages/linear.h"
 #include "engine/stages/norm.h"
@@ -33,8 +33,11 @@ class Head {
   void Forward() const {
     Normalize(pass_, spec_.norm, pass_(spec_.input), {}, input_);
     projection_.ForwardThroughA(input_);
-    if (pass_.logits != nullptr) return DownloadLogits(*pass_.logits);
-    ForEachPart([&](const Part& part) { TakeIntoSoftmax(part); });
+    if (pass_.cached != nullptr) {
+      ChooseTargets();
+    } else {
+      ForEachPart([&](const Part& part) { TakeIntoSoftmax(part); });
+    }
     ops_.FinishLoss({.state = state_, .losses = losses_, .soft_cap = spec_.cap, .hits = hits_});
   }
 
@@ -112,10 +115,19 @@ class Head {
     return grad;
   }
 
-  void DownloadLogits(std::vector<float>& logits) const {
-    ForEachPart([&](const Part& part) { DownloadRow(pass_.device, Logits(part, 0, 1), logits); });
-    if (spec_.cap == 0) return;
-    for (float& logit : logits) logit = spec_.cap * std::tanh(logit / spec_.cap);
+  // The softmax is then taken in training's slices, which gives training's log-probabilities.
+  void ChooseTargets() const {
+    const Matrix all = pass_.space.logits().Top(input_.rows), targets = pass_.batch.targets;
+    std::vector<Matrix> slices;
+    ForEachPart([&](const Part& part) {
+      slices.push_back(all.Cols(part.first_id, part.weight.rows));
+      LinearOf(part, 0, all.rows).Project(input_, {}, slices.back());
+    });
+    ops_.ChooseTokens({all, spec_.cap, pass_.cached->host_draws, pass_.cached->draws, targets});
+    for (int64_t first_id = 0; const Matrix& slice : slices) {
+      ops_.SoftmaxSlice({slice, first_id, targets, state_, {}, spec_.cap});
+      first_id += slice.cols;
+    }
   }
 
   void TakeIntoSoftmax(const Part& part) const {

@@ -6,6 +6,7 @@
 #include "engine/base/unit_source.h"
 #include "engine/stages/adapter.h"
 #include "engine/stages/batch.h"
+#include "engine/stages/cached_batch.h"
 
 namespace traind::engine {
 
@@ -38,10 +39,8 @@ struct Pass {
   // Whether there is a backward pass.
   bool trains = false;
 
-  // Set while sampling, where the batch is one span with one target. The head then gives these in
-  // place of a loss, and the span follows `cached` positions that earlier passes filled.
-  std::vector<float>* logits = nullptr;
-  int64_t cached = 0;
+  // Set while sampling. The head then chooses each target, before it gives that one's loss.
+  const DeviceCachedBatch* cached = nullptr;
 
   // Of the stage that is running: as in Visit, and whether its input needs no gradient.
   bool recomputing = false;

@@ -18,6 +18,8 @@ class Workspace {
   Matrix rope_table(int rope) const { return View(layout_.rope_tables[rope]); }
   Matrix indices() const { return View(layout_.indices); }
   Matrix chunk_table() const { return View(layout_.chunk_table); }
+  Matrix sampling_table() const { return View(layout_.sampling_table); }
+  Matrix logits() const { return View(layout_.logits); }
 
   // The row of the RoPE tables for the first position of a row of `length` tokens.
   int32_t FirstPosition(int64_t length) const;

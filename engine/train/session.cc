@@ -26,11 +26,18 @@ absl::Status CreateAdapter(Run& run, const std::vector<float>& base_rows) {
 
 absl::Status AnswerSamples(const Run& run, int64_t step) {
   const SampleOptions& samples = run.task.samples;
-  ASSIGN_OR_RETURN(
-      const std::vector<Completion> completions,
-      run.engine.Sample(run.adapter, {samples.prompts, samples.stop_tokens, samples.max_tokens}));
-  for (int prompt = 0; const auto& [tokens, stopped] : completions) {
-    run.Report({step, SampleAnswer{prompt++, tokens, stopped}});
+  Sampling sampling;
+  for (const std::vector<int32_t>& prompt : samples.prompts) {
+    sampling.requests.push_back(
+        {.prompt = prompt, .max_tokens = samples.max_tokens, .stop_tokens = samples.stop_tokens});
+  }
+  ASSIGN_OR_RETURN(const std::vector<Completion> completions,
+                   run.engine.Sample(run.adapter, sampling));
+  for (int prompt = 0; const Completion& completion : completions) {
+    const std::span<const int32_t> answer = completion.answer();
+    run.Report({step, SampleAnswer{prompt++,
+                                   {answer.begin(), answer.end()},
+                                   completion.end == Completion::End::kStopToken}});
   }
   return absl::OkStatus();
 }

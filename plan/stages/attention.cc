@@ -47,7 +47,7 @@ void DeclareKeys(StageBuilder& b, int layer, AttentionSpec& spec) {
     return;
   }
   const BufferSpec both{2 * own.kv_size()};
-  spec.cache = b.Buffer(Lifetime::kCached, both);
+  spec.cache = b.Buffer(Lifetime::kPaged, {kPageTokens * both.cols});
   if (is_used_later) spec.shared = b.Write(both.cols, b.Buffer(Lifetime::kKept, both));
 }
 

@@ -19,28 +19,25 @@ BranchSpec DeclareDeltaNet(StageBuilder& b, int layer, Port input, BufferId outp
   const DeltaNetConfig& net = *b.model.layers[layer].delta_net;
   const int64_t channels = net.conv_size(), values = net.value_size();
   b.Begin(layer).recurrence_flops = DeltaRuleFlops(net);
-  DeltaNetSpec spec{
-      .branch = b.BeginBranch(input, b.NormOf(Norm::kAttention)),
-      .net = net,
-      .inputs = b.LinearOf(
-          {Module::kDeltaQkv, Module::kDeltaGate, Module::kDeltaBeta, Module::kDeltaDecay}),
-      .conv = b.ParameterOf(Parameter::kConv),
-      .decay_log = b.ParameterOf(Parameter::kDecayLog),
-      .decay_bias = b.ParameterOf(Parameter::kDecayBias),
-      .norm = b.NormOf(Norm::kDeltaOut),
-      .projected = b.Saved({channels + values + 2 * net.value_heads}),
-      .convolved = b.Scratch({channels}),
-      .grad_convolved = b.Scratch({channels}),
-      .recalled = b.Saved({values}),
-      .normed = b.Scratch({values}),
-      .gated = b.Scratch({values}),
-      .scratch = b.Scratch({.cols = DeltaRuleScratchCols(b.device, net, b.may_fork),
-                            .dtype = DType::kF32,
-                            .extra_rows = kChunkTokens}),
-      .history =
-          b.Buffer(Lifetime::kCached, {.cols = (net.conv_width - 1) * channels, .most_rows = 1}),
-      .state = b.Buffer(Lifetime::kCached,
-                        {.cols = net.key_dim * values, .dtype = DType::kF32, .most_rows = 1})};
+  DeltaNetSpec spec{.branch = b.BeginBranch(input, b.NormOf(Norm::kAttention)),
+                    .net = net,
+                    .inputs = b.LinearOf({Module::kDeltaQkv, Module::kDeltaGate, Module::kDeltaBeta,
+                                          Module::kDeltaDecay}),
+                    .conv = b.ParameterOf(Parameter::kConv),
+                    .decay_log = b.ParameterOf(Parameter::kDecayLog),
+                    .decay_bias = b.ParameterOf(Parameter::kDecayBias),
+                    .norm = b.NormOf(Norm::kDeltaOut),
+                    .projected = b.Saved({channels + values + 2 * net.value_heads}),
+                    .convolved = b.Scratch({channels}),
+                    .grad_convolved = b.Scratch({channels}),
+                    .recalled = b.Saved({values}),
+                    .normed = b.Scratch({values}),
+                    .gated = b.Scratch({values}),
+                    .scratch = b.Scratch({.cols = DeltaRuleScratchCols(b.device, net, b.may_fork),
+                                          .dtype = DType::kF32,
+                                          .extra_rows = kChunkTokens}),
+                    .history = b.Buffer(Lifetime::kPerSequence, {(net.conv_width - 1) * channels}),
+                    .state = b.Buffer(Lifetime::kPerSequence, {net.key_dim * values, DType::kF32})};
   // Alone among the family's norms, it adds nothing to its weight.
   spec.norm.kind = NormKind::kRms;
   b.NarrowIfLast(values, spec.branch);

@@ -67,9 +67,10 @@ struct AttentionSpec {
   BufferId normed = kNoBuffer;
   BufferId attended = kNoBuffer, grad_attended = kNoBuffer, log_sums = kNoBuffer;
   BufferId gated = kNoBuffer;
-  // Keys and values, side by side: those of earlier passes, and those that layers share. The last
-  // layer to use those is the first to give their gradient.
+  // As in CachedAttentionArgs.
   BufferId cache = kNoBuffer;
+  // The keys and values that layers share, side by side. The last layer to use them is the first to
+  // give their gradient.
   Port shared;
   bool is_last_sharer = false;
 };
@@ -86,7 +87,7 @@ struct DeltaNetSpec {
   BufferId convolved = kNoBuffer, grad_convolved = kNoBuffer;
   // What the delta rule gives, then after its norm, and then after its gate.
   BufferId recalled = kNoBuffer, normed = kNoBuffer, gated = kNoBuffer;
-  // As in ShortConvArgs and DeltaRuleArgs. The last two are each held as one row.
+  // As in DeltaRuleArgs, CachedShortConvArgs and CachedDeltaRuleArgs.
   BufferId scratch = kNoBuffer, history = kNoBuffer, state = kNoBuffer;
 };
 

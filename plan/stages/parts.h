@@ -19,9 +19,10 @@ enum class Lifetime {
   kSaved,
   // For the whole pass.
   kKept,
-  // From pass to pass, while sampling. It has a row for each position of a sequence, up to
-  // `most_rows`.
-  kCached,
+  // From pass to pass, while sampling: with a row for each page of the cache, and for each
+  // sequence.
+  kPaged,
+  kPerSequence,
 };
 
 // A matrix in the workspace, whose rows follow the batch's tokens.

@@ -19,13 +19,13 @@ ChunkedForest Chunked(const TwinSpans& spans) {
 int64_t PlannedWave(const ChunkedForest& forest, DeviceKind device, bool may_fork) {
   const DeltaNetConfig net{16, 16, 128, 128, 4};
   const auto rows = [&](int64_t cols) { return Matrix{.rows = forest.tokens(), .cols = cols}; };
-  const DeltaRuleArgs args{.q = rows(net.key_size()),
-                           .v = rows(net.value_size()),
-                           .b = rows(net.value_heads),
-                           .key_dim = net.key_dim,
-                           .forest = &forest,
-                           .scratch = {.rows = forest.tokens() + kChunkTokens,
-                                       .cols = DeltaRuleScratchCols(device, net, may_fork)}};
+  const DeltaRuleArgs args{
+      .q = rows(net.key_size()),
+      .v = rows(net.value_size()),
+      .b = rows(net.value_heads),
+      .key_dim = net.key_dim,
+      .forest = &forest,
+      .scratch = {.rows = forest.tokens(), .cols = DeltaRuleScratchCols(device, net, may_fork)}};
   return args.WaveOf(16, device);
 }
 

@@ -16,7 +16,7 @@ namespace {
 
 class EngineTest : public testing::Test {
  protected:
-  explicit EngineTest(const TinyJob& job = {}) : request_(job.Task(TempFolder()).request) {
+  EngineTest() : request_(TinyJob().Task(TempFolder()).request) {
     SeededWeights weights;
     Must(LoadBase(request_.model, &weights, base_, *device_, alone_, [](int64_t, int64_t) {}));
     for (const Example& row : TinyJob().rows) {
@@ -98,7 +98,7 @@ TEST_F(EngineTest, AdaptersOnOneBaseTrainAsEachDoesAlone) {
     for (int64_t step = 1; step <= 3; ++step) {
       for (const AdapterId id : ids)
         EXPECT_OK(engine_.ForwardBackward(id, batch_, SignedWeights()));
-      Must(engine_.Sample(ids.back(), {.prompts = {{1, 2, 3}}, .max_tokens = 2}));
+      Must(engine_.Sample(ids.back(), {{{.prompt = {1, 2, 3}, .max_tokens = 2}}}));
       for (const AdapterId id : ids) Must(engine_.Step(id, {step, /*learning_rate=*/0.01}));
     }
   };
@@ -110,49 +110,6 @@ TEST_F(EngineTest, AdaptersOnOneBaseTrainAsEachDoesAlone) {
   EXPECT_EQ(Saved(large), Saved(large_alone));
   EXPECT_EQ(Saved(small), Saved(small_alone));
   EXPECT_NE(Saved(small), ValuesFor(small_));
-}
-
-TEST_F(EngineTest, SampledTokensAreTheFirstChoicesOfForward) {
-  const AdapterId id = Create(small_);
-  Example row{{5, 6, 7}, {kUntrained, kUntrained, kUntrained}};
-  const auto completions = Must(engine_.Sample(id, {.prompts = {row.ids}, .max_tokens = 6}));
-  for (const int32_t token : completions.at(0).tokens) {
-    row.ids.push_back(token);
-    row.labels.push_back(token);
-  }
-  Batch batch;
-  batch.Add(row);
-  EXPECT_EQ(Must(engine_.Forward(id, batch)).hits, std::vector<float>(6, 1));
-}
-
-class DeltaNetEngineTest : public EngineTest {
- protected:
-  DeltaNetEngineTest() : EngineTest(Job()) {}
-
-  static TinyJob Job() {
-    TinyJob job;
-    job.SetModel(kDeltaNetShape);
-    job.rows.push_back(RandomRow(1, 530, 1));
-    return job;
-  }
-};
-
-// The first prompt goes in two pieces. The second is shorter than the convolution, and must find
-// nothing of the first.
-TEST_F(DeltaNetEngineTest, SamplingCarriesTheStateWithinAPromptAlone) {
-  const AdapterId id = Create(request_.lora);
-  const TokenRows prompts = {RandomRow(2, 514, 0).ids, {5}};
-  const auto completions = Must(engine_.Sample(id, {.prompts = prompts, .max_tokens = 12}));
-  Batch batch;
-  for (size_t i = 0; i < prompts.size(); ++i) {
-    Example row{prompts[i], std::vector(prompts[i].size(), kUntrained)};
-    for (const int32_t token : completions.at(i).tokens) {
-      row.ids.push_back(token);
-      row.labels.push_back(token);
-    }
-    batch.Add(row);
-  }
-  EXPECT_EQ(Must(engine_.Forward(id, batch)).hits, std::vector<float>(24, 1));
 }
 
 TEST_F(EngineTest, WhatThePlanHasNoRoomForIsRefused) {
@@ -178,10 +135,10 @@ TEST_F(EngineTest, AMisuseIsAnErrorAndLeavesTheEngineWorking) {
   EXPECT_FALSE(engine_.Create(small_, {}, OptimizerSpec()).ok());
   EXPECT_FALSE(engine_.Step(Must(engine_.Create(small_, ValuesFor(small_), {})), {}).ok());
   EXPECT_FALSE(engine_.Forward(id + 100, batch_).ok());
-  EXPECT_FALSE(engine_.Sample(id, {.prompts = TokenRows(1), .max_tokens = 1}).ok());
+  EXPECT_FALSE(engine_.Sample(id, {{{.max_tokens = 1}}}).ok());
   const Objective reentering = [&](const Scores& scores) {
     EXPECT_FALSE(engine_.Forward(kNoAdapter, batch_).ok());
-    EXPECT_FALSE(engine_.Sample(id, {.prompts = {{1}}, .max_tokens = 1}).ok());
+    EXPECT_FALSE(engine_.Sample(id, {{{.prompt = {1}, .max_tokens = 1}}}).ok());
     return scores.hits;
   };
   EXPECT_EQ(Must(engine_.ForwardBackward(id, batch_, reentering)).log_probs, before.log_probs);

@@ -82,23 +82,24 @@ absl::Status Generate(const GenerateOptions& options) {
   ASSIGN_OR_RETURN(const auto codec, TextCodec::Open({model.path, options.adapter}));
   ASSIGN_OR_RETURN(const std::vector<int32_t> prompt,
                    codec.EncodePrompt(options.prompt, options.system));
-  const engine::GenerateTask task{.request = request,
-                                  .model_folder = model.path,
-                                  .adapter_folder = options.adapter,
-                                  .cuda_device = gpu.value_or(0),
-                                  .threads = UsableCores(),
-                                  .prompt = prompt,
-                                  .stop_tokens = codec.StopTokens(),
-                                  .max_new_tokens = options.max_new_tokens,
-                                  .on_warning = PrintWarning};
+  ASSIGN_OR_RETURN(const auto generator, engine::Generator::Open({.request = request,
+                                                                  .model_folder = model.path,
+                                                                  .adapter_folder = options.adapter,
+                                                                  .cuda_device = gpu.value_or(0),
+                                                                  .threads = UsableCores(),
+                                                                  .on_warning = PrintWarning}));
   std::vector<int32_t> answer;
   const std::optional<Channels> channels = codec.channels();
   AnswerPrinter printer(channels);
-  RETURN_IF_ERROR(engine::Generate(task, [&](int32_t token) {
-    answer.push_back(token);
+  const auto on_token = [&](int64_t, const engine::Completion& completion) {
+    answer.assign(completion.answer().begin(), completion.answer().end());
     // An error here comes again below.
     if (!options.json) printer.Update(codec.Decode(answer).value_or(""));
-  }));
+    return absl::OkStatus();
+  };
+  const engine::SampleRequest one{
+      .prompt = prompt, .max_tokens = options.max_new_tokens, .stop_tokens = codec.StopTokens()};
+  RETURN_IF_ERROR(generator->Sample({.requests = {one}, .on_token = on_token}).status());
   ASSIGN_OR_RETURN(const std::string text, codec.Decode(answer));
   if (options.json) {
     nlohmann::ordered_json line{{"text", text}, {"token_ids", answer}, {"prompt_ids", prompt}};

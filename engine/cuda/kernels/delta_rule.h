@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "engine/cuda/kernels/copy.h"
 #include "engine/cuda/kernels/delta_rule_chunk.h"
 #include "engine/cuda/kernels/gate.h"
 #include "engine/cuda/kernels/team.h"
@@ -214,20 +213,12 @@ void WithScannedWaves(const Queue& queue, const DeltaRuleArgs& args, const Matri
   });
 }
 
-template <typename Queue, typename T>
-void FinishWave(const Queue& queue, const DeltaRuleArgs& args, const HeadWave<T>& wave) {
-  queue.Launch(args.forest->chunks() * wave.heads * wave.value_tiles,
-               RecallKernel<T>{wave, args.out});
-  if (!args.state.present()) return;
-  const int64_t rows = wave.heads * args.key_dim;
-  const Matrix slots = HeadWave<T>::Slots(args, {0, wave.heads});
-  Run(queue, CopyArgs{slots.Rows(2 * wave.last_slot * rows, rows),
-                      args.state.Rows(wave.first_head * args.key_dim, rows)});
-}
-
 template <typename Queue>
 void Run(const Queue& queue, const DeltaRuleArgs& args) {
-  WithScannedWaves(queue, args, {}, [&](const auto& wave) { FinishWave(queue, args, wave); });
+  WithScannedWaves(queue, args, {}, [&]<typename T>(const HeadWave<T>& wave) {
+    queue.Launch(args.forest->chunks() * wave.heads * wave.value_tiles,
+                 RecallKernel<T>{wave, args.out});
+  });
 }
 
 }  // namespace traind::engine::kernels

@@ -49,12 +49,10 @@ struct HeadWave {
         table(args.forest->device_table()),
         of_tokens(OfTokens(args, range)),
         slots(Slots(args, range)),
-        carried(args.cached > 0 ? args.state : Matrix{}),
         tokens(args.q.rows),
         first_head(range.first),
         heads(range.size()),
         group(args.group()),
-        last_slot(args.state.present() ? args.forest->slots() : -1),
         key_dim(static_cast<int>(args.key_dim)),
         value_dim(static_cast<int>(args.value_dim())),
         key_stride(static_cast<int>(args.ScratchOn(DeviceKind::kCuda).key_stride)),
@@ -70,7 +68,7 @@ struct HeadWave {
   static Matrix Slots(const DeltaRuleArgs& args, Range range) {
     const Matrix before = OfTokens(args, range);
     return {before.row<float>(before.rows), DType::kF32,
-            2 * (args.forest->slots() + 1) * range.size() * args.key_dim, args.value_dim(),
+            2 * args.forest->slots() * range.size() * args.key_dim, args.value_dim(),
             args.ScratchOn(DeviceKind::kCuda).value_stride};
   }
 
@@ -79,10 +77,8 @@ struct HeadWave {
   View<T> q, k, v, b, a;
   FrozenRow decay_log, decay_bias;
   View<int32_t> table;
-  View<float> of_tokens, slots, carried;
+  View<float> of_tokens, slots;
   int64_t tokens, first_head, heads, group;
-  // For the state after the last token, or -1.
-  int64_t last_slot;
   int key_dim, value_dim, key_stride, value_stride;
   int64_t value_tiles;
 };
@@ -170,15 +166,8 @@ class HeadChunk : public HeadRows<T> {
     return {wave, number % wave.heads, number / wave.heads};
   }
 
-  TRAIND_DEVICE Submatrix<float> Before() const {
-    const HeadWave<T>& wave = this->wave_;
-    if (entry_ >= 0 || !wave.carried.present()) return Slot(entry_, 0);
-    return Submatrix<float>::Of(wave.carried, this->head() * wave.key_dim, 0, wave.key_dim,
-                                wave.value_dim);
-  }
-  TRAIND_DEVICE Submatrix<float> After() const {
-    return Slot(exit_ >= 0 ? exit_ : this->wave_.last_slot, 0);
-  }
+  TRAIND_DEVICE Submatrix<float> Before() const { return Slot(entry_, 0); }
+  TRAIND_DEVICE Submatrix<float> After() const { return Slot(exit_, 0); }
   TRAIND_DEVICE Submatrix<float> GradBefore() const { return Slot(entry_, 1); }
   TRAIND_DEVICE Submatrix<float> GradAfter() const { return Slot(exit_, 1); }
   // Whether a later chunk starts from the same state.

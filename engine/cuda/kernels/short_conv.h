@@ -42,9 +42,9 @@ class ConvTaps {
 // Writes SiLU of the convolution or, with kReverses, multiplies `out` by its slope.
 template <typename T, int N, bool kReverses>
 struct ApplyShortConv {
-  View<T> x, weight, history, out;
+  View<T> x, weight, out;
   View<int32_t> table;
-  int64_t width, cached;
+  int64_t width;
 
   TRAIND_DEVICE void operator()(int64_t row, int64_t col) const {
     const ConvTaps<T, N> taps(weight.at(col, 0), static_cast<int>(width));
@@ -52,11 +52,9 @@ struct ApplyShortConv {
     int64_t token = row;
     TRAIND_UNROLL
     for (int back = 0; back < taps.width(); ++back) {
-      if (cached + token < 0) break;
-      taps.AddWeighted(
-          back, token >= 0 ? x.at(token, col) : history.at((cached + token) % (width - 1), col),
-          sums);
-      token = token < 0 ? token - 1 : *table.at(kPreviousToken, token);
+      if (token < 0) break;
+      taps.AddWeighted(back, x.at(token, col), sums);
+      token = *table.at(kPreviousToken, token);
     }
     auto results = kReverses ? Load<N>(out.at(row, col)) : Repeat<N>(1);
     TRAIND_UNROLL
@@ -111,18 +109,15 @@ template <typename Body>
 void WithConvPack(const ShortConvArgs& args, const Matrix& one, const Matrix& other,
                   const Body& body) {
   const Matrix weights = Matrix::Dense(args.weight.data, args.weight.dtype, 1, kWide);
-  WithPack(
-      args.x.dtype,
-      args.weight.cols == kUsualConvWidth && AllowWide({args.x, weights, args.history, one, other}),
-      body);
+  WithPack(args.x.dtype,
+           args.weight.cols == kUsualConvWidth && AllowWide({args.x, weights, one, other}), body);
 }
 
 template <typename T, int N, bool kReverses, typename Queue>
 void RunShortConv(const Queue& queue, const ShortConvArgs& args, const Matrix& out) {
-  ForEachPack<N>(
-      queue, out.rows, out.cols,
-      ApplyShortConv<T, N, kReverses>{args.x, args.weight, args.history, out,
-                                      args.forest->device_table(), args.weight.cols, args.cached});
+  ForEachPack<N>(queue, out.rows, out.cols,
+                 ApplyShortConv<T, N, kReverses>{args.x, args.weight, out,
+                                                 args.forest->device_table(), args.weight.cols});
 }
 
 template <typename Queue>

@@ -25,7 +25,6 @@ struct StripMask {
         sequences(std::ssize(args.call.host_offsets) - 1),
         first_query(args.first_query),
         first_key(args.first_key),
-        cached(args.call.k.rows - args.call.q.rows),
         window(args.call.window > 0 ? args.call.window : args.call.k.rows) {}
 
   TRAIND_DEVICE Seen By(int64_t row) const {
@@ -37,12 +36,12 @@ struct StripMask {
     }
     const bool gathered = key_offsets.present();
     const int64_t start = gathered ? key_offsets[low] : offsets[low];
-    const int64_t end = query + 1 + (gathered ? key_offsets[low + 1] - offsets[low + 1] : cached);
+    const int64_t end = query + 1 + (gathered ? key_offsets[low + 1] - offsets[low + 1] : 0);
     return {(start > end - window ? start : end - window) - first_key, end - first_key};
   }
 
   View<int32_t> offsets, key_offsets;
-  int64_t sequences, first_query, first_key, cached, window;
+  int64_t sequences, first_query, first_key, window;
 };
 
 // A team for each query. A member keeps to its own columns, so it needs no barrier between passes.

@@ -39,7 +39,7 @@ class Call {
         kv_heads_(args.k.cols / args.head_dim) {
     const int64_t dim = args.head_dim;
     for (const TreeMask& tree : trees) {
-      const int64_t keys = tree.key_rows().size();
+      const int64_t keys = tree.rows.size();
       for (int64_t head = 0; head < kv_heads_; ++head) {
         KeyValues& kv = key_values_.emplace_back(memory.Take(keys, F::Words(dim)));
         if (backward) kv.values = memory.Take(keys, F::Words(dim));
@@ -95,12 +95,11 @@ class Call {
   void CopyKeyValues(const AttentionTask& task) const {
     const KeyValues& kv = key_values_[task.tree * kv_heads_ + task.head];
     const TreeMask& tree = trees_[task.tree];
-    const Range rows = tree.key_rows();
     // In blocks, so that the second form finds its rows in the cache.
-    ForBlocks({task.rows.first, task.rows.end + tree.cached}, kKeyBlock, [&](Range block) HWY_ATTR {
+    ForBlocks(task.rows, kKeyBlock, [&](Range block) HWY_ATTR {
       const auto copy = [&](const Matrix& all, const Matrix& along, const Matrix& down) HWY_ATTR {
         const Matrix from =
-            RowsOf(RowsOf(all, rows), block).Cols(task.head * args_.head_dim, args_.head_dim);
+            RowsOf(RowsOf(all, tree.rows), block).Cols(task.head * args_.head_dim, args_.head_dim);
         if (along.present()) F::AlongRows(from, RowsOf(along, block));
         if (down.present()) F::DownColumns(from, down.Rows(F::Words(block.first), block.size()));
       };

@@ -10,7 +10,6 @@ namespace traind::engine::cpu {
 TreeMask::TreeMask(const AttentionArgs& args, Range spans)
     : args(&args),
       rows{args.host_offsets[spans.first], args.host_offsets[spans.end]},
-      cached(args.k.rows - args.q.rows),
       window(args.window > 0 ? args.window : args.k.rows) {
   if (spans.size() == 1) return;
   subtree_ends.resize(rows.size(), static_cast<int32_t>(rows.size()));
@@ -32,7 +31,7 @@ TreeMask::TreeMask(const AttentionArgs& args, Range spans)
 }
 
 Range TreeMask::PositionsOf(Range queries) const {
-  if (!branches()) return {queries.first + cached, queries.end + cached};
+  if (!branches()) return queries;
   const auto [low, high] =
       std::ranges::minmax(std::span(positions).subspan(queries.first, queries.size()));
   return {static_cast<int64_t>(low), static_cast<int64_t>(high) + 1};
@@ -42,7 +41,7 @@ Range TreeMask::PositionsOf(Range queries) const {
 std::vector<Range> TreeMask::KeysSeenBy(Range queries) const {
   const int64_t span = SpanOf(*args, rows.first + queries.first);
   std::vector<Range> path = Ancestors(*args, span, rows.size()), seen;
-  path.push_back({args->host_offsets[span], rows.first + queries.end + cached});
+  path.push_back({args->host_offsets[span], rows.first + queries.end});
   int64_t too_old = PositionsOf(queries).first - window + 1;
   for (const Range part : path) {
     const int64_t first = part.first - rows.first + std::max<int64_t>(0, too_old);

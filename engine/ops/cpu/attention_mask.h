@@ -19,7 +19,6 @@ struct TreeMask {
   TreeMask(const AttentionArgs& args, Range spans);
 
   bool branches() const { return !positions.empty(); }
-  Range key_rows() const { return {rows.first, rows.end + cached}; }
 
   int64_t BankOf(int64_t key) const { return branches() ? key / kKeyBlock % kKeyBanks : 0; }
 
@@ -29,7 +28,7 @@ struct TreeMask {
 
   // Where the tree branches, this takes no account of the window.
   Range QueriesThatSee(int64_t key) const {
-    return {key - cached, branches() ? subtree_ends[key] : key - cached + window};
+    return {key, branches() ? subtree_ends[key] : key + window};
   }
 
   int64_t PositionOf(int64_t key) const {
@@ -39,9 +38,8 @@ struct TreeMask {
   Range PositionsOf(Range queries) const;
 
   const AttentionArgs* args;
-  // Of `q`.
   Range rows;
-  int64_t cached, window;
+  int64_t window;
   // For each row, where the tree branches: its place on its path, as a float to be compared in
   // vectors, and the end of its descendants, which follow it in depth-first order.
   std::vector<float> positions;

@@ -24,8 +24,11 @@ Ops CpuOps(ThreadPool& pool, bool bf16_products) {
   Ops ops;
   cpu::AddMultiply(pool, bf16_products, ops);
   cpu::AddAttention(pool, bf16_products, ops);
+  cpu::AddCachedAttention(pool, bf16_products, ops);
   cpu::AddShortConv(pool, ops);
   cpu::AddDeltaRule(pool, ops);
+  cpu::AddCachedDeltaRule(pool, ops);
+  cpu::AddChooseTokens(pool, ops);
   cpu::AddRowOps(pool, ops);
   cpu::AddMlpOps(pool, ops);
   cpu::AddLossOps(pool, ops);

@@ -23,8 +23,11 @@ namespace cpu {
 // Each sets its own entries of the table.
 void AddMultiply(ThreadPool& pool, bool bf16_products, Ops& ops);
 void AddAttention(ThreadPool& pool, bool bf16_products, Ops& ops);
+void AddCachedAttention(ThreadPool& pool, bool bf16_products, Ops& ops);
 void AddShortConv(ThreadPool& pool, Ops& ops);
 void AddDeltaRule(ThreadPool& pool, Ops& ops);
+void AddCachedDeltaRule(ThreadPool& pool, Ops& ops);
+void AddChooseTokens(ThreadPool& pool, Ops& ops);
 void AddRowOps(ThreadPool& pool, Ops& ops);
 void AddMlpOps(ThreadPool& pool, Ops& ops);
 void AddLossOps(ThreadPool& pool, Ops& ops);

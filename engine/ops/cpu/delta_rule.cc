@@ -28,7 +28,6 @@ class HeadStates {
     slots_ = written_.Rows(written_.rows, 2 * forest_.slots() * running_.rows);
   }
 
-  const Matrix& running() const { return running_; }
   // What the tokens wrote into the state.
   Matrix Written(Range tokens) const { return RowsOf(written_, tokens); }
 
@@ -90,18 +89,15 @@ void RunHead(const DeltaRuleArgs& args, const HeadTask& task, Scratch& scratch) 
   auto [chunk, states] = LayOutIn(scratch, [&](ScratchArena& memory) HWY_ATTR {
     return std::pair{DeltaChunk(args, task.head, memory), HeadStates(args, task.share, memory)};
   });
-  const Matrix carried = args.state.Rows(task.head * args.key_dim, args.key_dim);
-  if (args.cached > 0) CopyRows(carried, states.running());
   for (int64_t index = task.chunks.first; index < task.chunks.end; ++index) {
-    const Matrix before = args.cached > 0 ? states.running() : states.Passing(index, kEntrySlot);
-    const Matrix after = carried.present() ? states.running() : states.Passing(index, kExitSlot);
+    const Matrix before = states.Passing(index, kEntrySlot);
+    const Matrix after = states.Passing(index, kExitSlot);
     chunk.LoadKeys(args.forest->TokensOf(index));
     chunk.LoadQueries();
     chunk.Solve(before);
     chunk.WriteOut(before);
     if (after.present()) chunk.Advance(before, after);
   }
-  if (carried.present()) CopyRows(states.running(), carried);
 }
 
 void ReverseHead(const DeltaRuleBackwardArgs& args, const HeadTask& task, Scratch& scratch) {

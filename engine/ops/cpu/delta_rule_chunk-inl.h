@@ -58,6 +58,11 @@ inline Matrix TakeSkewed(ScratchArena& memory, int64_t rows, int64_t cols) {
 
 inline float ScalarSigmoid(float x) { return 1 / (1 + std::exp(-x)); }
 
+// What a token leaves of the state. `rate` is -exp(decay_log), and `a` has its bias.
+inline float TokenDecay(float rate, float a) {
+  return std::exp(rate * (a > kSoftplusThreshold ? a : std::log1p(std::exp(a))));
+}
+
 class DeltaChunk {
  public:
   using Factors = std::array<float, kChunkTokens>;
@@ -174,8 +179,7 @@ class DeltaChunk {
     for (int64_t row = 0; row < decays_.rows; ++row) betas_[row] = GateOf(args_.b, row);
     for (int64_t row = 0; row < decays_.rows; ++row) from_start_[row] = GateOf(args_.a, row);
     for (int64_t row = 0; row < decays_.rows; ++row) {
-      const float a = from_start_[row] + decay_bias_;
-      const float decay = std::exp(rate_ * (a > kSoftplusThreshold ? a : std::log1p(std::exp(a))));
+      const float decay = TokenDecay(rate_, from_start_[row] + decay_bias_);
       float* const decays = decays_.row<float>(row);
       betas_[row] = ScalarSigmoid(betas_[row]);
       from_start_[row] = row > 0 ? from_start_[row - 1] * decay : decay;

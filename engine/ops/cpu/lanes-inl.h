@@ -166,6 +166,13 @@ HWY_INLINE float Exponentiate(float* row, int64_t width, float shift) {
   return hn::ReduceSum(kFloat, sum);
 }
 
+// Scramble, of dropout_mask.h, in each lane.
+HWY_INLINE hn::Vec<decltype(kWord)> ScrambleLanes(hn::Vec<decltype(kWord)> bits) {
+  bits = hn::Mul(hn::Xor(bits, hn::ShiftRight<16>(bits)), hn::Set(kWord, 0x85ebca6bU));
+  bits = hn::Mul(hn::Xor(bits, hn::ShiftRight<13>(bits)), hn::Set(kWord, 0xc2b2ae35U));
+  return hn::Xor(bits, hn::ShiftRight<16>(bits));
+}
+
 // An element of an fp32 or bf16 row, or 1 where the row is left out.
 HWY_INLINE float FactorAt(const Matrix& row, int64_t col) {
   if (!row.present()) return 1;

@@ -99,12 +99,6 @@ void NormBackward(ThreadPool& pool, const NormBackwardArgs& args) {
   });
 }
 
-HWY_INLINE hn::Vec<decltype(kWord)> ScrambleLanes(hn::Vec<decltype(kWord)> bits) {
-  bits = hn::Mul(hn::Xor(bits, hn::ShiftRight<16>(bits)), hn::Set(kWord, 0x85ebca6bU));
-  bits = hn::Mul(hn::Xor(bits, hn::ShiftRight<13>(bits)), hn::Set(kWord, 0xc2b2ae35U));
-  return hn::Xor(bits, hn::ShiftRight<16>(bits));
-}
-
 void CopyRow(const CopyArgs& args, int64_t from, int64_t to) {
   if (args.to.dtype == DType::kF32) {
     ReadRow(args.from, from, args.to.row<float>(to));

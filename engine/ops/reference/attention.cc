@@ -2,12 +2,14 @@
 
 #include <ATen/ops/cat.h>
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <vector>
 
 #include "engine/ops/forest.h"
 #include "engine/ops/reference/views.h"
+#include "engine/ops/sampling.h"
 
 namespace traind::engine::reference {
 namespace {
@@ -37,20 +39,20 @@ struct Piece {
 // Once all the pieces for a tree's key head are done, it calls end_group(rows of keys, key head).
 template <typename Body, typename EndGroup>
 void ForEachPiece(const AttentionArgs& args, const Body& body, const EndGroup& end_group) {
-  const int64_t group = args.q.cols / args.k.cols, cached = args.k.rows - args.q.rows;
+  const int64_t group = args.q.cols / args.k.cols;
   const auto take_span = [&](int64_t span, int64_t head) {
     const int64_t first = args.host_offsets[span], queries = args.host_offsets[span + 1] - first;
     std::vector<Range> path = Ancestors(args, span, args.k.rows);
-    int64_t before = cached;
+    int64_t before = 0;
     for (const Range rows : path) before += rows.size();
     path.push_back({first, first});
     InChunks(queries, queries + before, [&](int64_t done, int64_t count) {
-      path.back().end = first + cached + done + count;
+      path.back().end = first + done + count;
       body(Piece{head, first + done, count, head / group, path, before + done + count});
     });
   };
   for (const Range tree : Trees(args)) {
-    const Range keys{args.host_offsets[tree.first], args.host_offsets[tree.end] + cached};
+    const Range keys{args.host_offsets[tree.first], args.host_offsets[tree.end]};
     for (int64_t head = 0; head < args.q.cols / args.head_dim; ++head) {
       for (int64_t span = tree.first; span < tree.end; ++span) take_span(span, head);
       if ((head + 1) % group == 0) end_group(keys, head / group);
@@ -76,14 +78,55 @@ at::Tensor Masked(const at::Tensor& scores, const AttentionArgs& args, const Pie
   return scores.masked_fill(seen.logical_not(), -std::numeric_limits<float>::infinity());
 }
 
+void Attend(Views view, const AttentionArgs& args, const Piece& piece) {
+  const at::Tensor scores = Masked(Scores(view, args, piece), args, piece);
+  view(piece.OfQueries(args.out, args.head_dim))
+      .copy_(scores.softmax(1).mm(piece.OfKeys(view, args.v, args.head_dim)));
+  view(piece.LogSums(args)).copy_(scores.logsumexp(1));
+}
+
 void Attention(Views view, const AttentionArgs& args) {
-  const auto attend = [&](const Piece& piece) {
-    const at::Tensor scores = Masked(Scores(view, args, piece), args, piece);
-    view(piece.OfQueries(args.out, args.head_dim))
-        .copy_(scores.softmax(1).mm(piece.OfKeys(view, args.v, args.head_dim)));
-    view(piece.LogSums(args)).copy_(scores.logsumexp(1));
-  };
-  ForEachPiece(args, attend, [](Range, int64_t) {});
+  ForEachPiece(args, std::bind_front(Attend, view, args), [](Range, int64_t) {});
+}
+
+// The rows that hold these positions of a span's sequence, where the cache has a row for each.
+std::vector<Range> CacheRows(const CachedSpans& spans, const CachedSpan& span, Range positions) {
+  std::vector<Range> rows;
+  for (int64_t first = positions.first; first < positions.end; first += rows.back().size()) {
+    const int64_t page = spans.host_pages[span.first_page + first / kPageTokens];
+    const int64_t row = page * kPageTokens + first % kPageTokens;
+    rows.push_back({row, std::min((page + 1) * kPageTokens, row + positions.end - first)});
+  }
+  return rows;
+}
+
+void CachedAttention(Views view, const CachedAttentionArgs& args) {
+  const int64_t width = args.kv_heads() * args.call.head_dim;
+  const int64_t group = args.heads() / args.kv_heads();
+  const Matrix cache =
+      Matrix::Dense(args.cache.data, args.cache.dtype, args.cache.rows * kPageTokens, 2 * width);
+  AttentionArgs call = args.call;
+  call.k = cache.Cols(0, width);
+  call.v = cache.Cols(width, width);
+  for (const CachedSpan& span : args.spans.host) {
+    const int64_t length = span.cached + span.count;
+    for (int64_t token = span.first;
+         const Range rows : CacheRows(args.spans, span, {span.cached, length})) {
+      if (!args.call.k.present()) break;
+      view(RowsOf(call.k, rows)).copy_(view(args.call.k.Rows(token, rows.size())));
+      view(RowsOf(call.v, rows)).copy_(view(args.call.v.Rows(token, rows.size())));
+      token += rows.size();
+    }
+    InChunks(span.count, length, [&](int64_t done, int64_t count) {
+      const int64_t position = span.cached + done;
+      const Range keys{call.window > 0 ? std::max<int64_t>(0, position - call.window + 1) : 0,
+                       position + count};
+      const std::vector<Range> path = CacheRows(args.spans, span, keys);
+      for (int64_t head = 0; head < args.heads(); ++head) {
+        Attend(view, call, {head, span.first + done, count, head / group, path, keys.size()});
+      }
+    });
+  }
 }
 
 // exp(score - the given log sum). Without sinks, these are the very bits of the forward pass.
@@ -144,6 +187,7 @@ void AddSinks(Views view, const AddSinksArgs& args) {
 void AddAttention(Views view, Ops& ops) {
   ops.Attention = std::bind_front(Attention, view);
   ops.AttentionBackward = std::bind_front(AttentionBackward, view);
+  ops.CachedAttention = std::bind_front(CachedAttention, view);
   ops.AddSinks = std::bind_front(AddSinks, view);
 }
 

@@ -9,48 +9,30 @@
 
 #include "engine/ops/delta_net.h"
 #include "engine/ops/reference/views.h"
+#include "engine/ops/sampling.h"
 
 namespace traind::engine::reference {
 namespace {
 
 // Some consecutive heads, whose states are [heads, key_dim, value_dim].
-class Recurrence {
+class DeltaHeads {
  public:
-  Recurrence(Views view, const DeltaRuleArgs& args, Range heads)
-      : view_(view), args_(args), forest_(*args.forest), heads_(heads) {}
+  DeltaHeads(Views view, const DeltaRuleArgs& args, Range heads)
+      : view_(view), args_(args), heads_(heads) {}
 
-  void Forward(bool writes_out) const {
-    at::Tensor state;
-    for (int64_t chunk = 0; chunk < ChunkCount(); ++chunk) {
-      const Inputs in = InputsOf(forest_.TokensOf(chunk));
-      std::vector<at::Tensor> outputs;
-      state = EntryState(chunk);
-      for (int64_t token = 0; token < in.tokens.size(); ++token) {
-        state = Advance(in, token, state).after;
-        if (writes_out) outputs.push_back(in.q[token].bmm(state));
-      }
-      if (writes_out) OfHeads(args_.out, in.tokens).copy_(at::stack(outputs));
-      if (const int64_t slot = forest_.at(kExitSlot, chunk); slot >= 0) {
-        Slot(slot)[kState].copy_(state);
-        Slot(slot)[kGradient].zero_();
-      }
+  // Gives the states after the tokens, from those before.
+  at::Tensor Take(Range tokens, at::Tensor state, bool writes_out) const {
+    const Inputs in = InputsOf(tokens);
+    std::vector<at::Tensor> outputs;
+    for (int64_t token = 0; token < tokens.size(); ++token) {
+      state = Advance(in, token, state).after;
+      if (writes_out) outputs.push_back(in.q[token].bmm(state));
     }
-    if (args_.state.present()) Carried().copy_(state);
+    if (writes_out) OfHeads(args_.out, tokens).copy_(at::stack(outputs));
+    return state;
   }
 
-  // After Forward.
-  void Backward(const DeltaRuleBackwardArgs& backward) const {
-    for (int64_t chunk = ChunkCount() - 1; chunk >= 0; --chunk) {
-      const int64_t exit = forest_.at(kExitSlot, chunk), entry = forest_.at(kEntrySlot, chunk);
-      const at::Tensor grad = exit < 0 ? Zeros() : Slot(exit)[kGradient].clone();
-      Reverse(backward, InputsOf(forest_.TokensOf(chunk)), EntryState(chunk), grad);
-      if (entry >= 0) Slot(entry)[kGradient].add_(grad);
-    }
-  }
-
- private:
-  enum { kState, kGradient };
-
+ protected:
   // Each is [tokens, heads, 1, n].
   struct Inputs {
     Range tokens;
@@ -61,7 +43,6 @@ class Recurrence {
     at::Tensor decayed, error, written, after;
   };
 
-  int64_t ChunkCount() const { return forest_.at(kTreeOffsets, forest_.trees()); }
   double QueryScale() const { return 1 / std::sqrt(static_cast<double>(args_.key_dim)); }
 
   at::Tensor OfHeads(const Matrix& matrix, Range tokens) const {
@@ -97,22 +78,6 @@ class Recurrence {
     return in;
   }
 
-  at::Tensor Slot(int64_t slot) const {
-    const int64_t size = 2 * heads_.size() * args_.key_dim * args_.value_dim();
-    return view_(Matrix::Dense(args_.scratch.row<float>(0) + slot * size, DType::kF32, 1, size))
-        .view({2, heads_.size(), args_.key_dim, -1});
-  }
-  at::Tensor Zeros() const { return Slot(0).new_zeros(Slot(0)[kState].sizes()); }
-  at::Tensor Carried() const {
-    return view_(args_.state)
-        .unflatten(0, {args_.heads(), -1})
-        .narrow(0, heads_.first, heads_.size());
-  }
-  at::Tensor EntryState(int64_t chunk) const {
-    const int64_t slot = forest_.at(kEntrySlot, chunk);
-    return slot >= 0 ? Slot(slot)[kState] : args_.cached > 0 ? Carried() : Zeros();
-  }
-
   static Update Advance(const Inputs& in, int64_t token, const at::Tensor& before) {
     const at::Tensor k = in.k[token];
     Update update{before.mul(in.decay[token])};
@@ -120,6 +85,55 @@ class Recurrence {
     update.written = update.error.mul(in.beta[token]);
     update.after = update.decayed.addcmul(k.mT(), update.written);
     return update;
+  }
+
+  Views view_;
+  const DeltaRuleArgs& args_;
+  Range heads_;
+};
+
+// The same heads, along each path of the forest.
+class Recurrence : DeltaHeads {
+ public:
+  Recurrence(Views view, const DeltaRuleArgs& args, Range heads)
+      : DeltaHeads(view, args, heads), forest_(*args.forest) {}
+
+  void Forward(bool writes_out) const {
+    for (int64_t chunk = 0; chunk < ChunkCount(); ++chunk) {
+      const at::Tensor state = Take(forest_.TokensOf(chunk), EntryState(chunk), writes_out);
+      if (const int64_t slot = forest_.at(kExitSlot, chunk); slot >= 0) {
+        Slot(slot)[kState].copy_(state);
+        Slot(slot)[kGradient].zero_();
+      }
+    }
+  }
+
+  // After Forward.
+  void Backward(const DeltaRuleBackwardArgs& backward) const {
+    for (int64_t chunk = ChunkCount() - 1; chunk >= 0; --chunk) {
+      const int64_t exit = forest_.at(kExitSlot, chunk), entry = forest_.at(kEntrySlot, chunk);
+      const at::Tensor grad = exit < 0 ? Zeros() : Slot(exit)[kGradient].clone();
+      Reverse(backward, InputsOf(forest_.TokensOf(chunk)), EntryState(chunk), grad);
+      if (entry >= 0) Slot(entry)[kGradient].add_(grad);
+    }
+  }
+
+ private:
+  enum { kState, kGradient };
+
+  int64_t ChunkCount() const { return forest_.at(kTreeOffsets, forest_.trees()); }
+
+  at::Tensor Slot(int64_t slot) const {
+    const int64_t size = 2 * heads_.size() * args_.key_dim * args_.value_dim();
+    return view_(Matrix::Dense(args_.scratch.row<float>(0) + slot * size, DType::kF32, 1, size))
+        .view({2, heads_.size(), args_.key_dim, -1});
+  }
+  at::Tensor Zeros() const {
+    return view_(args_.v).new_zeros({heads_.size(), args_.key_dim, args_.value_dim()}, at::kFloat);
+  }
+  at::Tensor EntryState(int64_t chunk) const {
+    const int64_t slot = forest_.at(kEntrySlot, chunk);
+    return slot >= 0 ? Slot(slot)[kState] : Zeros();
   }
 
   // Takes `grad` from the gradient of the chunk's last state to that of `state`, before its first.
@@ -166,10 +180,7 @@ class Recurrence {
     }
   }
 
-  Views view_;
-  const DeltaRuleArgs& args_;
   const ChunkedForest& forest_;
-  Range heads_;
 };
 
 // The backward pass holds two states for each of a chunk's tokens.
@@ -184,9 +195,24 @@ void ForEachRecurrence(Views view, const DeltaRuleArgs& args, const Body& body) 
   }
 }
 
+void CachedDeltaRule(Views view, const CachedDeltaRuleArgs& cached) {
+  const auto& [q, k, v, b, a, decay_log, decay_bias, key_dim, out, spans, states] = cached;
+  const DeltaRuleArgs args{q, k, v, b, a, decay_log, decay_bias, key_dim, nullptr, {}, out};
+  const DeltaHeads heads(view, args, {0, args.heads()});
+  for (const CachedSpan& span : spans.host) {
+    const at::Tensor state = view(states)[span.slot].view({args.heads(), key_dim, -1});
+    if (span.cached == 0) state.zero_();
+    InChunks(span.count, v.cols, [&](int64_t done, int64_t count) {
+      const int64_t first = span.first + done;
+      state.copy_(heads.Take({first, first + count}, state, /*writes_out=*/true));
+    });
+  }
+}
+
 }  // namespace
 
 void AddDeltaRule(Views view, Ops& ops) {
+  ops.CachedDeltaRule = std::bind_front(CachedDeltaRule, view);
   ops.DeltaRule = [view](const DeltaRuleArgs& args) {
     ForEachRecurrence(view, args, [](const Recurrence& heads) { heads.Forward(true); });
   };

@@ -116,15 +116,6 @@ void Scale(Views view, const ScaleArgs& args) {
   });
 }
 
-// Scramble, on 32-bit values held in 64 bits.
-at::Tensor ScrambleAll(at::Tensor bits) {
-  const auto fold = [&](int shift) { return bits.bitwise_xor(bits.bitwise_right_shift(shift)); };
-  bits = bits.bitwise_and(0xffffffffL);
-  bits = fold(16).mul(0x85ebca6bL).bitwise_and(0xffffffffL);
-  bits = fold(13).mul(0xc2b2ae35L).bitwise_and(0xffffffffL);
-  return fold(16);
-}
-
 void Dropout(Views view, const DropoutArgs& args) {
   InChunks(args.x.rows, 2 * args.x.cols, [&](int64_t first, int64_t count) {
     const at::Tensor keys = view.Indices(args.token_keys.Cols(first, count)).unsqueeze(1);
@@ -193,6 +184,7 @@ Ops ReferenceOps(DeviceKind device, int threads) {
   reference::AddShortConv(view, ops);
   reference::AddDeltaRule(view, ops);
   reference::AddTrainingOps(view, ops);
+  reference::AddChooseTokens(view, ops);
   reference::AddAdafactor(view, ops);
   reference::AddExpand(view, ops);
   return ops;

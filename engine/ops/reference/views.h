@@ -49,6 +49,15 @@ inline at::Tensor ThroughCap(const at::Tensor& grad, const at::Tensor& capped, f
   return cap > 0 ? grad.mul(capped.div(cap).square().neg().add(1)) : grad;
 }
 
+// Scramble, on 32-bit values held in 64 bits.
+inline at::Tensor ScrambleAll(at::Tensor bits) {
+  const auto fold = [&](int shift) { return bits.bitwise_xor(bits.bitwise_right_shift(shift)); };
+  bits = bits.bitwise_and(0xffffffffL);
+  bits = fold(16).mul(0x85ebca6bL).bitwise_and(0xffffffffL);
+  bits = fold(13).mul(0xc2b2ae35L).bitwise_and(0xffffffffL);
+  return fold(16);
+}
+
 // Each sets its own entries of the table.
 void AddLayerOps(Views view, Ops& ops);
 void AddMlpOps(Views view, Ops& ops);
@@ -56,6 +65,7 @@ void AddAttention(Views view, Ops& ops);
 void AddShortConv(Views view, Ops& ops);
 void AddDeltaRule(Views view, Ops& ops);
 void AddTrainingOps(Views view, Ops& ops);
+void AddChooseTokens(Views view, Ops& ops);
 void AddAdafactor(Views view, Ops& ops);
 
 }  // namespace traind::engine::reference

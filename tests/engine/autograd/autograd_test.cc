@@ -175,18 +175,17 @@ TEST_P(AutogradTest, DeltaNetOverAForestIsThatOfQwen35OnEachRow) {
   const Matrix mixed = seeded_.Dense(tokens, channels), grads = seeded_.Dense(tokens, channels);
   const ShortConvArgs conv{x.Cols(0, channels), seeded_.Dense(channels, 4), &forest, mixed};
   float decay_logs[] = {-6, -3, 0, 3};
-  const DeltaRuleArgs rule{
-      mixed.Cols(0, keys),
-      mixed.Cols(keys, keys),
-      mixed.Cols(2 * keys, net.value_size()),
-      x.Cols(channels, 4),
-      x.Cols(channels + 4, 4),
-      Matrix::Dense(decay_logs, DType::kF32, 1, 4),
-      seeded_.Dense(1, 4),
-      net.key_dim,
-      &forest,
-      seeded_.Dense(tokens + kChunkTokens, DeltaRuleScratchCols(DeviceKind::kCpu, net, true)),
-      seeded_.Dense(tokens, net.value_size())};
+  const DeltaRuleArgs rule{mixed.Cols(0, keys),
+                           mixed.Cols(keys, keys),
+                           mixed.Cols(2 * keys, net.value_size()),
+                           x.Cols(channels, 4),
+                           x.Cols(channels + 4, 4),
+                           Matrix::Dense(decay_logs, DType::kF32, 1, 4),
+                           seeded_.Dense(1, 4),
+                           net.key_dim,
+                           &forest,
+                           seeded_.Dense(tokens, DeltaRuleScratchCols(DeviceKind::kCpu, net, true)),
+                           seeded_.Dense(tokens, net.value_size())};
   const Matrix grad_out = seeded_.Dense(tokens, net.value_size());
 
   const at::Tensor leaf = Leaf(x);

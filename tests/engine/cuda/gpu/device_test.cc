@@ -152,8 +152,7 @@ TEST_F(GpuTest, AGraphOfDeltaNetServesRowsOfOtherLengths) {
     ChunkedForest forest({{0, 0, 0, kTokens}}, {});
     void* const table = seeded.Indices(forest.table()).data;
     const std::vector<float> scratch(
-        (kTokens + kChunkTokens) *
-        DeltaRuleScratchCols(DeviceKind::kCuda, {1, 1, kDim, kDim}, false));
+        kTokens * DeltaRuleScratchCols(DeviceKind::kCuda, {1, 1, kDim, kDim}, false));
     const Matrix weight = seeded.Random(DType::kBf16, 1, 4 * kDim), x = rows(kDim);
     const ShortConvArgs conv{x, Matrix::Dense(weight.data, DType::kBf16, kDim, 4), &forest,
                              rows(kDim)};
