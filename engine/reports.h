@@ -12,7 +12,7 @@
 
 namespace traind::engine {
 
-enum class Phase { kAllocate, kLoad, kCheck, kTrain, kExport };
+enum class Phase { kAllocate, kLoad, kCheck, kTrain, kEvaluate, kPredict, kExport };
 
 struct ModuleDelta {
   ModuleId id;
@@ -78,10 +78,27 @@ struct SampleAnswer {
   bool finished = false;
 };
 
+// What a model answers to an evaluation row, greedily.
+struct Prediction {
+  struct Answer {
+    // How many of the row's tokens are its prompt.
+    int64_t prompt_tokens = 0;
+    // Without the token that ends them.
+    std::vector<int32_t> expected, predicted;
+    // It used all of its room, and had not ended.
+    bool cut_off = false;
+  };
+
+  // Its place in the token file, and its tokens.
+  int64_t row = 0;
+  std::vector<int32_t> ids;
+  std::vector<Answer> answers;
+};
+
 struct RunOutcome {
   bool stopped_early = false;
   int64_t exported_step = 0;
-  std::optional<double> eval_loss;
+  std::optional<double> eval_loss, eval_token_accuracy, eval_exact_match;
 };
 
 struct MergeOutcome {
@@ -98,7 +115,7 @@ struct MergeOutcome {
 // What a run learned about itself after a step, or before the first at step 0.
 struct Finding {
   int64_t step = 0;
-  std::variant<GuardAlarm, Evaluation, SampleAnswer, RunOutcome, MergeOutcome> kind;
+  std::variant<GuardAlarm, Evaluation, SampleAnswer, Prediction, RunOutcome, MergeOutcome> kind;
 };
 
 // One of the checks that run in every job. A check that fails is reported, and then stops the job.
@@ -145,13 +162,17 @@ class Observer {
  public:
   virtual ~Observer() = default;
 
-  // `total` is bytes while loading, steps while training, and 0 where there is no measure.
+  // `total` is bytes while loading, steps while training, rows while evaluating or predicting, and
+  // 0 where there is no measure.
   virtual void OnProgress(Phase phase, int64_t done, int64_t total) = 0;
   virtual void OnCheck(const Check& check) = 0;
   virtual void OnWarning(const std::string& message) = 0;
   virtual void OnStep(const StepReport& report) = 0;
   // On rank 0.
   virtual void OnFinding(const Finding& /*finding*/) {}
+  // On rank 0 of an evaluation, which has each row's prediction in order. An error ends the run.
+  virtual void OnEvaluation(const Evaluation& /*evaluation*/) {}
+  virtual absl::Status OnPrediction(const Prediction& /*prediction*/) { return absl::OkStatus(); }
 
   // On rank 0, after OnStep but from another thread: the step's file is whole, or `written` says
   // why there is none.

@@ -18,6 +18,8 @@ struct RankTask : JobOptions {
   Path train_tokens;
   // Empty where there is no evaluation.
   Path eval_tokens;
+  // The evaluation rows with only their answers labelled; empty where `eval_tokens` is so.
+  Path answer_tokens;
   bool profile = false;
 
   int64_t first_step = 1;

@@ -63,6 +63,15 @@ struct SampleOptions {
   int64_t max_tokens = 0;
 };
 
+// For a job that trains nothing, and scores and answers its evaluation rows.
+struct EvaluationOptions {
+  // The most tokens in an answer. Unset follows from the expected answer.
+  std::optional<int64_t> max_tokens;
+  // What earlier attempts have done.
+  bool has_loss = false;
+  int64_t predicted_rows = 0;
+};
+
 struct NamedToken {
   int32_t id = 0;
   std::string text;
@@ -88,6 +97,9 @@ struct JobOptions {
   // Ordinary text in the model's tokens. Empty where it has no tokenizer.
   TokenRows probe_rows;
   SampleOptions samples;
+  std::optional<EvaluationOptions> evaluation;
+  // How many evaluation rows that are still wrong are reported after training.
+  int wrong_rows = 0;
   // Tokens of the rows that the base may never have learned.
   std::vector<NamedToken> special_tokens;
   // Those that it never learned must be trained, and are so at a higher rate. Trained rows are

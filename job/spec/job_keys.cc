@@ -38,9 +38,10 @@ void DeclareAll(const JobKey::Field* section, std::vector<JobKey>& keys) {
   const auto& type = section == nullptr ? *v1::JobSpec::descriptor() : *section->message_type();
   for (int index = 0; index < type.field_count(); ++index) {
     const JobKey::Field& field = *type.field(index);
+    if (SettingOf(field).internal()) continue;
     if (section == nullptr && field.message_type() != nullptr && !field.is_map()) {
       DeclareAll(&field, keys);
-    } else if (!SettingOf(field).internal()) {
+    } else {
       keys.push_back(Declare(section, field));
     }
   }

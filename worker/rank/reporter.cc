@@ -19,6 +19,10 @@ v1::Phase PhaseOf(engine::Phase phase) {
       return v1::PHASE_CHECK;
     case engine::Phase::kTrain:
       return v1::PHASE_TRAIN;
+    case engine::Phase::kEvaluate:
+      return v1::PHASE_EVALUATE;
+    case engine::Phase::kPredict:
+      return v1::PHASE_PREDICT;
     case engine::Phase::kExport:
       return v1::PHASE_EXPORT;
   }
@@ -73,6 +77,11 @@ void Fill(const engine::Evaluation& baseline, v1::Finding& finding) {
 void Fill(const engine::SampleAnswer& answer, v1::Finding& finding) {
   finding.mutable_sample()->set_prompt(answer.prompt);
   finding.mutable_sample()->set_finished(answer.finished);
+}
+
+// Without its text.
+void Fill(const engine::Prediction& prediction, v1::Finding& finding) {
+  finding.mutable_wrong_row()->set_row(prediction.row);
 }
 
 void Fill(const engine::RunOutcome& outcome, v1::Finding& finding) {
