@@ -27,6 +27,7 @@ endfunction()
 
 set(env "${TRAIND_TOOLCHAIN}")
 import_libraries(xxhash::xxhash INCLUDE "${env}/include" LINK "${env}/lib/libxxhash.so")
+import_libraries(ggml::base INCLUDE "${env}/include" LINK "${env}/lib/libggml-base.so")
 import_libraries(ucc::ucc INCLUDE "${env}/include" LINK "${env}/lib/libucc.so")
 
 # LibTorch, NCCL and cuBLAS come from the torch wheel. Its headers hold an old copy of Protobuf's,

@@ -101,6 +101,8 @@ struct MergeTask {
   std::optional<DType> auto_dtype;
   // As RankTask's.
   TokenRows probe_rows;
+  // Where it is set, the folder gets model.gguf alone, and the dtypes above are not read.
+  std::optional<GgufOptions> gguf;
 };
 
 // Writes the base with the adapter added in, a chunk at a time; then reopens and checks it. A dtype

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "model/gguf/gguf_options.h"
 #include "model/tensors.h"
 
 namespace traind::engine {
@@ -110,6 +111,8 @@ struct MergeOutcome {
   double effect_lost = 0;
   // Says why, where fp32 was written in place of a narrower dtype.
   std::string widened;
+  // For a GGUF file, in place of `dtype`.
+  std::optional<GgufType> gguf_type;
 };
 
 // What a run learned about itself after a step, or before the first at step 0.

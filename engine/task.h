@@ -31,7 +31,7 @@ struct RankTask : JobOptions {
   Path model_folder;
   // A PEFT folder to start from; empty for fresh adapters.
   Path initial_adapter;
-  // Gets adapter/ and, where asked for, merged/, both without their tokenizers.
+  // Gets adapter/ and, where asked for, merged/ and gguf/, all without their files of text.
   Path output_folder;
 };
 

@@ -8,6 +8,7 @@
 
 #include "common/file.h"
 #include "model/adapters/peft_adapter.h"
+#include "model/gguf/gguf_options.h"
 #include "plan/batch_order.h"
 #include "plan/plan.h"
 
@@ -111,7 +112,9 @@ struct JobOptions {
   bool write_merged = false;
   // Unset is the base's, unless that would lose the adapter's effect.
   std::optional<DType> merged_dtype;
-  // merged/ starts from the checkpoint even where training quantized it.
+  // Where it is set, gguf/ is written.
+  std::optional<GgufOptions> gguf;
+  // A merge starts from the checkpoint even where training quantized it.
   bool merge_into_original = false;
 };
 

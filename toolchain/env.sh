@@ -6,6 +6,7 @@
 cache="${TRAIND_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/traind}"
 prefix="$cache/env"
 operations="$cache/operations"
+llama_cpp="$cache/llama-cpp"
 
 create_conda_environment() {
   local list="$1" folder="$2" packages
@@ -38,6 +39,19 @@ install_pip_list() {
   cp "$root/toolchain/$list" "$prefix/"
 }
 
+# The build gets ggml's base library alone, so that no program searches llama.cpp's folder.
+install_ggml() {
+  local list=llama-cpp.txt
+  install_conda_list "$list" "$llama_cpp" "1 GB"
+  cmp --silent "$root/toolchain/$list" "$prefix/$list" && return
+  cp "$llama_cpp"/include/{ggml,gguf}.h "$prefix/include/"
+  cp --no-dereference --remove-destination "$llama_cpp"/lib/libggml-base.so* "$prefix/lib/"
+  # The archive lists each library's licence from such a record.
+  mkdir -p "$prefix/borrowed-meta"
+  cp "$llama_cpp"/conda-meta/llama.cpp-*.json "$prefix/borrowed-meta/llama.cpp.json"
+  cp "$root/toolchain/$list" "$prefix/"
+}
+
 install_toolchain() (
   mkdir -p "$cache"
   exec 9>"$cache/install.lock"
@@ -45,6 +59,7 @@ install_toolchain() (
   install_conda_list conda.txt "$prefix" "10 GB"
   install_pip_list pip.txt
   install_pip_list operations-pip.txt
+  install_ggml
 ) >&2
 
 # Only the tests need these. Call it after use_toolchain.
@@ -56,7 +71,7 @@ install_operations() (
 
 use_toolchain() {
   install_toolchain
-  export PATH="$root/build/bin:$prefix/bin:$operations/bin:$PATH"
+  export PATH="$root/build/bin:$prefix/bin:$operations/bin:$llama_cpp/bin:$PATH"
   export TRAIND_TOOLCHAIN="$prefix"
   export CC="$prefix/bin/x86_64-conda-linux-gnu-gcc" CXX="$prefix/bin/x86_64-conda-linux-gnu-g++"
   export CARGO_TARGET_DIR="$cache/cargo" CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER="$CC"

@@ -70,7 +70,7 @@ def copy_binary(source: Path, target: Path, search_folders: Iterable[Path]) -> N
 def describe_packages(libraries: Iterable[Path]) -> str:
     files = {str(library.relative_to(TOOLCHAIN)) for library in libraries}
     lines = ["The libraries in this folder are conda-forge's builds of these packages.\n"]
-    for record in sorted((TOOLCHAIN / "conda-meta").glob("*.json")):
+    for record in sorted(TOOLCHAIN.glob("*-meta/*.json"), key=lambda path: path.name):
         package = json.loads(record.read_text())
         if not files.isdisjoint(package["files"]):
             lines.append(f"{package['name']} {package['version']}: {package.get('license')}")
