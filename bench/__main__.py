@@ -13,13 +13,17 @@ import re
 from pathlib import Path
 from typing import Any
 
-from bench import cases, data, simulated, sweep
+from bench import cases, data, sampling, simulated, sweep
 from bench.measurement import WARM_UP_STEPS
 from bench.service import cases as service_cases
 from bench.service import warm
 from bench.workloads import ROOT, Unavailable, find_model
 
-CASES = cases.CASES | data.CASES | sweep.CASES | service_cases.CASES | warm.CASES | simulated.CASES
+CASES = {
+    name: case
+    for module in (cases, sampling, data, sweep, service_cases, warm, simulated)
+    for name, case in module.CASES.items()
+}
 
 
 def positive(text: str) -> int:

@@ -12,6 +12,7 @@
 #define HWY_TARGET_INCLUDE "engine/ops/cpu/multiply.cc"
 #include <hwy/foreach_target.h>
 
+#include "engine/ops/cpu/few_rows-inl.h"
 #include "engine/ops/cpu/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -260,6 +261,7 @@ void Multiply(ThreadPool& pool, bool bf16_products, const MultiplyArgs& args) {
   const int64_t passes =
       CeilDiv(total_depth, transposed ? kDeepestTransposed : kDeepest * per_word);
   const int64_t depth = RoundUp(CeilDiv(total_depth, passes), 16);
+  if (HasFewRows(args)) return MultiplyFewRows(pool, args, depth, pairs);
   const int64_t widest =
       RoundUp(std::min(kBlockFloats * per_word / depth, CeilDiv(args.out.cols, pool.threads())),
               kPanelCols);

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <type_traits>
 
 #include "common/bytes.h"
 #include "engine/ops/cpu/lanes-inl.h"
@@ -101,39 +102,54 @@ HWY_INLINE void TransposeWords(const uint8_t* bytes, int64_t stride, const Store
   store(3, hn::InterleaveUpper(kWord, high02, high13));
 }
 
-// Copies at most kLanes columns of a transposed view into `depth` rows of one vector each. With
+// Calls take(k, vector) for `depth` rows of at most kLanes columns of a transposed view. With
 // kWiden each word holds two bf16 values that become two floats; otherwise words, whether floats or
-// pairs, move as they are.
-template <bool kWiden>
-HWY_INLINE void PackColumns(const Matrix& from, float* out, int64_t out_stride, int64_t depth) {
+// pairs, come as they are. prefetch(byte) is called for each sixteen bytes of whole columns.
+template <bool kWiden, typename Prefetch, typename Take>
+HWY_INLINE void ForTransposed(const Matrix& from, int64_t depth, const Prefetch& prefetch,
+                              const Take& take) {
   const int64_t line_bytes = from.rows * SizeOf(from.dtype);
   const int64_t stride = from.col_stride * SizeOf(from.dtype);
   const auto* lines = static_cast<const uint8_t*>(from.data);
-  const int64_t line_count = from.cols;
-  for (int64_t byte = 0; byte < line_bytes; byte += 16) {
-    const auto store = [&](int64_t word, auto bits) HWY_ATTR {
+  int64_t byte = 0;
+  const auto take_words = [&](const uint8_t* bytes, int64_t step, auto is_whole) HWY_ATTR {
+    TransposeWords(bytes, step, [&](int64_t word, auto bits) HWY_ATTR {
       const int64_t k = (byte / 4 + word) * (kWiden ? 2 : 1);
       const auto put = [&](int64_t row, auto value) HWY_ATTR {
-        if (row < depth) hn::Store(hn::BitCast(kFloat, value), kFloat, out + row * out_stride);
+        if (is_whole || row < depth) take(row, hn::BitCast(kFloat, value));
       };
       put(k, kWiden ? hn::ShiftLeft<16>(bits) : bits);
       if (kWiden) put(k + 1, hn::And(bits, hn::Set(kWord, 0xffff0000)));
-    };
-    if (line_count == kLanes && byte + 16 <= line_bytes) [[likely]] {
-      // The next lines, a quarter of them at each visit to a cache line.
-      for (int64_t line = byte / 16 % 4; line < kLanes; line += 4) {
-        __builtin_prefetch(lines + (kLanes + line) * stride + byte);
-      }
-      TransposeWords(lines + byte, stride, store);
-      continue;
-    }
+    });
+  };
+  for (const int64_t whole = from.cols == kLanes ? line_bytes : 0; byte + 16 <= whole; byte += 16) {
+    prefetch(byte);
+    take_words(lines + byte, stride, std::true_type());
+  }
+  for (; byte < line_bytes; byte += 16) {
     uint8_t edge[kLanes * 16] = {};
-    for (int64_t line = 0; line < line_count; ++line) {
+    for (int64_t line = 0; line < from.cols; ++line) {
       std::memcpy(edge + line * 16, lines + line * stride + byte,
                   std::min<int64_t>(16, line_bytes - byte));
     }
-    TransposeWords(edge, 16, store);
+    take_words(edge, 16, std::false_type());
   }
+}
+
+// Copies such columns into `depth` rows of one vector each.
+template <bool kWiden>
+HWY_INLINE void PackColumns(const Matrix& from, float* out, int64_t out_stride, int64_t depth) {
+  const int64_t stride = from.col_stride * SizeOf(from.dtype);
+  const uint8_t* next = static_cast<const uint8_t*>(from.data) + kLanes * stride;
+  ForTransposed<kWiden>(
+      from, depth,
+      // The next lines, a quarter of them at each visit to a cache line.
+      [&](int64_t byte) HWY_ATTR {
+        for (int64_t line = byte / 16 % 4; line < kLanes; line += 4) {
+          __builtin_prefetch(next + line * stride + byte);
+        }
+      },
+      [&](int64_t k, Floats row) HWY_ATTR { hn::Store(row, kFloat, out + k * out_stride); });
 }
 
 template <bool kWiden>
