@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "common/status_macros.h"
 #include "model/families.h"
+#include "model/family_keys.h"
 #include "model/json.h"
 #include "model/model_files.h"
 #include "model/quantization/quantization_config.h"
@@ -134,17 +135,9 @@ LayerConfig ReadUsualLayer(JsonFields& fields, const Family& family, int64_t hid
       family.intermediate_size > 0 ? family.intermediate_size : 4 * hidden_size, 1, kMaxWidth);
   layer.heads = fields.Integer("num_attention_heads", family.heads, 1, kMaxHeads);
   const bool ungrouped = family.kv_heads == 0 || fields.IsNull(kv_key);
-  layer.kv_heads = fields.Integer(kv_key, ungrouped ? layer.heads : family.kv_heads, 1, kMaxHeads);
-  if (layer.heads % layer.kv_heads != 0) {
-    fields.Refuse(kv_key, absl::StrCat("and ", layer.kv_heads, " does not divide the ", layer.heads,
-                                       " attention heads"));
-  }
+  layer.kv_heads = ungrouped ? layer.heads : family.kv_heads;
   const int64_t usual = family.head_dim > 0 ? family.head_dim : hidden_size / layer.heads;
-  layer.head_dim = fields.Integer("head_dim", usual, 2, kMaxHeadDim);
-  if (layer.head_dim % 2 != 0 || layer.head_dim < 2 || layer.head_dim > kMaxHeadDim) {
-    fields.Refuse("head_dim", absl::StrCat("and a head of ", layer.head_dim,
-                                           " is not an even size from 2 to ", kMaxHeadDim));
-  }
+  ReadHeads(fields, "head_dim", usual, kv_key, layer);
   return layer;
 }
 

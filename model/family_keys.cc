@@ -56,16 +56,6 @@ void ReadFalconKeyHeads(JsonFields& fields, bool grouped, ModelConfig& config) {
   config.interleaved_qkv = kv_heads > 1;
 }
 
-void ReadHeads(JsonFields& fields, std::string_view dim_key, int64_t usual_dim,
-               std::string_view kv_key, LayerConfig& layer) {
-  layer.head_dim = fields.Integer(dim_key, usual_dim, 2, kMaxHeadDim);
-  if (layer.head_dim % 2 != 0) fields.Refuse(dim_key, "but must be even");
-  layer.kv_heads = fields.Integer(kv_key, layer.kv_heads, 1, kMaxHeads);
-  if (layer.heads % layer.kv_heads != 0) {
-    fields.Refuse(kv_key, absl::StrCat("and does not divide the ", layer.heads, " heads"));
-  }
-}
-
 // transformers saves the global heads in this form, by the layer's number.
 void ReadPerLayerConfig(JsonFields& fields, const Json& layers, ModelConfig& config) {
   constexpr char kKey[] = "per_layer_config";
@@ -114,6 +104,20 @@ void ReadSharedKeys(JsonFields& fields, ModelConfig& config) {
 }
 
 }  // namespace
+
+void ReadHeads(JsonFields& fields, std::string_view dim_key, int64_t usual_dim,
+               std::string_view kv_key, LayerConfig& layer) {
+  layer.kv_heads = fields.Integer(kv_key, layer.kv_heads, 1, kMaxHeads);
+  if (layer.heads % layer.kv_heads != 0) {
+    fields.Refuse(kv_key, absl::StrCat("and ", layer.kv_heads, " does not divide the ", layer.heads,
+                                       " attention heads"));
+  }
+  layer.head_dim = fields.Integer(dim_key, usual_dim, 2, kMaxHeadDim);
+  if (layer.head_dim % 2 != 0 || layer.head_dim < 2 || layer.head_dim > kMaxHeadDim) {
+    fields.Refuse(dim_key, absl::StrCat("and a head of ", layer.head_dim,
+                                        " is not an even size from 2 to ", kMaxHeadDim));
+  }
+}
 
 void ReadQueryScale(JsonFields& fields, ModelConfig& config) {
   config.attention_scale = 1 / std::sqrt(ReadScale(fields, "query_pre_attn_scalar", 256));

@@ -4,7 +4,6 @@
 #include <set>
 #include <span>
 
-#include "absl/strings/match.h"
 #include "common/sha256.h"
 #include "common/status_macros.h"
 #include "model/adapters/expert_adapters.h"
@@ -67,6 +66,19 @@ std::set<std::string> LinearWeightsOfBlocks(const ModelConfig& model) {
   return names;
 }
 
+// A run of a transposed matrix is spread over the file, so one expert stands for each stack.
+std::set<std::string> LaterTransposedExperts(const ModelConfig& model) {
+  std::set<std::string> names;
+  if (model.names.stacks != Stacks::kTransposed) return names;
+  for (const ModuleId id : ListModules(model)) {
+    for (int expert = 1; IsStack(id.module) && expert < model.layers[id.layer].experts; ++expert) {
+      const ExpertTensors tensors = TensorsOfExpert(model, id, expert);
+      for (const TensorSpec& weight : tensors.weights) names.insert(weight.name);
+    }
+  }
+  return names;
+}
+
 bool OpensWithNf4Block(std::span<const float> values) {
   std::set<uint16_t> levels;
   for (const float value : values.first(std::min(values.size(), kNf4Block))) {
@@ -83,12 +95,8 @@ bool Overlap(const std::vector<std::string>& one, const std::vector<std::string>
 
 absl::StatusOr<WeightsFingerprint> FingerprintOf(const ModelConfig& model, TensorSource& weights) {
   std::vector<TensorSpec> tensors = ListTensors(model);
-  // A run of a transposed matrix is spread over the file, so one expert stands for each stack.
-  std::erase_if(tensors, [&](const TensorSpec& tensor) {
-    return model.names.stacks == Stacks::kTransposed && tensor.shape.size() > 1 &&
-           absl::StrContains(tensor.name, ".experts.") &&
-           !absl::StrContains(tensor.name, ".experts.0.");
-  });
+  const std::set<std::string> skipped = LaterTransposedExperts(model);
+  std::erase_if(tensors, [&](const TensorSpec& tensor) { return skipped.contains(tensor.name); });
   std::ranges::sort(tensors, {}, &TensorSpec::name);
   const int64_t share = std::max(kShortestRun, kSampledValues / std::ssize(tensors));
   const std::set<std::string> linear = LinearWeightsOfBlocks(model);
