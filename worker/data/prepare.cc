@@ -21,11 +21,12 @@ struct Output {
     return Output{std::move(writer), TokenStats(model.vocab_size)};
   }
 
-  absl::Status Add(const Example& example, int64_t truncated_tokens) {
+  absl::Status Add(const Example& example, int64_t truncated_tokens, int64_t source) {
     if (train != nullptr && train->Has(example)) {
       ++overlapping_rows;
       if (drops_overlap) return absl::OkStatus();
     }
+    if (train != nullptr) sources.push_back(source);
     stats.Add(example, truncated_tokens);
     return writer.Add(example);
   }
@@ -45,11 +46,15 @@ struct Output {
   const TokenStats* train = nullptr;
   bool drops_overlap = false;
   int64_t overlapping_rows = 0;
+  // For evaluation rows: each one's EncodedRow::source.
+  std::vector<int64_t> sources;
 };
 
 absl::StatusOr<v1::DataReport> Fill(SetReader& reader, std::span<const DataFile> files,
                                     const std::string& key, Output& output) {
-  const auto add = [&](const EncodedRow& row, int64_t cut) { return output.Add(row.example, cut); };
+  const auto add = [&](const EncodedRow& row, int64_t cut) {
+    return output.Add(row.example, cut, row.source);
+  };
   ASSIGN_OR_RETURN(output.reading, reader.Read(files, key, add));
   return output.Finish();
 }
@@ -59,6 +64,7 @@ struct Unsplit {
   v1::DataReport reading;
   std::deque<uint64_t> fingerprints;
   std::deque<int32_t> truncated_tokens;
+  std::deque<int64_t> sources;
 };
 
 absl::StatusOr<Unsplit> ReadUnsplit(SetReader& reader, std::span<const DataFile> files,
@@ -68,6 +74,7 @@ absl::StatusOr<Unsplit> ReadUnsplit(SetReader& reader, std::span<const DataFile>
   const auto add = [&](const EncodedRow& row, int64_t cut) {
     all.fingerprints.push_back(row.fingerprint);
     all.truncated_tokens.push_back(static_cast<int32_t>(cut));
+    all.sources.push_back(row.source);
     return writer.Add(row.example);
   };
   ASSIGN_OR_RETURN(all.reading, reader.Read(files, kTrainKey, add));
@@ -89,7 +96,7 @@ absl::Status FillBoth(SetReader& reader, const DataRequest& request, double frac
       if (row % kRowsBetweenChecks == 0) RETURN_IF_ERROR(check_stop());
       if (std::ranges::binary_search(held, all.fingerprints[row]) != (&side == &eval)) continue;
       ASSIGN_OR_RETURN(const Example example, file.Read(row));
-      RETURN_IF_ERROR(side.Add(example, all.truncated_tokens[row]));
+      RETURN_IF_ERROR(side.Add(example, all.truncated_tokens[row], all.sources[row]));
     }
     return side.Finish();
   };
@@ -166,6 +173,10 @@ absl::StatusOr<PreparedData> PrepareData(const DataRequest& request, const Model
   data.warnings = reader.warnings();
   if (data.eval)
     RETURN_IF_ERROR(ReportOverlap(options.drop_eval_overlap, *data.eval, data.warnings));
+  if (eval && request.on_eval_row) {
+    const auto& files = request.eval_fraction ? request.train : request.eval;
+    RETURN_IF_ERROR(reader.Revisit(files, eval->sources, request.on_eval_row));
+  }
   if (const TextModel* text = reader.text_model()) {
     RETURN_IF_ERROR(NameAddedTokens(text->tokenizer, train.stats.seen_ids(), data.added_tokens));
   }

@@ -13,6 +13,7 @@
 #include "job/data_options.h"
 #include "model/config.h"
 #include "traind/v1/reports.pb.h"
+#include "worker/data/source_row.h"
 
 namespace traind {
 
@@ -32,6 +33,8 @@ struct DataRequest {
   // The token files to write. Temporary files go beside them.
   Path train_tokens;
   Path eval_tokens;
+  // Where set, the files are read a second time, to give it each evaluation row in order.
+  SourceRowFn on_eval_row;
 };
 
 struct PreparedData {

@@ -29,6 +29,8 @@ struct EncodedRow {
   uint64_t fingerprint = 0;
   // Only in a row's first piece.
   FieldUse use;
+  // Its row's index among all that the set's files hold. SetReader sets it.
+  int64_t source = 0;
 };
 
 // Of a row with more tokens than this, only a start that is longer still is encoded.

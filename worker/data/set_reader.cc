@@ -6,7 +6,6 @@
 #include "common/host_resources.h"
 #include "common/status_macros.h"
 #include "worker/data/report/tally.h"
-#include "worker/data/row_file.h"
 #include "worker/data/rows/values.h"
 
 namespace traind {
@@ -53,6 +52,7 @@ absl::StatusOr<v1::DataReport> SetReader::Read(std::span<const DataFile> files,
                                                const std::string& key, const Sink& sink) {
   Tally tally(files.size() == 1 ? files.front().name : key, model_, options_);
   std::vector<v1::DataFile> reports;
+  stored_rows_ = 0;
   for (const DataFile& file : files) {
     ASSIGN_OR_RETURN(reports.emplace_back(), ReadFile(file, tally, sink));
     earlier_bytes_ += file.size;
@@ -67,12 +67,37 @@ absl::StatusOr<v1::DataReport> SetReader::Read(std::span<const DataFile> files,
   return report;
 }
 
+absl::Status SetReader::Revisit(std::span<const DataFile> files, std::span<const int64_t> sources,
+                                const SourceRowFn& visit) const {
+  int64_t source = 0;
+  for (const DataFile& file : files) {
+    if (sources.empty()) break;
+    ASSIGN_OR_RETURN(RowFile rows, Open(file));
+    for (const int64_t first = source; !rows.ended() && !sources.empty();) {
+      ASSIGN_OR_RETURN(const std::vector<RawRow> batch, rows.Next());
+      for (const RawRow& row : batch) {
+        const int64_t pieces = std::ranges::upper_bound(sources, source++) - sources.begin();
+        if (pieces == 0) continue;
+        sources = sources.subspan(pieces);
+        RETURN_IF_ERROR(row.json.status());
+        const int64_t line = rows.has_lines() ? row.number : 0;
+        RETURN_IF_ERROR(visit({file.name, line, source - first, *row.json, pieces}));
+      }
+      RETURN_IF_ERROR(progress_(earlier_bytes_));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<RowFile> SetReader::Open(const DataFile& file) const {
+  const auto recognizes = [&](const auto& columns) { return parser_.Recognizes(columns); };
+  return RowFile::Open(file.path, {file.name, spare_path_, options_.text_rows, recognizes});
+}
+
 // While the pool encodes one batch, this thread stores the one before and reads the one after.
 absl::StatusOr<v1::DataFile> SetReader::ReadFile(const DataFile& file, Tally& tally,
                                                  const Sink& sink) {
-  const auto recognizes = [&](const auto& columns) { return parser_.Recognizes(columns); };
-  absl::StatusOr<RowFile> opened =
-      RowFile::Open(file.path, {file.name, spare_path_, options_.text_rows, recognizes});
+  absl::StatusOr<RowFile> opened = Open(file);
   if (!opened.ok()) return tally.GiveUp(At(file.name, opened.status()));
   v1::DataFile report;
   report.set_name(file.name);
@@ -104,8 +129,8 @@ absl::StatusOr<v1::DataFile> SetReader::ReadFile(const DataFile& file, Tally& ta
   return report;
 }
 
-absl::Status SetReader::Store(Batch& batch, Tally& tally, const Sink& sink) const {
-  for (size_t i = 0; i < batch.rows.size(); ++i) {
+absl::Status SetReader::Store(Batch& batch, Tally& tally, const Sink& sink) {
+  for (size_t i = 0; i < batch.rows.size(); ++i, ++stored_rows_) {
     batch.place.number = batch.rows[i].number;
     RETURN_IF_ERROR(tally.Admit(batch.place, batch.encoded[i]));
     for (EncodedRow& row : *batch.encoded[i]) {
@@ -113,6 +138,7 @@ absl::Status SetReader::Store(Batch& batch, Tally& tally, const Sink& sink) cons
       const int64_t kept = std::min(length, options_.max_length);
       row.example.ids.resize(kept);
       row.example.labels.resize(kept);
+      row.source = stored_rows_;
       RETURN_IF_ERROR(sink(row, length - kept));
     }
   }

@@ -11,6 +11,8 @@
 #include "worker/data/batch_thread_pool.h"
 #include "worker/data/prepare.h"
 #include "worker/data/row_encoder.h"
+#include "worker/data/row_file.h"
+#include "worker/data/source_row.h"
 
 namespace traind {
 
@@ -34,6 +36,10 @@ class SetReader {
   // setting that names a column. The report lacks what TokenStats counts.
   absl::StatusOr<v1::DataReport> Read(std::span<const DataFile> files, const std::string& key,
                                       const Sink& sink);
+  // Reads a set again, for the rows whose EncodedRow::source is in `sources`. That is sorted, and
+  // has a row once for each of its pieces.
+  absl::Status Revisit(std::span<const DataFile> files, std::span<const int64_t> sources,
+                       const SourceRowFn& visit) const;
   // Of all the sets so far.
   const std::vector<std::string>& warnings() const { return warnings_; }
   // Null where no row was text.
@@ -42,8 +48,9 @@ class SetReader {
  private:
   struct Batch;
 
+  absl::StatusOr<RowFile> Open(const DataFile& file) const;
   absl::StatusOr<v1::DataFile> ReadFile(const DataFile& file, Tally& tally, const Sink& sink);
-  absl::Status Store(Batch& batch, Tally& tally, const Sink& sink) const;
+  absl::Status Store(Batch& batch, Tally& tally, const Sink& sink);
 
   const RowParser parser_;
   const ModelConfig& model_;
@@ -53,6 +60,8 @@ class SetReader {
   RowEncoder encoder_;
   BatchThreadPool pool_;
   int64_t earlier_bytes_ = 0;
+  // Of the set that is being read.
+  int64_t stored_rows_ = 0;
   std::vector<std::string> warnings_;
 };
 

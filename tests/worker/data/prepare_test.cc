@@ -432,6 +432,46 @@ TEST_F(Prepare, AShareIsHeldOutWhateverTheOrderAndEqualRowsStayTogether) {
   EXPECT_THAT(ShowFile(request_.eval_tokens), testing::UnorderedElementsAreArray(held));
 }
 
+TEST_F(Prepare, EachEvaluationRowIsTracedToItsLineWhateverIsSkippedOrSplit) {
+  options_.skip_bad_rows = true;
+  options_.max_length = 12;
+  for (int seed = 0; seed < 8; ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    // By file and line: the row's number and its text.
+    std::map<std::pair<std::string, int64_t>, std::pair<int64_t, std::string>> written;
+    DataRequest request{.train_tokens = folder_ / "rest", .eval_tokens = folder_ / "held"};
+    for (const std::string name : {"a.jsonl", "b.jsonl"}) {
+      std::string text;
+      for (int64_t row = 1, line = 1; row <= 40; ++row, ++line) {
+        for (; random() % 4 == 0; ++line) text += "\n";
+        const std::string json =
+            row > 1 && random() % 10 == 0
+                ? R"({"prompt": "?"})"
+                : absl::StrCat(R"({"text": ")", Repeat("x ", random() % 12), random() % 50, "\"}");
+        written[{name, line}] = {row, json};
+        text += json + "\n";
+      }
+      request.train.push_back(FileOf(name, text));
+    }
+    std::string held;
+    int64_t pieces = 0;
+    request.eval_fraction = 0.3;
+    request.on_eval_row = [&](const SourceRow& row) {
+      EXPECT_EQ((written[{std::string(row.file), row.line}]),
+                std::pair(row.row, std::string(row.json)));
+      absl::StrAppend(&held, row.json, "\n");
+      pieces += row.pieces;
+      return absl::OkStatus();
+    };
+    const PreparedData data = Must(PrepareData(request, model_, options_, nullptr));
+    EXPECT_EQ(pieces, data.eval->rows());
+    EXPECT_GT(data.train.split_rows(), 0);
+    // Pieces of different texts may be equal, and those that are trained on are not evaluated.
+    EXPECT_THAT(ShowFile(request.eval_tokens), testing::IsSubsetOf(Show(held)));
+  }
+}
+
 TEST_F(Prepare, NeitherSideOfASplitIsEverEmpty) {
   for (const double fraction : {0.001, 0.999}) {
     request_.eval_fraction = fraction;

@@ -79,8 +79,9 @@ absl::StatusOr<DataRequest> FetchAll(TaskContext& context, v1::PreparedJob& job)
 }
 
 absl::Status Tokenize(TaskContext& context, const ModelConfig& model, const DataOptions& options,
-                      v1::PreparedJob& job) {
-  ASSIGN_OR_RETURN(const DataRequest request, FetchAll(context, job));
+                      EvalRows& eval_rows, v1::PreparedJob& job) {
+  ASSIGN_OR_RETURN(DataRequest request, FetchAll(context, job));
+  RETURN_IF_ERROR(eval_rows.Follow(request));
   const auto progress = [&](int64_t done, int64_t total) {
     // Many batches of rows may come from one read of a compressed file.
     context.watchdog.Advance();
@@ -136,7 +137,8 @@ absl::Status EncodeSamplePrompts(const TaskContext& context, const ModelFolder& 
 
 }  // namespace
 
-absl::Status PrepareRows(TaskContext& context, const ModelFolder& model, v1::PreparedJob& job) {
+absl::Status PrepareRows(TaskContext& context, const ModelFolder& model, EvalRows& eval_rows,
+                         v1::PreparedJob& job) {
   ASSIGN_OR_RETURN(DataOptions options, DataOptionsOf(job.spec(), model.config));
   options.model_folder = model.path;
   options.adapter_folder = context.InitialAdapterFolder();
@@ -146,7 +148,7 @@ absl::Status PrepareRows(TaskContext& context, const ModelFolder& model, v1::Pre
                    ResolveTemplates(context, {model.path, options.adapter_folder}));
   job.mutable_chat_templates()->insert(options.custom_templates.begin(),
                                        options.custom_templates.end());
-  RETURN_IF_ERROR(Tokenize(context, model.config, options, job));
+  RETURN_IF_ERROR(Tokenize(context, model.config, options, eval_rows, job));
 
   // The export copies these files, and a broken one must not be found only after training.
   const Path rehearsal = context.folder / "rehearsal";

@@ -9,6 +9,7 @@
 #include "plan/data_shape.h"
 #include "worker/agent/files/same_base.h"
 #include "worker/agent/files/stored_files.h"
+#include "worker/agent/prepare/eval_rows.h"
 #include "worker/agent/prepare/initial_adapter.h"
 #include "worker/agent/prepare/lora_choice.h"
 #include "worker/agent/prepare/prepare_rows.h"
@@ -99,14 +100,16 @@ void AssumeFullRows(const ModelConfig& model, v1::PreparedJob& job) {
   }
 }
 
-absl::Status PrepareTokens(TaskContext& context, const ModelFolder& model, v1::PreparedJob& job) {
+absl::Status PrepareTokens(TaskContext& context, const ModelFolder& model, EvalRows& eval_rows,
+                           v1::PreparedJob& job) {
   if (!job.spec().data().has_train()) {
     AssumeFullRows(model.config, job);
     return absl::OkStatus();
   }
   const int earlier = job.warnings_size();
-  RETURN_IF_ERROR(context.task.prepare().has_same_data() ? AdoptSharedData(context, job)
-                                                         : PrepareRows(context, model, job));
+  RETURN_IF_ERROR(context.task.prepare().has_same_data()
+                      ? AdoptSharedData(context, job)
+                      : PrepareRows(context, model, eval_rows, job));
   job.mutable_data_warnings()->Assign(job.warnings().begin() + earlier, job.warnings().end());
   return Measure(context.folder, job);
 }
@@ -153,10 +156,12 @@ absl::StatusOr<v1::TaskEnd> PrepareJob(TaskContext& context) {
   if (!model.revision.empty()) spec.mutable_model()->set_revision(model.revision);
   job.set_model_config_json(model.config_json);
   RETURN_IF_ERROR(ResolveLora(initial, model, job).status());
-  RETURN_IF_ERROR(PrepareTokens(context, model, job));
+  EvalRows eval_rows(context);
+  RETURN_IF_ERROR(PrepareTokens(context, model, eval_rows, job));
 
   if (task.has_preview()) {
-    RETURN_IF_ERROR(SendPreview(context, context.folder / kTrainTokens, model.path));
+    const Path tokens = context.folder / (task.preview().eval() ? kEvalTokens : kTrainTokens);
+    RETURN_IF_ERROR(SendPreview(context, tokens, eval_rows.places(), model.path));
   }
   // Last, so that a bad row shows before a long download.
   if (!task.dry_run() && !model.revision.empty())
@@ -173,6 +178,7 @@ absl::StatusOr<v1::TaskEnd> PrepareJob(TaskContext& context) {
     ASSIGN_OR_RETURN(*job.mutable_weights_sha256(), HashWeights(context, model.path));
   }
   RETURN_IF_ERROR(base.CheckReadWhole());
+  RETURN_IF_ERROR(eval_rows.Upload(job));
   RETURN_IF_ERROR(UploadTokens(context, job));
   return end;
 }

@@ -36,7 +36,8 @@ absl::Status AddSpans(const TextCodec& codec, const Example& example, v1::Previe
 
 }  // namespace
 
-absl::Status SendPreview(TaskContext& context, const Path& tokens, const Path& model_folder) {
+absl::Status SendPreview(TaskContext& context, const Path& tokens,
+                         std::span<const v1::RowPlace> places, const Path& model_folder) {
   const v1::PreviewOptions& options = context.task.prepare().preview();
   ASSIGN_OR_RETURN(const TokenFile file, TokenFile::Open(tokens));
   std::optional<TextCodec> codec;
@@ -53,6 +54,7 @@ absl::Status SendPreview(TaskContext& context, const Path& tokens, const Path& m
     v1::PreviewRow& row = *update.mutable_row();
     row.mutable_input_ids()->Assign(example.ids.begin(), example.ids.end());
     row.mutable_labels()->Assign(example.labels.begin(), example.labels.end());
+    if (index < std::ssize(places)) *row.mutable_place() = places[index];
     if (codec) RETURN_IF_ERROR(AddSpans(*codec, example, row));
     context.outbox.Post(std::move(update));
     unflushed += file.length(index);

@@ -20,6 +20,7 @@ absl::Status AdoptSharedData(const TaskContext& context, v1::PreparedJob& job) {
     *preparation.mutable_eval() = shared.preparation().eval();
     RETURN_IF_ERROR(FetchTokens(context, shared.eval_tokens()));
   }
+  *job.mutable_held_out() = shared.held_out();
   *job.mutable_trained_special_tokens() = shared.trained_special_tokens();
   *job.mutable_chat_templates() = shared.chat_templates();
   *job.mutable_sample_prompts() = shared.sample_prompts();
