@@ -96,9 +96,15 @@ class Grammar {
     JobFileVerb("validate", Validate, "Check a job without training, and print its memory plan")
         .add_option("--devices", to_.devices, "Plan for these GPUs: 8x80GiB, or 1x80GiB,2x40GiB")
         ->type_name("LIST");
-    JobFileVerb("preview", Preview, "Show rows as the model sees them, trained tokens marked")
+    AddPreviewFlags(
+        JobFileVerb("preview", Preview, "Show rows as the model sees them, trained tokens marked"));
+  }
+
+  void AddPreviewFlags(CLI::App& preview) {
+    preview
         .add_option("--rows", to_.rows, "How many, or 0 for all; default: 5, or all with --json")
         ->check(AtLeast(0));
+    preview.add_flag("--eval", to_.previews_eval, "Show the evaluation rows, each with its place");
   }
 
   void AddJobVerbs() {
@@ -120,11 +126,13 @@ class Grammar {
     report.add_option("--out", to_.out, "A file, or a folder for report-JOB.html; default: here")
         ->type_name("PATH");
     report.add_flag("--overwrite", to_.overwrite, "Replace the file that --out names");
-    CLI::App& compare =
-        Verb("compare", Compare, "Rank jobs by loss, with what differs between them");
+    CLI::App& compare = Verb("compare", Compare, "Rank jobs, with what differs between them");
     compare.add_option("JOB", to_.job_ids, "The jobs' ids; a sweep stands for its trials")
         ->required()
         ->type_name("");
+    compare.add_option("--metric", to_.compared_metric, "Default: a sweep's own, or else loss")
+        ->type_name("")
+        ->check(CLI::IsMember(KeyNamed("sweep.metric").choices));
     compare.add_option("--out", to_.out, "Also write a web page: a file, or a folder for it")
         ->type_name("PATH");
     compare.add_flag("--overwrite", to_.overwrite, "Replace the file that --out names");

@@ -30,6 +30,8 @@ struct Arguments {
   bool follow = false;
   std::optional<std::string> devices;
   std::optional<int64_t> rows;
+  bool previews_eval = false;
+  std::optional<std::string> compared_metric;
   std::optional<int64_t> step;
   std::optional<int64_t> checkpoint;
   std::optional<int> ranks;

@@ -30,8 +30,8 @@ Session::Result Prepare(const Arguments& arguments, bool needs_devices, Request&
   return session;
 }
 
-void NotePreviewEnd(const v1::PreviewJobResponse& last, int64_t rows_shown) {
-  const v1::DataReport& data = last.preparation().train();
+void NotePreviewEnd(const v1::PreviewJobResponse& last, bool eval, int64_t rows_shown) {
+  const v1::DataReport& data = eval ? last.preparation().eval() : last.preparation().train();
   for (const std::string& warning : last.warnings()) Note("warning: " + warning);
   Note(absl::StrCat("Read as ", data.reading(), "."));
   Note(absl::StrCat("Showed ", rows_shown, " of ", views::DataCounts(data),
@@ -68,6 +68,7 @@ absl::Status Preview(const Arguments& arguments) {
   v1::PreviewJobRequest request;
   request.set_max_rows(arguments.rows.value_or(arguments.json ? 0 : kPreviewRows));
   request.set_decode(!arguments.json);
+  request.set_eval(arguments.previews_eval);
   request.set_progress(true);
   ASSIGN_OR_RETURN(const auto session, Prepare(arguments, /*needs_devices=*/false, request));
   const terminal::Screen screen = ResultScreen();
@@ -83,7 +84,7 @@ absl::Status Preview(const Arguments& arguments) {
       text += arguments.json ? views::PreviewJsonLine(row) : views::PreviewText(row, rows, screen);
     }
     PrintResult(last && !arguments.json ? text + "\n" : text);
-    if (last) NotePreviewEnd(response, rows);
+    if (last) NotePreviewEnd(response, request.eval(), rows);
   });
 }
 

@@ -12,6 +12,7 @@
 #include "client/views/json.h"
 #include "client/views/wording.h"
 #include "common/status_macros.h"
+#include "job/report/trials.h"
 
 namespace traind::trainctl {
 namespace {
@@ -68,8 +69,8 @@ absl::StatusOr<std::string> PageOf(const v1::Job& job, const client::Client& cli
   if (job.has_sweep()) {
     std::vector<report::Run> runs;
     RETURN_IF_ERROR(AddRuns(client, job, runs));
-    report::Rank(runs);
-    return report::ComparisonPage(runs, &job);
+    report::Rank(runs, MetricOf(job));
+    return report::ComparisonPage(runs, MetricOf(job), &job);
   }
   report::History history(job);
   RETURN_IF_ERROR(ReadEvents(client, job.id(), /*with_deltas=*/true,
@@ -107,21 +108,26 @@ absl::Status Compare(const Arguments& arguments) {
   }
   std::vector<report::Run> runs;
   v1::Job job;
+  std::optional<Metric> chosen;
+  if (arguments.compared_metric) chosen = MetricNamed(*arguments.compared_metric);
   for (const std::string& id : arguments.job_ids) {
     ASSIGN_OR_RETURN(const auto session, Session::ForJob(arguments, id));
     ASSIGN_OR_RETURN(job, session->client().Get(id));
     RETURN_IF_ERROR(AddRuns(session->client(), job, runs));
+    if (!chosen && job.has_sweep()) chosen = MetricOf(job);
   }
+  const Metric metric = chosen.value_or(Metric::kLoss);
   // A sweep says itself what differs, which leaves out the defaults that follow from that.
   const bool one_sweep = arguments.job_ids.size() == 1 && job.has_sweep();
   if (!one_sweep) report::FindDifferences(runs);
-  report::Rank(runs);
+  report::Rank(runs, metric);
   if (!path.empty()) {
-    RETURN_IF_ERROR(WritePage(path, report::ComparisonPage(runs, one_sweep ? &job : nullptr)));
+    RETURN_IF_ERROR(
+        WritePage(path, report::ComparisonPage(runs, metric, one_sweep ? &job : nullptr)));
     Note("Wrote " + client::ShownPath(path));
   }
-  PrintResult(arguments.json ? views::JsonLine(report::ComparisonJson(runs))
-                             : views::Comparison(runs, ResultScreen()));
+  PrintResult(arguments.json ? views::JsonLine(report::ComparisonJson(runs, metric))
+                             : views::Comparison(runs, metric, ResultScreen()));
   return absl::OkStatus();
 }
 

@@ -10,6 +10,7 @@
 #include "client/trainctl/progress.h"
 #include "client/trainctl/shell_word.h"
 #include "client/trainctl/verbs.h"
+#include "client/views/before_and_after.h"
 #include "client/views/job_report.h"
 #include "client/views/json.h"
 #include "common/status_macros.h"
@@ -96,6 +97,11 @@ std::string Locations(const v1::Job& job, const OutputFolder& folder,
   if (std::ranges::count(files, "report.html", &v1::FileRef::name) > 0) {
     facts.Add("report", Printable(ShownPath(folder.path() / "report.html")));
   }
+  for (const char* name : {"held_out.jsonl", "held_out_index.json"}) {
+    if (std::ranges::count(files, name, &v1::FileRef::name) == 0) continue;
+    facts.Add("held out", Printable(ShownPath(folder.path() / name)));
+    break;
+  }
   if (const v1::OutputSpec& output = job.spec().output();
       output.has_uri() && job.state() == v1::JOB_STATE_SUCCEEDED) {
     const bool only_there = output.merged() && !job.has_sweep();
@@ -105,6 +111,17 @@ std::string Locations(const v1::Job& job, const OutputFolder& folder,
     facts.Add("trace", Printable(ShownPath(folder.path() / "trace.json")) + " (Perfetto opens it)");
   }
   return facts.Draw(ResultScreen());
+}
+
+// The results are here already, so a trial that cannot be asked for is only left out.
+std::string ClosingSummary(const Session& session, const v1::Job& job) {
+  const std::string report = views::JobReport(job, absl::Now(), ResultScreen());
+  const int best = job.sweep().best_trial();
+  if (best == 0) return report;
+  const absl::StatusOr<v1::Job> trial = session.client().Get(TrialId(job.id(), best));
+  const std::string change = trial.ok() ? views::BeforeAndAfter(*trial, ResultScreen()) : "";
+  if (change.empty()) return report;
+  return absl::StrCat("Trial ", best, " is the best.\n", change, "\n", report);
 }
 
 absl::Status Deliver(const Session& session, const v1::Job& job, const OutputFolder& folder,
@@ -128,8 +145,8 @@ absl::Status Deliver(const Session& session, const v1::Job& job, const OutputFol
   views::Json result = MessageJson(job);
   result["output_dir"] = folder.path().native();
   PrintResult(arguments.json ? views::JsonLine(result)
-                             : absl::StrCat(views::JobReport(job, absl::Now(), ResultScreen()),
-                                            "\n", Locations(job, folder, *files)));
+                             : absl::StrCat(ClosingSummary(session, job), "\n",
+                                            Locations(job, folder, *files)));
   return absl::OkStatus();
 }
 

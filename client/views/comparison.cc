@@ -80,14 +80,15 @@ std::string Overlay(std::string_view title, const std::vector<report::Run>& rank
 
 }  // namespace
 
-std::string Comparison(const std::vector<report::Run>& ranked, const Screen& screen) {
+std::string Comparison(const std::vector<report::Run>& ranked, Metric metric,
+                       const Screen& screen) {
   std::vector<v1::Trial> standings;
-  std::map<std::string, double> exact_matches;
-  for (const report::Run& run : ranked) {
-    standings.push_back(run.standing());
-    if (run.exact_match()) exact_matches[run.job().id()] = *run.exact_match();
+  for (const report::Run& run : ranked) standings.push_back(run.standing());
+  std::string text = RankingTable(standings, screen);
+  if (metric == Metric::kExactMatch) {
+    text += Overlay("exact match, by rank", ranked, &report::Run::eval_exact_match, screen);
   }
-  return absl::StrCat(RankingTable(standings, screen, exact_matches),
+  return absl::StrCat(text,
                       Overlay("evaluation loss, by rank", ranked, &report::Run::eval_loss, screen),
                       Overlay("training loss, by rank", ranked, &report::Run::loss, screen));
 }

@@ -10,7 +10,7 @@
 namespace traind::views {
 
 // The table of the runs, and the curves of the first nine, each drawn with the digit of its rank.
-std::string Comparison(const std::vector<report::Run>& ranked, const Screen& screen);
+std::string Comparison(const std::vector<report::Run>& ranked, Metric metric, const Screen& screen);
 
 }  // namespace traind::views
 

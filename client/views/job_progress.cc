@@ -83,6 +83,9 @@ std::string JobProgress::Apply(const v1::Event& event, const Screen& screen) {
       return WarningLine(event.warning(), screen);
     case v1::Event::kFinding:
       if (event.finding().has_guard()) return WarningLine(Describe(event.finding()), screen);
+      if (event.finding().has_baseline()) {
+        evaluation_ = baseline_ = ScoresOf(event.finding().baseline());
+      }
       line = Printable(Describe(event.finding()));
       break;
     default:
@@ -124,7 +127,7 @@ std::string JobProgress::ApplyStart(const v1::Attempt& attempt) {
 std::string JobProgress::ApplyStep(const v1::Step& step) {
   job_.mutable_progress()->set_phase(v1::PHASE_TRAIN);
   losses_.push_back(step.loss());
-  if (step.has_eval_loss()) evaluation_ = step;
+  if (step.has_eval_loss()) evaluation_ = ScoresOf(step);
   recent_steps_.push_back(step);
   if (recent_steps_.size() > kRecentSteps) recent_steps_.pop_front();
   return StepLine(step, job_.preparation().total_steps()) + TimeLeft(SecondsLeft());
@@ -162,8 +165,10 @@ std::string JobProgress::Activity(const Screen& screen) const {
 std::string JobProgress::LossLine(const Screen& screen) const {
   const int width = ChartWidth(screen);
   const std::string curve = screen.Paint(Style::kGreen, terminal::Sparkline(losses_, width));
-  const std::string eval =
-      evaluation_.has_eval_loss() ? absl::StrFormat("  eval %.4f", evaluation_.eval_loss()) : "";
+  std::string eval = evaluation_ ? absl::StrFormat("%.4f", evaluation_->loss) : "";
+  if (baseline_ && evaluation_->step > 0)
+    eval = absl::StrFormat("%.4f → %s", baseline_->loss, eval);
+  if (!eval.empty()) eval.insert(0, "  eval ");
   return Labelled("loss", absl::StrFormat("%s  %.4f → %.4f%s", terminal::PadRight(curve, width),
                                           losses_.front(), losses_.back(), eval));
 }
@@ -209,10 +214,11 @@ std::vector<std::string> JobProgress::LiveView(absl::Time now, const Screen& scr
   if (plan_.ranks_size() > 0) lines.push_back(screen.Paint(Style::kDim, Layout(plan_)));
   lines.push_back(Activity(screen));
   if (!losses_.empty()) lines.push_back(LossLine(screen));
-  if (evaluation_.has_eval_exact_match()) {
-    lines.push_back(Labelled("eval", absl::StrFormat("exact match %.1f%%  token accuracy %.1f%%",
-                                                     100 * evaluation_.eval_exact_match(),
-                                                     100 * evaluation_.eval_token_accuracy())));
+  if (evaluation_ && evaluation_->exact_match) {
+    lines.push_back(
+        Labelled("eval", absl::StrFormat("exact match %.1f%%  token accuracy %.1f%%",
+                                         100 * *evaluation_->exact_match,
+                                         100 * evaluation_->token_accuracy.value_or(0))));
   }
   if (!recent_steps_.empty()) lines.push_back(SpeedLine());
   AddMemory(screen, lines);

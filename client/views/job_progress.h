@@ -9,6 +9,7 @@
 
 #include "client/views/pace.h"
 #include "client/views/wording.h"
+#include "job/report/scores.h"
 
 namespace traind::views {
 
@@ -43,8 +44,8 @@ class JobProgress {
   absl::Time phase_latest_;
   absl::Time progress_line_time_;
   std::vector<double> losses_;
-  // The latest step that had one.
-  v1::Step evaluation_;
+  // Of step 0, and the latest, which may be that one.
+  std::optional<Scores> baseline_, evaluation_;
   std::deque<v1::Step> recent_steps_;
   std::map<int, int64_t> peak_bytes_;
 };

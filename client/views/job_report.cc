@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "client/terminal/charts.h"
+#include "client/views/before_and_after.h"
 #include "client/views/sweep.h"
 #include "job/report/findings.h"
 
@@ -69,29 +71,12 @@ std::string Transport(const v1::Job& job) {
 }
 
 void AddFindings(const v1::Job& job, const Screen& screen, Facts& facts) {
-  facts.Add("baseline", Describe(LastFinding(job, v1::Finding::kBaseline)));
   facts.Add("outcome", Describe(LastFinding(job, v1::Finding::kOutcome)));
   facts.Add("merge", Printable(Describe(LastFinding(job, v1::Finding::kMerge))));
   for (const v1::Finding& finding : job.findings()) {
     if (!finding.has_guard()) continue;
     facts.Add("warning", screen.Paint(Style::kYellow, Printable(Describe(finding))));
   }
-}
-
-std::string Samples(const v1::Job& job, const Screen& screen) {
-  const auto answer = [](const std::optional<v1::SampleAnswer>& sample) {
-    return sample ? PrintableLines(sample->text()) + (sample->finished() ? " " : "...") : "";
-  };
-  std::string text;
-  for (const Sample& sample : SamplesOf(job)) {
-    if (!sample.before && !sample.after) continue;
-    text += "\n" + Facts()
-                       .Add("prompt", PrintableLines(sample.prompt))
-                       .Add("before", answer(sample.before))
-                       .Add("after", answer(sample.after))
-                       .Draw(screen);
-  }
-  return text;
 }
 
 std::string RankTable(const v1::Job& job, const Screen& screen) {
@@ -164,6 +149,9 @@ std::string JobReport(const v1::Job& job, absl::Time now, const Screen& screen) 
   facts.Add("trial of", Printable(job.parent_id()));
   facts.Add("state", Status(job, now, screen));
   facts.Add("error", PrintableLines(job.error().message()));
+  std::string opening = BeforeAndAfter(job, screen);
+  if (!opening.empty())
+    opening = absl::StrCat(std::exchange(facts, {}).Draw(screen), opening, "\n");
   const v1::ResourceSpec& resources = job.spec().resources();
   facts.Add("owner", Printable(job.owner()));
   if (resources.priority() != 0) facts.Add("priority", absl::StrCat(resources.priority()));
@@ -187,8 +175,7 @@ std::string JobReport(const v1::Job& job, absl::Time now, const Screen& screen) 
     facts.Add("warning", screen.Paint(Style::kYellow, Printable(warning)));
   }
   AddFindings(job, screen, facts);
-  return facts.Draw(screen) + Samples(job, screen) + RankTable(job, screen) +
-         ProfileTable(job, screen);
+  return opening + facts.Draw(screen) + RankTable(job, screen) + ProfileTable(job, screen);
 }
 
 }  // namespace traind::views

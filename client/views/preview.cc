@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "client/views/json.h"
 
 namespace traind::views {
 namespace {
@@ -38,6 +40,14 @@ std::string MarkedIds(const v1::PreviewRow& row, const Screen& screen) {
   return absl::StrJoin(runs, " ");
 }
 
+// Such as " (train.csv:12)". Empty for a row that has no place.
+std::string PlaceText(const v1::RowPlace& place) {
+  if (place.row() == 0) return "";
+  const std::string file = Printable(place.file());
+  return place.line() > 0 ? absl::StrCat(" (", file, ":", place.line(), ")")
+                          : absl::StrCat(" (", file, ", row ", place.row(), ")");
+}
+
 }  // namespace
 
 std::string PreviewLegend(const Screen& screen) {
@@ -46,16 +56,24 @@ std::string PreviewLegend(const Screen& screen) {
 
 std::string PreviewText(const v1::PreviewRow& row, int64_t number, const Screen& screen) {
   const int64_t trained = row.labels_size() - std::ranges::count(row.labels(), kUntrained);
-  const std::string heading = absl::StrCat(
-      "row ", number, ": ", Plural(row.input_ids_size(), "token"), ", ", trained, " trained");
+  const std::string heading =
+      absl::StrCat("row ", number, PlaceText(row.place()), ": ",
+                   Plural(row.input_ids_size(), "token"), ", ", trained, " trained");
   const std::string body = row.spans().empty() ? MarkedIds(row, screen) : MarkedText(row, screen);
   return absl::StrCat("\n", screen.Paint(Style::kBold, heading), "\n", body,
                       body.ends_with('\n') ? "" : "\n");
 }
 
 std::string PreviewJsonLine(const v1::PreviewRow& row) {
+  std::string place;
+  if (row.has_place()) {
+    place = JsonLine({{"file", row.place().file()},
+                      {"line", row.place().line() > 0 ? Json(row.place().line()) : Json()},
+                      {"row", row.place().row()}});
+    place = absl::StrCat(",\"place\":", absl::StripTrailingAsciiWhitespace(place));
+  }
   return absl::StrCat("{\"input_ids\":[", absl::StrJoin(row.input_ids(), ","), "],\"labels\":[",
-                      absl::StrJoin(row.labels(), ","), "]}\n");
+                      absl::StrJoin(row.labels(), ","), "]", place, "}\n");
 }
 
 }  // namespace traind::views

@@ -46,17 +46,19 @@ std::string Method(const v1::Job& sweep) {
   const v1::SweepSpec& spec = sweep.spec().sweep();
   return absl::StrCat(Plural(sweep.sweep().trials_size(), "trial"),
                       spec.has_sample() ? ", drawn at random" : "",
+                      MetricOf(sweep) == Metric::kExactMatch ? ", ranked by exact match" : "",
                       spec.halving() ? ", with successive halving" : "");
 }
 
-std::string Best(const v1::Sweep& sweep) {
+std::string Best(const v1::Sweep& sweep, Metric metric) {
   const auto best = std::ranges::find(sweep.trials(), sweep.best_trial(), &v1::Trial::number);
   if (best == sweep.trials().end()) return "";
-  return absl::StrFormat("trial %d (%s), with %s of %.4f", best->number(),
-                         Printable(SettingsText(*best)),
-                         best->has_eval_loss() ? "an evaluation loss"
-                                               : "no evaluation, and a last step's training loss",
-                         RankingLoss(*best));
+  return absl::StrCat(
+      "trial ", best->number(), " (", Printable(SettingsText(*best)), "), with ",
+      best->has_eval_loss()
+          ? EvaluationText(MeritOf(*best, metric), metric)
+          : absl::StrFormat("no evaluation, and a last step's training loss of %.4f",
+                            best->loss()));
 }
 
 std::string Waiting(const v1::Job& sweep) {
@@ -77,11 +79,11 @@ std::string Stall(const v1::Sweep& sweep) {
 
 }  // namespace
 
-std::string RankingTable(const std::vector<v1::Trial>& ranked, const Screen& screen,
-                         const std::map<std::string, double>& exact_matches) {
+std::string RankingTable(const std::vector<v1::Trial>& ranked, const Screen& screen) {
+  const bool has_exact_match = std::ranges::any_of(ranked, &v1::Trial::has_eval_exact_match);
   const std::set<std::string> keys = KeysOf(ranked);
   Row headings = {">RANK", "JOB", "STATE", ">STEP", ">LOSS", ">EVAL LOSS"};
-  if (!exact_matches.empty()) headings.emplace_back(">EXACT MATCH");
+  if (has_exact_match) headings.emplace_back(">EXACT MATCH");
   for (const std::string& key : keys) headings.push_back(Printable(key));
   std::vector<Row> rows;
   for (const v1::Trial& trial : ranked) {
@@ -91,10 +93,10 @@ std::string RankingTable(const std::vector<v1::Trial>& ranked, const Screen& scr
                trial.total_steps() > 0 ? absl::StrCat(trial.step(), "/", trial.total_steps()) : "-",
                LossCell(trial.has_loss(), trial.loss()),
                LossCell(trial.has_eval_loss(), trial.eval_loss())};
-    if (!exact_matches.empty()) {
-      const auto found = exact_matches.find(trial.job_id());
-      row.push_back(found == exact_matches.end() ? "-"
-                                                 : absl::StrFormat("%.1f%%", 100 * found->second));
+    if (has_exact_match) {
+      row.push_back(trial.has_eval_exact_match()
+                        ? absl::StrFormat("%.1f%%", 100 * trial.eval_exact_match())
+                        : "-");
     }
     for (const std::string& key : keys) row.push_back(SettingCell(trial, key));
     rows.push_back(std::move(row));
@@ -113,7 +115,7 @@ std::string SweepReport(const v1::Job& sweep, absl::Time now, const Screen& scre
   facts.Add("labels", Labels(sweep.spec().labels()));
   facts.Add("model", Printable(sweep.spec().model().source()));
   facts.Add("sweep", Method(sweep));
-  facts.Add("best", Best(sweep.sweep()));
+  facts.Add("best", Best(sweep.sweep(), MetricOf(sweep)));
   for (const v1::Trial& trial : sweep.sweep().trials()) {
     if (sweep.error().message().ends_with(trial.error().message())) continue;
     facts.Add("failed", absl::StrCat("trial ", trial.number(), ": ",
@@ -122,7 +124,8 @@ std::string SweepReport(const v1::Job& sweep, absl::Time now, const Screen& scre
   for (const std::string& warning : sweep.warnings()) {
     facts.Add("warning", screen.Paint(Style::kYellow, Printable(warning)));
   }
-  return absl::StrCat(facts.Draw(screen), "\n", RankingTable(Ranked(sweep.sweep()), screen));
+  return absl::StrCat(facts.Draw(screen), "\n",
+                      RankingTable(Ranked(sweep.sweep(), MetricOf(sweep)), screen));
 }
 
 std::string PlannedTrials(const v1::ValidateJobResponse& validation, const Screen& screen) {
@@ -161,7 +164,7 @@ std::string SweepProgress::ApplyChange(const v1::Sweep& change, const Screen& sc
   for (const v1::Trial& trial : change.trials()) {
     const auto before = std::ranges::find(known, trial.number(), &v1::Trial::number);
     if (before == known.end() || (screen.interactive && !trial.has_error())) continue;
-    if (const std::string news = NarrateTrial(*before, trial); !news.empty()) {
+    if (const std::string news = NarrateTrial(*before, trial, MetricOf(job_)); !news.empty()) {
       absl::StrAppend(&lines, Printable(news), "\n");
     } else if (trial.step() > before->step()) {
       absl::StrAppendFormat(&lines, "trial %d: step %d/%d  loss %.4f\n", trial.number(),
@@ -182,7 +185,7 @@ std::vector<std::string> SweepProgress::LiveView(absl::Time now, const Screen& s
                     trial.total_steps(), "  ");
   }
   lines.push_back(absl::StrCat(screen.Paint(Style::kDim, Method(job_)), "  ", activity));
-  const std::string table = RankingTable(Ranked(job_.sweep()), screen);
+  const std::string table = RankingTable(Ranked(job_.sweep(), MetricOf(job_)), screen);
   for (const std::string_view row : absl::StrSplit(table, '\n', absl::SkipEmpty())) {
     lines.emplace_back(row);
   }

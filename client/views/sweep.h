@@ -1,7 +1,6 @@
 #ifndef TRAIND_CLIENT_VIEWS_SWEEP_H_
 #define TRAIND_CLIENT_VIEWS_SWEEP_H_
 
-#include <map>
 #include <string>
 #include <vector>
 
@@ -11,9 +10,7 @@
 namespace traind::views {
 
 // A row for each, in their order, with a column for each key among their settings.
-// `exact_matches` are by job id.
-std::string RankingTable(const std::vector<v1::Trial>& ranked, const Screen& screen,
-                         const std::map<std::string, double>& exact_matches = {});
+std::string RankingTable(const std::vector<v1::Trial>& ranked, const Screen& screen);
 
 // The JobReport of a sweep.
 std::string SweepReport(const v1::Job& sweep, absl::Time now, const Screen& screen);

@@ -1,6 +1,7 @@
 #include "job/report/comparison.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -9,7 +10,6 @@
 #include "absl/strings/str_join.h"
 #include "common/rpc/message_json.h"
 #include "job/report/attempts.h"
-#include "job/report/findings.h"
 #include "job/report/report.h"
 #include "job/report/trials.h"
 
@@ -81,7 +81,8 @@ Run::Run(v1::Job job, v1::Trial standing)
       standing_(std::move(standing)),
       loss_(job_.last_step().step(), kComparedPoints),
       eval_loss_(loss_),
-      eval_exact_match_(loss_) {
+      eval_exact_match_(loss_),
+      scores_(ScoresAfter(job_)) {
   standing_.set_job_id(job_.id());
   FollowJob(job_, standing_);
 }
@@ -93,13 +94,9 @@ void Run::Add(const v1::Event& event) {
   loss_.Add(step.step(), step.loss());
   if (!step.has_eval_loss()) return;
   eval_loss_.Add(step.step(), step.eval_loss());
-  const v1::RunOutcome& outcome = LastFinding(job_, v1::Finding::kOutcome).outcome();
-  if (!outcome.has_eval_loss()) standing_.set_eval_loss(step.eval_loss());
-  if (!step.has_eval_exact_match()) return;
-  eval_exact_match_.Add(step.step(), step.eval_exact_match());
-  if (!outcome.has_eval_loss() || outcome.exported_step() == step.step()) {
-    exact_match_ = step.eval_exact_match();
-  }
+  if (step.has_eval_exact_match()) eval_exact_match_.Add(step.step(), step.eval_exact_match());
+  FollowScores(job_, step, scores_);
+  if (scores_) SetScores(*scores_, standing_);
 }
 
 std::vector<Point> Run::loss() const {
@@ -109,18 +106,16 @@ std::vector<Point> Run::loss() const {
 std::vector<Point> Run::eval_loss() const {
   std::vector<Point> points =
       PointsOf(eval_loss_, [](const Series::Bucket& bucket) { return bucket.last; });
-  const v1::Finding& start = LastFinding(job_, v1::Finding::kBaseline);
-  if (start.has_baseline() && std::isfinite(start.baseline().loss())) {
-    points.insert(points.begin(), {0, start.baseline().loss()});
-  }
+  const std::optional<Scores> start = ScoresBefore(job_);
+  if (start && std::isfinite(start->loss)) points.insert(points.begin(), {0, start->loss});
   return points;
 }
 
 std::vector<Point> Run::eval_exact_match() const {
   std::vector<Point> points =
       PointsOf(eval_exact_match_, [](const Series::Bucket& bucket) { return bucket.last; });
-  const v1::Evaluation& start = LastFinding(job_, v1::Finding::kBaseline).baseline();
-  if (start.has_exact_match()) points.insert(points.begin(), {0, start.exact_match()});
+  const std::optional<Scores> start = ScoresBefore(job_);
+  if (start && start->exact_match) points.insert(points.begin(), {0, *start->exact_match});
   return points;
 }
 
@@ -138,12 +133,13 @@ void FindDifferences(std::vector<Run>& runs) {
   }
 }
 
-void Rank(std::vector<Run>& runs) {
-  std::ranges::stable_sort(
-      runs, [](const Run& a, const Run& b) { return RanksBefore(a.standing(), b.standing()); });
+void Rank(std::vector<Run>& runs, Metric metric) {
+  std::ranges::stable_sort(runs, [&](const Run& a, const Run& b) {
+    return RanksBefore(a.standing(), b.standing(), metric);
+  });
 }
 
-Json ComparisonJson(const std::vector<Run>& runs) {
+Json ComparisonJson(const std::vector<Run>& runs, Metric metric) {
   std::set<std::string> keys;
   Json jobs = Json::array();
   for (const Run& run : runs) {
@@ -153,22 +149,24 @@ Json ComparisonJson(const std::vector<Run>& runs) {
     entry.update(MessageJson(run.standing()));
     entry.erase("job_id");
     if (run.standing().number() == 0) entry.erase("number");
-    if (run.exact_match()) entry["eval_exact_match"] = *run.exact_match();
     entry["curves"] = {{"loss", CurveJson(run.loss())},
                        {"eval_loss", CurveJson(run.eval_loss())},
                        {"eval_exact_match", CurveJson(run.eval_exact_match())}};
     jobs.push_back(std::move(entry));
   }
-  return {{"keys", keys}, {"jobs", jobs}};
+  return {{"metric", NameOf(metric)}, {"keys", keys}, {"jobs", jobs}};
 }
 
-std::string ComparisonPage(const std::vector<Run>& runs, const v1::Job* sweep) {
-  Json data = {{"comparison", ComparisonJson(runs)}};
+std::string ComparisonPage(const std::vector<Run>& runs, Metric metric, const v1::Job* sweep) {
+  Json data = {{"comparison", ComparisonJson(runs, metric)}};
   if (sweep != nullptr) {
     Json& job = data["job"] = MessageJson(*sweep);
     job.erase("inputs");
     job["sweep"].erase("trials");
     job["spec"]["sweep"].erase("axes");
+    if (!runs.empty() && runs.front().job().state() == v1::JOB_STATE_SUCCEEDED) {
+      data["before_and_after"] = BeforeAndAfterJson(runs.front().job(), runs.front().scores());
+    }
   }
   return PageOf(data);
 }

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "job/report/merit.h"
+#include "job/report/scores.h"
 #include "job/report/series.h"
 #include "traind/v1/job.pb.h"
 
@@ -33,8 +35,8 @@ class Run {
   std::vector<Point> loss() const;
   std::vector<Point> eval_loss() const;
   std::vector<Point> eval_exact_match() const;
-  // Of the evaluation whose loss the standing has.
-  std::optional<double> exact_match() const { return exact_match_; }
+  // As History's.
+  const std::optional<Scores>& scores() const { return scores_; }
 
  private:
   v1::Job job_;
@@ -42,18 +44,18 @@ class Run {
   Series loss_;
   Series eval_loss_;
   Series eval_exact_match_;
-  std::optional<double> exact_match_;
+  std::optional<Scores> scores_;
 };
 
 // Makes each run's settings those of its keys and inputs in which not all of them agree.
 void FindDifferences(std::vector<Run>& runs);
 // Puts the best first.
-void Rank(std::vector<Run>& runs);
+void Rank(std::vector<Run>& runs, Metric metric);
 
-// These take the runs in their order.
-nlohmann::ordered_json ComparisonJson(const std::vector<Run>& runs);
+// These take the runs as `metric` has ranked them.
+nlohmann::ordered_json ComparisonJson(const std::vector<Run>& runs, Metric metric);
 // `sweep` is null unless the runs are its trials.
-std::string ComparisonPage(const std::vector<Run>& runs, const v1::Job* sweep);
+std::string ComparisonPage(const std::vector<Run>& runs, Metric metric, const v1::Job* sweep);
 
 }  // namespace traind::report
 

@@ -1,5 +1,6 @@
 #include "job/report/findings.h"
 
+#include <nlohmann/json.hpp>
 #include <ranges>
 
 #include "absl/strings/str_cat.h"
@@ -68,6 +69,39 @@ std::vector<Sample> SamplesOf(const v1::Job& job) {
     (finding.step() == 0 ? samples[index].before : samples[index].after) = finding.sample();
   }
   return samples;
+}
+
+std::vector<v1::Prediction> WrongRowsOf(const v1::Job& job) {
+  std::vector<v1::Prediction> rows;
+  for (const v1::Finding& finding : job.findings()) {
+    if (finding.has_wrong_row()) rows.push_back(finding.wrong_row());
+  }
+  return rows;
+}
+
+nlohmann::ordered_json SamplesJson(const v1::Job& job) {
+  using Json = nlohmann::ordered_json;
+  const auto answer = [](const std::optional<v1::SampleAnswer>& sample) {
+    return sample ? Json{{"text", sample->text()}, {"finished", sample->finished()}} : Json();
+  };
+  Json samples = Json::array();
+  for (const Sample& sample : SamplesOf(job)) {
+    samples.push_back({{"prompt", sample.prompt},
+                       {"before", answer(sample.before)},
+                       {"after", answer(sample.after)}});
+  }
+  return samples;
+}
+
+nlohmann::ordered_json WrongRowsJson(const v1::Job& job) {
+  auto rows = nlohmann::ordered_json::array();
+  for (const v1::Prediction& row : WrongRowsOf(job)) {
+    rows.push_back({{"prompt", row.prompt()},
+                    {"expected", row.expected()},
+                    {"predicted", row.predicted()},
+                    {"cut_off", row.cut_off()}});
+  }
+  return rows;
 }
 
 }  // namespace traind

@@ -1,6 +1,7 @@
 #ifndef TRAIND_JOB_REPORT_FINDINGS_H_
 #define TRAIND_JOB_REPORT_FINDINGS_H_
 
+#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <vector>
@@ -23,6 +24,13 @@ struct Sample {
 
 // One for each of `train.sample_prompts`.
 std::vector<Sample> SamplesOf(const v1::Job& job);
+
+// A few evaluation rows that the exported adapter gets wrong.
+std::vector<v1::Prediction> WrongRowsOf(const v1::Job& job);
+
+// Those two, as summary.json has them.
+nlohmann::ordered_json SamplesJson(const v1::Job& job);
+nlohmann::ordered_json WrongRowsJson(const v1::Job& job);
 
 }  // namespace traind
 

@@ -1,6 +1,7 @@
 #include "job/report/history.h"
 
 #include <charconv>
+#include <cmath>
 #include <functional>
 #include <nlohmann/json.hpp>
 
@@ -42,8 +43,11 @@ Json Curve(const Series& series) {
   return curve;
 }
 
-Json Points(const Series& series) {
+Json Evaluations(const std::optional<Scores>& before, const Series& series) {
   Json points = Json::array();
+  if (before && std::isfinite(before->loss)) {
+    points.push_back({{"step", 0}, {"value", Rounded(before->loss, kCurveDigits)}});
+  }
   for (const Bucket& bucket : series.buckets()) {
     if (bucket.count == 0) continue;
     points.push_back({{"step", bucket.last_step}, {"value", Rounded(bucket.last, kCurveDigits)}});
@@ -58,12 +62,11 @@ History::History(const v1::Job& job)
       steps_(job.last_step().step()),
       loss_(steps_, kCurvePoints),
       eval_loss_(loss_),
-      eval_token_accuracy_(loss_),
-      eval_exact_match_(loss_),
       token_accuracy_(loss_),
       grad_norm_(loss_),
       learning_rate_(loss_),
-      tokens_per_second_(loss_) {
+      tokens_per_second_(loss_),
+      scores_(ScoresAfter(job)) {
   const Series row(steps_, kHeatMapColumns);
   for (const v1::AdaptedModule& module : job.preparation().modules()) {
     if (!layers_.contains(module.layer())) layers_.emplace(module.layer(), Layer{row, row});
@@ -76,10 +79,7 @@ void History::Add(const v1::Event& event) {
   if (event.attempt() > job_.attempts_size() || step.step() > steps_) return;
   loss_.Add(step.step(), step.loss());
   if (step.has_eval_loss()) eval_loss_.Add(step.step(), step.eval_loss());
-  if (step.has_eval_token_accuracy()) {
-    eval_token_accuracy_.Add(step.step(), step.eval_token_accuracy());
-  }
-  if (step.has_eval_exact_match()) eval_exact_match_.Add(step.step(), step.eval_exact_match());
+  FollowScores(job_, step, scores_);
   if (step.has_token_accuracy()) token_accuracy_.Add(step.step(), step.token_accuracy());
   grad_norm_.Add(step.step(), step.grad_norm());
   learning_rate_.Add(step.step(), step.learning_rate());
@@ -115,9 +115,7 @@ Json History::ToJson() const {
           {"step_seconds", seconds_},
           {"first_loss", first_loss_},
           {"loss", Curve(loss_)},
-          {"eval_loss", Points(eval_loss_)},
-          {"eval_token_accuracy", Points(eval_token_accuracy_)},
-          {"eval_exact_match", Points(eval_exact_match_)},
+          {"eval_loss", Evaluations(ScoresBefore(job_), eval_loss_)},
           {"token_accuracy", Curve(token_accuracy_)},
           {"grad_norm", Curve(grad_norm_)},
           {"learning_rate", Curve(learning_rate_)},

@@ -4,8 +4,10 @@
 #include <cstdint>
 #include <map>
 #include <nlohmann/json_fwd.hpp>
+#include <optional>
 #include <vector>
 
+#include "job/report/scores.h"
 #include "job/report/series.h"
 #include "traind/v1/job.pb.h"
 
@@ -22,6 +24,8 @@ class History {
   void Add(const v1::Event& event);
 
   nlohmann::ordered_json ToJson() const;
+  // Of the exported adapter, or else the latest.
+  const std::optional<Scores>& scores() const { return scores_; }
 
  private:
   struct Layer {
@@ -35,12 +39,11 @@ class History {
   const int64_t steps_;
   Series loss_;
   Series eval_loss_;
-  Series eval_token_accuracy_;
-  Series eval_exact_match_;
   Series token_accuracy_;
   Series grad_norm_;
   Series learning_rate_;
   Series tokens_per_second_;
+  std::optional<Scores> scores_;
   std::map<int, Layer> layers_;
   // By module.
   std::vector<float> last_ratios_;

@@ -13,6 +13,8 @@ inline void DropDetails(v1::Job& job) {
   job.clear_checks();
   job.clear_warnings();
   job.clear_checkpoints();
+  google::protobuf::erase_if(*job.mutable_findings(),
+                             [](const v1::Finding& finding) { return finding.has_wrong_row(); });
 }
 
 }  // namespace traind::report

@@ -7,6 +7,7 @@
 #include "absl/strings/str_replace.h"
 #include "common/rpc/message_json.h"
 #include "common/sha256.h"
+#include "job/report/findings.h"
 
 namespace traind::report {
 namespace {
@@ -31,6 +32,7 @@ constexpr char kScript[] =
 #include "heat_map.js.inc"
 #include "tables.js.inc"
 #include "findings.js.inc"
+#include "before_and_after.js.inc"
 #include "comparison.js.inc"
 #include "page.js.inc"
     ;
@@ -40,6 +42,9 @@ constexpr char kScript[] =
 v1::Job Abridged(v1::Job job) {
   job.clear_checkpoints();
   job.clear_inputs();
+  google::protobuf::erase_if(*job.mutable_findings(), [](const v1::Finding& finding) {
+    return finding.has_sample() || finding.has_wrong_row();
+  });
   auto& attempts = *job.mutable_attempts();
   if (attempts.size() > kAttemptsShown)
     attempts.DeleteSubrange(0, attempts.size() - kAttemptsShown);
@@ -47,6 +52,14 @@ v1::Job Abridged(v1::Job job) {
     for (v1::RankPlan& rank : *attempts[index].mutable_plan()->mutable_ranks()) rank.Clear();
   }
   return job;
+}
+
+Json ScoresJson(const std::optional<Scores>& scores) {
+  if (!scores) return nullptr;
+  Json json = {{"step", scores->step}, {"loss", scores->loss}};
+  if (scores->exact_match) json["exact_match"] = *scores->exact_match;
+  if (scores->token_accuracy) json["token_accuracy"] = *scores->token_accuracy;
+  return json;
 }
 
 // With no "<" in it, no name or message can end the element that holds it.
@@ -69,7 +82,18 @@ std::string ScriptHash() {
 }  // namespace
 
 std::string Page(const v1::Job& job, const History& history) {
-  return PageOf({{"job", MessageJson(Abridged(job))}, {"history", history.ToJson()}});
+  return PageOf({{"job", MessageJson(Abridged(job))},
+                 {"before_and_after", BeforeAndAfterJson(job, history.scores())},
+                 {"history", history.ToJson()}});
+}
+
+Json BeforeAndAfterJson(const v1::Job& job, const std::optional<Scores>& after) {
+  return {{"rows", job.preparation().eval().rows()},
+          {"before", ScoresJson(ScoresBefore(job))},
+          {"after", ScoresJson(after)},
+          {"exported", LastFinding(job, v1::Finding::kOutcome).has_outcome()},
+          {"samples", SamplesJson(job)},
+          {"wrong_rows", WrongRowsJson(job)}};
 }
 
 std::string PageOf(const Json& data) {

@@ -5,30 +5,31 @@
 #include <map>
 #include <tuple>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "job/report/findings.h"
 
 namespace traind {
 namespace {
 
-std::string WhatHappened(const v1::Trial& before, const v1::Trial& after) {
+std::string WhatHappened(const v1::Trial& before, const v1::Trial& after, Metric metric) {
   const bool changed = after.state() != before.state();
   if (changed && after.state() == v1::JOB_STATE_FAILED) return "failed: " + after.error().message();
+  const std::string evaluation = EvaluationText(MeritOf(after, metric), metric);
   if (changed && after.state() == v1::JOB_STATE_SUCCEEDED) {
-    return absl::StrFormat("succeeded, with %s loss of %.4f",
-                           after.has_eval_loss() ? "an evaluation" : "a last", RankingLoss(after));
+    return after.has_eval_loss()
+               ? "succeeded, with " + evaluation
+               : absl::StrFormat("succeeded, with a last loss of %.4f", after.loss());
   }
   if (after.outranked() != before.outranked()) {
     return after.outranked()
-               ? absl::StrFormat("is stopped at step %d, outranked with an evaluation loss of %.4f",
-                                 after.step(), RankingLoss(after))
+               ? absl::StrCat("is stopped at step ", after.step(), ", outranked with ", evaluation)
                : "goes on, since every better trial has failed";
   }
-  if (after.rung_losses_size() > before.rung_losses_size()) {
-    return absl::StrFormat("reached rung %d at step %d, with an evaluation loss of %.4f",
-                           after.rung_losses_size(), after.step(), *after.rung_losses().rbegin());
+  if (const int rungs = after.rung_losses_size(); rungs > before.rung_losses_size()) {
+    return absl::StrCat("reached rung ", rungs, " at step ", after.step(), ", with ",
+                        EvaluationText(MeritAtRung(after, rungs - 1, metric), metric));
   }
   if (changed && after.state() == v1::JOB_STATE_CANCELLED) return "was cancelled";
   return changed && after.state() == v1::JOB_STATE_RUNNING ? "is running" : "";
@@ -60,30 +61,63 @@ void FollowJob(const v1::Job& job, v1::Trial& trial) {
   trial.set_step(job.last_step().step());
   trial.set_total_steps(job.preparation().total_steps());
   if (job.has_last_step()) trial.set_loss(job.last_step().loss());
-  if (job.last_step().has_eval_loss()) trial.set_eval_loss(job.last_step().eval_loss());
-  const v1::RunOutcome& outcome = LastFinding(job, v1::Finding::kOutcome).outcome();
-  if (outcome.has_eval_loss()) trial.set_eval_loss(outcome.eval_loss());
+  if (const std::optional<Scores> scores = ScoresAfter(job)) SetScores(*scores, trial);
 }
 
-double RankingLoss(const v1::Trial& trial) {
-  if (!trial.has_eval_loss() && !trial.has_loss()) return INFINITY;
-  const double loss = trial.has_eval_loss() ? trial.eval_loss() : trial.loss();
-  return std::isnan(loss) ? INFINITY : loss;
+void SetScores(const Scores& scores, v1::Trial& trial) {
+  trial.set_eval_loss(scores.loss);
+  trial.clear_eval_exact_match();
+  if (scores.exact_match) trial.set_eval_exact_match(*scores.exact_match);
 }
 
-bool RanksBefore(const v1::Trial& a, const v1::Trial& b) {
-  const auto key = [](const v1::Trial& trial) {
+// A sweep is stored as it was written, in any case of letters.
+Metric MetricNamed(std::string_view name) {
+  return absl::EqualsIgnoreCase(name, NameOf(Metric::kExactMatch)) ? Metric::kExactMatch
+                                                                   : Metric::kLoss;
+}
+
+std::string_view NameOf(Metric metric) { return metric == Metric::kLoss ? "loss" : "exact_match"; }
+
+Metric MetricOf(const v1::Job& job) { return MetricNamed(job.spec().sweep().metric()); }
+
+Merit MeritOf(const v1::Trial& trial, Metric metric) {
+  Merit merit{.loss = trial.has_loss() ? trial.loss() : INFINITY};
+  if (trial.has_eval_loss()) merit.loss = trial.eval_loss();
+  if (metric == Metric::kExactMatch) {
+    merit.exact_match = trial.has_eval_exact_match() ? trial.eval_exact_match() : NAN;
+  }
+  return merit;
+}
+
+Merit MeritAtRung(const v1::Trial& trial, int rung, Metric metric) {
+  Merit merit{.loss = trial.rung_losses(rung)};
+  if (metric == Metric::kExactMatch) {
+    const bool known = rung < trial.rung_exact_matches_size();
+    merit.exact_match = known ? trial.rung_exact_matches(rung) : NAN;
+  }
+  return merit;
+}
+
+bool RanksBefore(const v1::Trial& a, const v1::Trial& b, Metric metric) {
+  const auto key = [&](const v1::Trial& trial) {
     return std::tuple(trial.state() != v1::JOB_STATE_SUCCEEDED,
                       trial.state() == v1::JOB_STATE_FAILED, !trial.has_eval_loss(),
-                      RankingLoss(trial), trial.number());
+                      MeritOf(trial, metric).Key(), trial.number());
   };
   return key(a) < key(b);
 }
 
-std::vector<v1::Trial> Ranked(const v1::Sweep& sweep) {
+std::vector<v1::Trial> Ranked(const v1::Sweep& sweep, Metric metric) {
   std::vector<v1::Trial> trials(sweep.trials().begin(), sweep.trials().end());
-  std::ranges::sort(trials, RanksBefore);
+  std::ranges::sort(
+      trials, [&](const v1::Trial& a, const v1::Trial& b) { return RanksBefore(a, b, metric); });
   return trials;
+}
+
+std::string EvaluationText(const Merit& merit, Metric metric) {
+  const std::string loss = absl::StrFormat("an evaluation loss of %.4f", merit.loss);
+  if (metric == Metric::kLoss || std::isnan(merit.exact_match)) return loss;
+  return absl::StrFormat("an exact match of %.1f%% and %s", 100 * merit.exact_match, loss);
 }
 
 std::string SettingsText(const v1::Trial& trial) {
@@ -92,8 +126,8 @@ std::string SettingsText(const v1::Trial& trial) {
   return absl::StrJoin(ordered, " ", absl::PairFormatter("="));
 }
 
-std::string NarrateTrial(const v1::Trial& before, const v1::Trial& after) {
-  const std::string what = WhatHappened(before, after);
+std::string NarrateTrial(const v1::Trial& before, const v1::Trial& after, Metric metric) {
+  const std::string what = WhatHappened(before, after, metric);
   if (what.empty()) return "";
   return absl::StrCat("trial ", after.number(), " (", SettingsText(after), ") ", what);
 }

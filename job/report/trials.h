@@ -5,6 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "job/report/merit.h"
+#include "job/report/scores.h"
 #include "traind/v1/job.pb.h"
 
 // What the coordinator and its clients both need to know of a sweep's trials.
@@ -17,19 +19,29 @@ std::string TopJobId(std::string_view job_id);
 
 // Adds a `sweep` event to those before it.
 void ApplySweepChange(const v1::Sweep& change, v1::Sweep& sweep);
-// Brings the state, the steps and the losses up to date.
+// Brings the state, the steps and the scores up to date.
 void FollowJob(const v1::Job& job, v1::Trial& trial);
+void SetScores(const Scores& scores, v1::Trial& trial);
 
-// The evaluation loss or, without one, the training loss. Infinite where neither is a number.
-double RankingLoss(const v1::Trial& trial);
-// Those that succeeded come first and those that failed last, and otherwise the lowest loss.
-bool RanksBefore(const v1::Trial& a, const v1::Trial& b);
-std::vector<v1::Trial> Ranked(const v1::Sweep& sweep);
+// Takes a choice of `sweep.metric`. The empty name is the default.
+Metric MetricNamed(std::string_view name);
+std::string_view NameOf(Metric metric);
+// The loss for any job that is no sweep.
+Metric MetricOf(const v1::Job& job);
+
+// Without an evaluation, its loss is the last step's training loss.
+Merit MeritOf(const v1::Trial& trial, Metric metric);
+Merit MeritAtRung(const v1::Trial& trial, int rung, Metric metric);
+// Those that succeeded come first and those that failed last, and otherwise the best.
+bool RanksBefore(const v1::Trial& a, const v1::Trial& b, Metric metric);
+std::vector<v1::Trial> Ranked(const v1::Sweep& sweep, Metric metric);
+// Such as "an exact match of 87.5% and an evaluation loss of 0.1234".
+std::string EvaluationText(const Merit& merit, Metric metric);
 
 // Such as "lora.r=8 train.learning_rate=0.001". It may hold any character.
 std::string SettingsText(const v1::Trial& trial);
 // A line of the sweep's log; empty where only steps were taken.
-std::string NarrateTrial(const v1::Trial& before, const v1::Trial& after);
+std::string NarrateTrial(const v1::Trial& before, const v1::Trial& after, Metric metric);
 
 }  // namespace traind
 

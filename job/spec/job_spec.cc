@@ -43,6 +43,10 @@ v1::JobSpec WithDefaults(v1::JobSpec spec) {
   if (!spec.train().has_keep_best()) {
     spec.mutable_train()->set_keep_best(spec.train().has_early_stopping_patience());
   }
+  // Whoever shares the workers' prefixes can read what is written under them.
+  if (!spec.output().has_include_rows()) {
+    spec.mutable_output()->set_include_rows(!spec.output().has_uri());
+  }
   if (!continues && !spec.lora().has_alpha()) {
     spec.mutable_lora()->set_alpha(2 * static_cast<double>(spec.lora().r()));
   }

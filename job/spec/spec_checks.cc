@@ -167,9 +167,10 @@ std::vector<SpecProblem> CheckSpec(const v1::JobSpec& spec) {
   for (const auto& [key, needs_evaluation] :
        {std::pair{"train.early_stopping_patience", spec.train().has_early_stopping_patience()},
         {"train.keep_best", spec.train().keep_best()},
+        {"sweep.metric", absl::EqualsIgnoreCase(spec.sweep().metric(), "exact_match")},
         {"sweep.halving", spec.sweep().halving()}}) {
     require(!needs_evaluation || HasEvaluation(spec), key,
-            "goes by evaluation loss; set data.eval or data.eval_fraction");
+            "goes by evaluation rows; set data.eval or data.eval_fraction");
   }
   return problems.empty() && spec.has_sweep() ? CheckSweep(spec) : problems;
 }

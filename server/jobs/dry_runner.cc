@@ -239,12 +239,16 @@ absl::Status DryRunner::Preview(const v1::PreviewJobRequest& request, const Send
                                 const IsCancelled& cancelled) {
   RETURN_IF_ERROR(Admit(request.spec(), request.inputs(), blobs_));
   if (request.max_rows() < 0) return BadInput("max_rows must not be negative");
+  if (request.eval() && !HasEvaluation(request.spec())) {
+    return BadInput("the job has no evaluation rows to show; set data.eval or data.eval_fraction");
+  }
   const Cluster::ModelQuestion question = AskAboutModel(cluster_, request.spec());
   const v1::JobSpec& spec = request.spec();
   v1::Task task =
       DryRunTask(spec.has_sweep() ? PlanTrials(spec).front().spec : spec, request.inputs());
   task.mutable_prepare()->mutable_preview()->set_max_rows(request.max_rows());
   task.mutable_prepare()->mutable_preview()->set_decode(request.decode());
+  task.mutable_prepare()->mutable_preview()->set_eval(request.eval());
   const auto send_progress = [&](const v1::Progress& progress) {
     if (!request.progress()) return;
     v1::PreviewJobResponse response;

@@ -100,6 +100,8 @@ bool IsNews(const v1::Event& event, const v1::Job& job) {
   if (event.finding().has_guard() && !event.finding().guard().stops_job()) {
     return std::ranges::count_if(job.findings(), &v1::Finding::has_guard) < kMaxAlarms;
   }
+  // Dropped here, it reaches no reader of the job.
+  if (event.finding().has_wrong_row()) return job.spec().output().include_rows();
   if (event.has_checkpoint()) {
     const int64_t step = event.checkpoint().step().step();
     return step > CheckpointedStep(job) && step <= job.last_step().step();

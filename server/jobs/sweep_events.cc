@@ -33,10 +33,14 @@ void PassOnWarnings(const v1::Job& from, int number, const v1::Job& sweep, Journ
 
 // A rung counts only once the ranks have checkpointed and gone, so that the trial can be resumed at
 // once.
-void NoteRungLoss(const v1::Job& job, int64_t rung_step, v1::Trial& trial) {
+void NoteRung(const v1::Job& job, int64_t rung_step, v1::Trial& trial) {
   const bool idle = job.state() == v1::JOB_STATE_QUEUED || job.state() == v1::JOB_STATE_PAUSED;
   if (!idle || rung_step <= 0 || trial.step() < rung_step) return;
-  trial.add_rung_losses(job.last_step().has_eval_loss() ? job.last_step().eval_loss() : NAN);
+  const Scores scores = ScoresOf(job.last_step()).value_or(Scores{.loss = NAN});
+  // Rungs that an earlier release recorded have no exact match.
+  trial.mutable_rung_exact_matches()->resize(trial.rung_losses_size(), NAN);
+  trial.add_rung_exact_matches(scores.exact_match.value_or(NAN));
+  trial.add_rung_losses(scores.loss);
 }
 
 }  // namespace
@@ -62,14 +66,15 @@ Journal::Entry FollowTrials(const v1::Job& sweep, std::span<const v1::Job* const
     if (job == nullptr) continue;
     FollowJob(*job, trial);
     PassOnWarnings(*job, trial.number(), sweep, entry);
-    NoteRungLoss(*job, PauseStep(sweep, trial, decisions[trial.number() - 1]), trial);
+    NoteRung(*job, PauseStep(sweep, trial, decisions[trial.number() - 1]), trial);
   }
   MarkStanding(after, sweep.spec().sweep());
   const std::optional<v1::Sweep> change = ChangeBetween(before, after);
   if (!change) return entry;
   *entry.events.emplace_back().mutable_sweep() = *change;
   for (const v1::Trial& trial : change->trials()) {
-    const std::string text = NarrateTrial(before.trials(trial.number() - 1), trial);
+    const std::string text =
+        NarrateTrial(before.trials(trial.number() - 1), trial, MetricOf(sweep));
     if (text.empty()) continue;
     v1::LogLine& line = entry.logs.emplace_back();
     *line.mutable_time() = ToTimestamp(now);

@@ -133,6 +133,12 @@ void JobMetrics::Update(const v1::Event& event, Metrics& metrics) {
     rank.usage = event.usage();
     rank.pace.OnWait(event.usage().wait_seconds() - rank.earlier_wait_seconds);
   }
+  if (event.finding().has_baseline()) {
+    const v1::Evaluation& start = event.finding().baseline();
+    metrics.eval_loss = start.loss();
+    metrics.eval_token_accuracy = start.token_accuracy();
+    if (start.has_exact_match()) metrics.eval_exact_match = start.exact_match();
+  }
   if (!event.has_step()) return;
   metrics.SetStep(event.step());
   for (Rank& rank : metrics.ranks) rank.pace.OnStep(metrics.step.step_seconds());

@@ -39,33 +39,29 @@ void AddPreparation(const v1::Preparation& prepared, Json& summary) {
   if (prepared.has_eval()) summary["data"]["eval"] = MessageJson(prepared.eval());
 }
 
+void AddScores(const std::string& prefix, const std::optional<Scores>& scores, Json& training) {
+  training[prefix + "eval_loss"] = scores ? Json(scores->loss) : Json();
+  training[prefix + "eval_token_accuracy"] = scores ? Optional(scores->token_accuracy) : Json();
+  training[prefix + "eval_exact_match"] = scores ? Optional(scores->exact_match) : Json();
+}
+
 Json Training(const v1::Job& job, const StepTotals& totals) {
-  const bool stepped = job.has_last_step();
-  const v1::Finding& start = LastFinding(job, v1::Finding::kBaseline);
   const v1::Finding& end = LastFinding(job, v1::Finding::kOutcome);
-  const auto exported = totals.exact_match_by_step.find(end.outcome().exported_step());
-  return {{"steps", job.last_step().step()},
-          {"total_steps", job.preparation().total_steps()},
-          {"tokens", totals.tokens},
-          {"step_seconds", totals.seconds},
-          {"tokens_per_second",
-           totals.seconds > 0 ? Json(static_cast<double>(totals.tokens) / totals.seconds) : Json()},
-          {"first_loss", Optional(totals.first_loss)},
-          {"last_loss", stepped ? Json(job.last_step().loss()) : Json()},
-          {"eval_loss", Optional(totals.eval_loss)},
-          {"eval_token_accuracy", Optional(totals.eval_token_accuracy)},
-          {"eval_exact_match", Optional(totals.eval_exact_match)},
-          {"initial_eval_loss", start.has_baseline() ? Json(start.baseline().loss()) : Json()},
-          {"initial_eval_token_accuracy",
-           start.has_baseline() ? Json(start.baseline().token_accuracy()) : Json()},
-          {"initial_eval_exact_match",
-           start.baseline().has_exact_match() ? Json(start.baseline().exact_match()) : Json()},
-          {"stopped_early", end.outcome().stopped_early()},
-          {"exported_step", end.has_outcome() ? Json(end.outcome().exported_step()) : Json()},
-          {"exported_eval_loss",
-           end.outcome().has_eval_loss() ? Json(end.outcome().eval_loss()) : Json()},
-          {"exported_eval_exact_match",
-           exported != totals.exact_match_by_step.end() ? Json(exported->second) : Json()}};
+  Json training = {
+      {"steps", job.last_step().step()},
+      {"total_steps", job.preparation().total_steps()},
+      {"tokens", totals.tokens},
+      {"step_seconds", totals.seconds},
+      {"tokens_per_second",
+       totals.seconds > 0 ? Json(static_cast<double>(totals.tokens) / totals.seconds) : Json()},
+      {"first_loss", Optional(totals.first_loss)},
+      {"last_loss", job.has_last_step() ? Json(job.last_step().loss()) : Json()}};
+  AddScores("", totals.last_scores, training);
+  AddScores("initial_", ScoresBefore(job), training);
+  training["stopped_early"] = end.outcome().stopped_early();
+  training["exported_step"] = end.has_outcome() ? Json(end.outcome().exported_step()) : Json();
+  AddScores("exported_", totals.exported_scores, training);
+  return training;
 }
 
 Json Alarms(const v1::Job& job) {
@@ -76,19 +72,6 @@ Json Alarms(const v1::Job& job) {
     alarms.back().update(MessageJson(finding.guard()));
   }
   return alarms;
-}
-
-Json Samples(const v1::Job& job) {
-  const auto answer = [](const std::optional<v1::SampleAnswer>& sample) {
-    return sample ? Json{{"text", sample->text()}, {"finished", sample->finished()}} : Json();
-  };
-  Json samples = Json::array();
-  for (const Sample& sample : SamplesOf(job)) {
-    samples.push_back({{"prompt", sample.prompt},
-                       {"before", answer(sample.before)},
-                       {"after", answer(sample.after)}});
-  }
-  return samples;
 }
 
 Json Attempts(const v1::Job& job) {
@@ -144,11 +127,7 @@ void StepTotals::Add(const v1::Step& step) {
   tokens += step.tokens();
   seconds += step.step_seconds();
   if (!first_loss) first_loss = step.loss();
-  if (step.has_eval_loss()) eval_loss = step.eval_loss();
-  if (step.has_eval_token_accuracy()) eval_token_accuracy = step.eval_token_accuracy();
-  if (step.has_eval_exact_match()) {
-    eval_exact_match = exact_match_by_step[step.step()] = step.eval_exact_match();
-  }
+  if (step.has_eval_loss()) last_scores = ScoresOf(step);
 }
 
 std::string MetricsLine(const v1::Step& step) {
@@ -200,7 +179,8 @@ std::string Summary(const v1::Job& job, const StepTotals& totals) {
   summary["checks"] = whole["checks"];
   summary["warnings"] = whole["warnings"];
   summary["guards"] = Alarms(job);
-  summary["samples"] = Samples(job);
+  summary["samples"] = SamplesJson(job);
+  summary["wrong_rows"] = WrongRowsJson(job);
   const v1::Finding& merge = LastFinding(job, v1::Finding::kMerge);
   summary["merge"] = merge.has_merge() ? MessageJson(merge.merge()) : Json();
   summary["fallbacks"] = Fallbacks(job);

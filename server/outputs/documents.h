@@ -2,10 +2,10 @@
 #define TRAIND_SERVER_OUTPUTS_DOCUMENTS_H_
 
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <string>
 
+#include "job/report/scores.h"
 #include "traind/v1/job.pb.h"
 
 // The text of the JSON files in `output.dir`.
@@ -15,8 +15,9 @@ struct StepTotals {
   int64_t tokens = 0;
   double seconds = 0;
   std::optional<double> first_loss;
-  std::optional<double> eval_loss, eval_token_accuracy, eval_exact_match;
-  std::map<int64_t, double> exact_match_by_step;
+  std::optional<Scores> last_scores;
+  // Unset where the job exported no adapter.
+  std::optional<Scores> exported_scores;
 
   void Add(const v1::Step& step);
 };

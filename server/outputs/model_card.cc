@@ -7,6 +7,7 @@
 #include "common/file.h"
 #include "common/rpc/message_json.h"
 #include "job/report/findings.h"
+#include "job/report/scores.h"
 #include "job/spec/job_spec.h"
 #include "job/spec/s3_uri.h"
 #include "model/families.h"
@@ -97,8 +98,10 @@ Json Settings(v1::JobSpec spec) {
 
 Json Results(const v1::Job& job) {
   Json results = {{"steps", job.last_step().step()}, {"last_loss", job.last_step().loss()}};
-  if (const v1::Finding& start = LastFinding(job, v1::Finding::kBaseline); start.has_baseline()) {
-    results["initial_eval_loss"] = start.baseline().loss();
+  if (const std::optional<Scores> start = ScoresBefore(job)) {
+    results["initial_eval_loss"] = start->loss;
+    if (start->token_accuracy) results["initial_eval_token_accuracy"] = *start->token_accuracy;
+    if (start->exact_match) results["initial_eval_exact_match"] = *start->exact_match;
   }
   if (const v1::Finding& end = LastFinding(job, v1::Finding::kOutcome); end.has_outcome()) {
     results.update(MessageJson(end.outcome()));

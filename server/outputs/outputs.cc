@@ -3,9 +3,11 @@
 #include <algorithm>
 
 #include "common/bytes.h"
+#include "common/daemon/log.h"
 #include "common/rpc/errors.h"
 #include "common/status_macros.h"
 #include "job/report/attempts.h"
+#include "job/report/findings.h"
 #include "job/report/report.h"
 #include "server/outputs/documents.h"
 #include "server/outputs/model_card.h"
@@ -50,7 +52,7 @@ absl::Status WriteDeltas(const v1::Job& job, JobStore& store, File& file) {
 }
 
 absl::Status WriteEventFile(const v1::Job& job, JobStore& store, File& file) {
-  RETURN_IF_ERROR(file.Append(EventFileHeader(job)));
+  RETURN_IF_ERROR(file.Append(EventFileHeader(job) + BaselineRecord(job)));
   return WriteSteps(store, job, file, [&](const v1::Event& event) {
     return EventRecord(event.step(), job.preparation(), KeepsDeltas(event.step(), job));
   });
@@ -69,6 +71,27 @@ absl::Status WriteTrace(const v1::TaskEnd& result, const BlobStore& blobs, File&
   return file.Append("\n]}\n");
 }
 
+// The loss of one of these must not fail a job that has its adapter.
+absl::Status AddHeldOut(const v1::Job& job, JobStore& store, const BlobStore& blobs,
+                        std::vector<v1::FileRef>& files) {
+  if (!job.spec().data().has_eval_fraction()) return absl::OkStatus();
+  const absl::StatusOr<v1::PreparedJob> prepared = store.GetPrepared(job.id());
+  if (absl::IsNotFound(prepared.status()) || absl::IsDataLoss(prepared.status())) {
+    return absl::OkStatus();
+  }
+  RETURN_IF_ERROR(prepared.status());
+  for (const v1::FileRef& file : prepared->held_out()) {
+    const absl::Status held = RequireResult(blobs, file);
+    if (absl::IsDataLoss(held)) {
+      LogWarning("job ", job.id(), " ends without ", file.name(), ", which is lost or damaged");
+      continue;
+    }
+    RETURN_IF_ERROR(held);
+    files.push_back(file);
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status RequireResult(const BlobStore& blobs, const v1::FileRef& file) {
@@ -82,6 +105,7 @@ absl::StatusOr<std::vector<v1::FileRef>> WriteOutputs(const v1::Job& job, const 
                                                       JobStore& store, BlobStore& blobs) {
   std::vector<v1::FileRef> files(result.outputs().begin(), result.outputs().end());
   for (const v1::FileRef& file : files) RETURN_IF_ERROR(RequireResult(blobs, file));
+  RETURN_IF_ERROR(AddHeldOut(job, store, blobs, files));
   const auto put = [&](const std::string& name, const std::function<absl::Status(File&)>& write) {
     absl::StatusOr<v1::FileRef> file = blobs.Put(name, write);
     if (file.ok()) files.push_back(*file);
@@ -98,6 +122,9 @@ absl::StatusOr<std::vector<v1::FileRef>> WriteOutputs(const v1::Job& job, const 
   report::History history(job);
   RETURN_IF_ERROR(put("metrics.jsonl",
                       [&](File& out) { return WriteMetrics(job, store, out, totals, history); }));
+  if (LastFinding(job, v1::Finding::kOutcome).outcome().has_eval_loss()) {
+    totals.exported_scores = history.scores();
+  }
   RETURN_IF_ERROR(put("deltas.jsonl", [&](File& out) { return WriteDeltas(job, store, out); }));
   RETURN_IF_ERROR(put("summary.json", [&](File& out) { return out.Append(Summary(job, totals)); }));
   RETURN_IF_ERROR(

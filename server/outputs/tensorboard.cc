@@ -9,6 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "common/rpc/timestamp.h"
 #include "job/report/layer_deltas.h"
+#include "job/report/scores.h"
 
 namespace traind::server {
 namespace {
@@ -57,6 +58,12 @@ void AddScalar(std::string_view tag, double number, Fields& summary) {
   summary.AddLengthDelimited(kSummaryValue, Serialize(value));
 }
 
+void AddEvaluation(const Scores& scores, Fields& summary) {
+  AddScalar("eval/loss", scores.loss, summary);
+  if (scores.token_accuracy) AddScalar("eval/token_accuracy", *scores.token_accuracy, summary);
+  if (scores.exact_match) AddScalar("eval/exact_match", *scores.exact_match, summary);
+}
+
 void AddMetrics(const v1::Step& step, Fields& summary) {
   AddScalar("train/loss", step.loss(), summary);
   AddScalar("train/grad_norm", step.grad_norm(), summary);
@@ -67,12 +74,8 @@ void AddMetrics(const v1::Step& step, Fields& summary) {
     AddScalar("train/computed_tokens", static_cast<double>(step.computed_tokens()), summary);
   }
   AddScalar("train/step_seconds", step.step_seconds(), summary);
-  if (step.has_eval_loss()) AddScalar("eval/loss", step.eval_loss(), summary);
   if (step.has_token_accuracy()) AddScalar("train/token_accuracy", step.token_accuracy(), summary);
-  if (step.has_eval_token_accuracy()) {
-    AddScalar("eval/token_accuracy", step.eval_token_accuracy(), summary);
-  }
-  if (step.has_eval_exact_match()) AddScalar("eval/exact_match", step.eval_exact_match(), summary);
+  if (const std::optional<Scores> scores = ScoresOf(step)) AddEvaluation(*scores, summary);
 }
 
 void AddLayers(const v1::Step& step, const v1::Preparation& preparation, Fields& summary) {
@@ -80,6 +83,14 @@ void AddLayers(const v1::Step& step, const v1::Preparation& preparation, Fields&
     AddScalar(absl::StrFormat("layer_delta/%03d", layer.layer), layer.delta, summary);
     AddScalar(absl::StrFormat("layer_ratio/%03d", layer.layer), layer.ratio, summary);
   }
+}
+
+std::string SummaryRecord(const google::protobuf::Timestamp& time, int64_t step,
+                          const Fields& summary) {
+  Fields event;
+  event.AddVarint(kEventStep, step);
+  event.AddLengthDelimited(kEventSummary, Serialize(summary));
+  return Record(time, event);
 }
 
 }  // namespace
@@ -95,15 +106,20 @@ std::string EventFileHeader(const v1::Job& job) {
   return Record(job.create_time(), event);
 }
 
+std::string BaselineRecord(const v1::Job& job) {
+  const std::optional<Scores> before = ScoresBefore(job);
+  if (!before || job.attempts().empty()) return "";
+  Fields summary;
+  AddEvaluation(*before, summary);
+  return SummaryRecord(job.attempts(0).start_time(), 0, summary);
+}
+
 std::string EventRecord(const v1::Step& step, const v1::Preparation& preparation,
                         bool with_layers) {
   Fields summary;
   AddMetrics(step, summary);
   if (with_layers) AddLayers(step, preparation, summary);
-  Fields event;
-  event.AddVarint(kEventStep, step.step());
-  event.AddLengthDelimited(kEventSummary, Serialize(summary));
-  return Record(step.time(), event);
+  return SummaryRecord(step.time(), step.step(), summary);
 }
 
 }  // namespace traind::server

@@ -11,6 +11,8 @@ namespace traind::server {
 // Within `output.dir`.
 std::string EventFileName(const v1::Job& job);
 std::string EventFileHeader(const v1::Job& job);
+// The evaluation of step 0. Empty where there was none.
+std::string BaselineRecord(const v1::Job& job);
 std::string EventRecord(const v1::Step& step, const v1::Preparation& preparation, bool with_layers);
 
 }  // namespace traind::server

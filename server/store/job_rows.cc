@@ -39,6 +39,7 @@ absl::Status PutFiles(Database& database, const v1::Job& job, const JobChange& c
   for (const v1::FileRef& file : inputs.adapter_files()) files.push_back(&file);
   if (const v1::PreparedJob* prepared = change.prepared) {
     files.insert(files.end(), {&prepared->train_tokens(), &prepared->eval_tokens()});
+    for (const v1::FileRef& file : prepared->held_out()) files.push_back(&file);
   }
   for (const v1::FileRef& file : change.artifacts) files.push_back(&file);
   const auto put = [&](const v1::FileRef& file, bool is_checkpoint) {

@@ -1,7 +1,6 @@
 #include "server/sweeps/halving.h"
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 #include <tuple>
 
@@ -11,15 +10,14 @@ namespace {
 int64_t Shrink(int64_t count, int factor) { return (count + factor - 1) / factor; }
 
 bool Owes(const Contender& contender, int rung) {
-  return contender.state == Contender::kLive && std::ssize(contender.rung_losses) <= rung;
+  return contender.state == Contender::kLive && std::ssize(contender.at_rungs) <= rung;
 }
 
 // Less is better. A trial that fails later keeps its place, so no decision is ever taken back.
-std::tuple<bool, double> Score(const Contender& contender, int rung) {
-  const bool reached = rung < std::ssize(contender.rung_losses);
-  if (!reached && contender.state == Contender::kOut) return {true, 0};
-  const double loss = reached ? contender.rung_losses[rung] : contender.final_loss;
-  return {false, std::isnan(loss) ? INFINITY : loss};
+std::tuple<bool, std::tuple<double, double>> Score(const Contender& contender, int rung) {
+  const bool reached = rung < std::ssize(contender.at_rungs);
+  if (!reached && contender.state == Contender::kOut) return {true, Merit().Key()};
+  return {false, (reached ? contender.at_rungs[rung] : contender.at_end).Key()};
 }
 
 std::vector<HalvingDecision> ToEveryLive(std::span<const Contender> contenders,

@@ -6,6 +6,8 @@
 #include <span>
 #include <vector>
 
+#include "job/report/merit.h"
+
 // Successive halving, as pure functions. Every trial trains to the first rung, the best one in
 // `factor` go on to the next, and so on until one is left.
 namespace traind::server {
@@ -13,10 +15,10 @@ namespace traind::server {
 struct Contender {
   // kOut is a trial that failed or was cancelled.
   enum State { kLive, kSucceeded, kOut } state = kLive;
-  // At each rung that it has reached. NaN is the worst.
-  std::vector<double> rung_losses;
+  // At each rung that it has reached.
+  std::vector<Merit> at_rungs;
   // Stands in at the rungs that a trial succeeded without reaching.
-  double final_loss = 0;
+  Merit at_end;
 };
 
 struct HalvingDecision {
@@ -42,7 +44,7 @@ int CountRungs(int trials, int factor);
 // The last rung lies at 1/factor of a trial's steps, the one before at 1/factor², and so on.
 int64_t RungStep(int rung, int trials, int factor, int64_t total_steps);
 
-// A decision for each contender. They depend on the losses alone, never on the order in which those
+// A decision for each contender. They depend on the merits alone, never on the order in which those
 // came, so nothing else need be stored. Without `factor`, every trial trains to its end.
 std::vector<HalvingDecision> DecideHalving(std::span<const Contender> contenders,
                                            std::optional<int> factor);

@@ -6,6 +6,7 @@
 #include "common/rpc/message_json.h"
 #include "common/status_macros.h"
 #include "job/report/comparison.h"
+#include "job/report/trials.h"
 #include "server/outputs/documents.h"
 #include "server/outputs/outputs.h"
 
@@ -54,8 +55,8 @@ absl::StatusOr<std::string> SweepReport(const v1::Job& sweep, JobStore& store) {
     // A damaged event only cuts that trial's curve short.
     if (!absl::IsDataLoss(read)) RETURN_IF_ERROR(read);
   }
-  report::Rank(runs);
-  return report::ComparisonPage(runs, &sweep);
+  report::Rank(runs, MetricOf(sweep));
+  return report::ComparisonPage(runs, MetricOf(sweep), &sweep);
 }
 
 }  // namespace

@@ -20,15 +20,19 @@ int FactorOf(const v1::SweepSpec& spec) {
   return std::stoi(KeyNamed("sweep.halving_factor").setting.default_());
 }
 
-Contender ContenderOf(const v1::Trial& trial) {
+Contender ContenderOf(const v1::Trial& trial, Metric metric) {
   const bool out =
       trial.state() == v1::JOB_STATE_FAILED || trial.state() == v1::JOB_STATE_CANCELLED;
   const bool succeeded = trial.state() == v1::JOB_STATE_SUCCEEDED;
+  std::vector<Merit> at_rungs;
+  for (int rung = 0; rung < trial.rung_losses_size(); ++rung) {
+    at_rungs.push_back(MeritAtRung(trial, rung, metric));
+  }
   return {.state = out         ? Contender::kOut
                    : succeeded ? Contender::kSucceeded
                                : Contender::kLive,
-          .rung_losses = {trial.rung_losses().begin(), trial.rung_losses().end()},
-          .final_loss = RankingLoss(trial)};
+          .at_rungs = std::move(at_rungs),
+          .at_end = MeritOf(trial, metric)};
 }
 
 bool IsNews(const v1::Trial& before, v1::Trial after) {
@@ -59,7 +63,8 @@ v1::StateChange ChangeTo(v1::JobState state) {
 
 std::vector<HalvingDecision> DecideTrials(const v1::Sweep& sweep, const v1::SweepSpec& spec) {
   std::vector<Contender> contenders;
-  for (const v1::Trial& trial : sweep.trials()) contenders.push_back(ContenderOf(trial));
+  const Metric metric = MetricNamed(spec.metric());
+  for (const v1::Trial& trial : sweep.trials()) contenders.push_back(ContenderOf(trial, metric));
   return DecideHalving(contenders, spec.halving() ? std::optional(FactorOf(spec)) : std::nullopt);
 }
 
@@ -81,7 +86,10 @@ void MarkStanding(v1::Sweep& sweep, const v1::SweepSpec& spec) {
     if (kind == HalvingDecision::kNone) continue;
     trial.set_outranked(kind == HalvingDecision::kStandBy || kind == HalvingDecision::kStop);
   }
-  const v1::Trial& first = *std::ranges::min_element(sweep.trials(), RanksBefore);
+  const Metric metric = MetricNamed(spec.metric());
+  const v1::Trial& first = *std::ranges::min_element(
+      sweep.trials(),
+      [&](const v1::Trial& a, const v1::Trial& b) { return RanksBefore(a, b, metric); });
   sweep.set_best_trial(first.state() == v1::JOB_STATE_SUCCEEDED ? first.number() : 0);
 }
 

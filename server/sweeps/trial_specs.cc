@@ -21,11 +21,11 @@ std::string TextOf(v1::JobSpec spec, v1::Setting::SweepEffect least) {
 
 std::vector<PlannedTrial> PlanTrials(const v1::JobSpec& sweep) {
   std::vector<PlannedTrial> plans;
-  for (TrialSpec& trial : ExpandSweep(sweep)) {
-    // The sweep delivers the results of all.
-    trial.spec.mutable_output()->clear_uri();
-    trial.spec.mutable_output()->clear_dir();
+  for (const TrialSpec& trial : ExpandSweep(sweep)) {
     PlannedTrial& plan = plans.emplace_back(PlannedTrial{.spec = WithDefaults(trial.spec)});
+    // The sweep delivers the results of all. The defaults come first, since one goes by the URI.
+    plan.spec.mutable_output()->clear_uri();
+    plan.spec.mutable_output()->clear_dir();
     plan.trial.set_number(static_cast<int>(plans.size()));
     plan.trial.mutable_settings()->insert(trial.settings.begin(), trial.settings.end());
   }

@@ -97,6 +97,28 @@ TEST(Report, LeavesAGapForAValueThatIsNotFinite) {
   EXPECT_EQ(DataOf(Page(job, history))["history"]["loss"]["mean"], Json({nullptr, 1, nullptr}));
 }
 
+TEST(Report, TakesFromTheStepsTheScoresThatAnOlderOutcomeLacks) {
+  v1::Job job = JobOf(1, 1, 2);
+  job.add_findings()->mutable_baseline()->set_loss(9);
+  const auto data = [&] {
+    History history(job);
+    for (const int step : {1, 2}) {
+      v1::Event event = StepEvent(step, 1);
+      event.mutable_step()->set_eval_loss(step);
+      event.mutable_step()->set_eval_token_accuracy(0.25 * step);
+      history.Add(event);
+    }
+    return DataOf(Page(job, history));
+  };
+  EXPECT_EQ(data()["history"]["eval_loss"][0], Json({{"step", 0}, {"value", 9}}));
+  EXPECT_EQ(data()["before_and_after"]["after"]["step"], 2);
+  v1::RunOutcome& outcome = *job.add_findings()->mutable_outcome();
+  outcome.set_exported_step(1);
+  outcome.set_eval_loss(1);
+  EXPECT_EQ(data()["before_and_after"]["after"],
+            Json({{"step", 1}, {"loss", 1}, {"token_accuracy", 0.25}}));
+}
+
 TEST(Report, HoldsAnyTextAsData) {
   const std::string text = "</script><b>\"x\"\n<!--{{script}}\u2028";
   v1::Job job;

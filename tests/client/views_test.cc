@@ -91,6 +91,15 @@ TEST(JobProgressTest, TheLiveViewHasStepsTimeLeftLossSpeedAndMemory) {
                     HasSubstr("500 B of 1000 B, planned 600 B")));
 }
 
+TEST(JobProgressTest, TheEvaluationIsShownFromStepZero) {
+  JobProgress progress{v1::Job()};
+  Apply(progress, "finding { baseline { loss: 5 exact_match: 0.25 } }");
+  Apply(progress, "step { step: 1 loss: 4 }");
+  EXPECT_THAT(Live(progress), AllOf(HasSubstr("eval 5.0000\n"), HasSubstr("exact match 25.0%")));
+  Apply(progress, "step { step: 2 loss: 3 eval_loss: 2 }");
+  EXPECT_THAT(Live(progress), HasSubstr("eval 5.0000 → 2.0000"));
+}
+
 TEST(JobProgressTest, WarningsAndDoubtfulChecksOutlastTheLiveView) {
   JobProgress progress{v1::Job()};
   EXPECT_EQ(Apply(progress, "warning: 'slow link'", kTerminal), "warning: slow link\n");
@@ -122,6 +131,36 @@ TEST(ViewsTest, ATableHasOnlyTheColumnsThatSomeRowFills) {
       name: 'b' draining: true labels { key: 'z' value: '1' } labels { key: 'y' value: '2' })");
   EXPECT_THAT(WorkerTable({plain}, {}), AllOf(Not(HasSubstr("STATE")), Not(HasSubstr("LABELS"))));
   EXPECT_THAT(WorkerTable({plain, leaving}, {}), ContainsRegex("\nb +draining .* y=2 z=1\n"));
+}
+
+TEST(ViewsTest, AReportOpensWithTheExportedAdaptersScoresAndItsWrongRows) {
+  auto job = Parse<v1::Job>(R"(
+      preparation { eval { rows: 8 } } last_step { step: 30 eval_loss: 3 eval_exact_match: 1 }
+      findings { baseline { loss: 5 token_accuracy: 0.5 exact_match: 0 } }
+      findings { wrong_row { expected: "\033[2J" predicted: "post" cut_off: true } }
+      findings { wrong_row { prompt: "Hi" expected: "sales" } }
+      findings { outcome { exported_step: 10 eval_loss: 1 eval_token_accuracy: 0.9
+                           eval_exact_match: 0.75 } })");
+  std::string prompt;
+  for (int count = 0; count < 1000; ++count) prompt += "é";
+  job.mutable_findings(1)->mutable_wrong_row()->set_prompt(prompt + "end");
+  const std::string report = JobReport(job, {}, {});
+  EXPECT_THAT(report.substr(0, report.find("latest")),
+              AllOf(ContainsRegex("On 8 evaluation rows +BEFORE +AFTER STEP 10\n"
+                                  "loss +5.0000 +1.0000\nexact match +0.0% +75.0%\n"
+                                  "token accuracy +50.0% +90.0%\n"),
+                    HasSubstr("prompt     ...éé"), HasSubstr("éend\nexpected   \\x1b[2J\n"),
+                    HasSubstr("predicted  post...\n"), HasSubstr("sales\npredicted ")));
+  EXPECT_LT(report.size(), 1000);
+}
+
+TEST(ViewsTest, AnOlderJobsReportHasTheScoresThatItKept) {
+  const auto job = Parse<v1::Job>(R"(
+      last_step { step: 30 eval_loss: 3 eval_token_accuracy: 1 }
+      findings { outcome { exported_step: 10 eval_loss: 1 } })");
+  EXPECT_THAT(
+      JobReport(job, {}, {}),
+      ContainsRegex("rows +AFTER STEP 10\nloss +1.0000\nexact match +-\ntoken accuracy +-"));
 }
 
 TEST(ViewsTest, AProfileIsAMeanOverStepsAndRanks) {

@@ -1,9 +1,7 @@
 """Every kind of data file gives the same ids, and a bad one is refused with its cause."""
 
-import csv
 import gzip
 import hashlib
-import io
 import json
 import re
 import resource
@@ -12,9 +10,9 @@ from decimal import Decimal
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
+from tests.support.data_files import parquet, table
 from tests.support.jobs import write_job
 from tests.support.tokenizer import write_tokenizer
 from tests.support.trainctl import Trainctl
@@ -58,21 +56,6 @@ ROWS = {
 
 def jsonl(rows):
     return "".join(json.dumps(row) + "\n" for row in rows).encode()
-
-
-def table(rows, **dialect):
-    out = io.StringIO()
-    writer = csv.writer(out, **dialect)
-    writer.writerow(name.title() for name in rows[0])
-    for row in rows:
-        writer.writerow(v if isinstance(v, str) else json.dumps(v) for v in row.values())
-    return out.getvalue().encode()
-
-
-def parquet(rows, **options):
-    out = io.BytesIO()
-    pq.write_table(pa.Table.from_pylist(rows) if isinstance(rows, list) else rows, out, **options)
-    return out.getvalue()
 
 
 def zstd(data):

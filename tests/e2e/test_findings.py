@@ -92,7 +92,12 @@ def test_the_exact_match_reaches_every_reader(shared_cluster, output):
     assert output.metrics[-1]["eval_exact_match"] == 1
     assert training["initial_eval_exact_match"] == 0
     assert training["eval_exact_match"] == training["exported_eval_exact_match"] == 1
-    assert len(read_scalars(output.folder / "tensorboard")["eval/exact_match"]) == 2
+    scalars = read_scalars(output.folder / "tensorboard")["eval/exact_match"]
+    assert [step for step, _, _ in scalars] == [0, 20, 40]
+    assert training["exported_eval_token_accuracy"] == 1
+    assert re.search(
+        r"BEFORE +AFTER STEP 40\n.*\nexact match +0.0% +100.0%", trainctl("get", job).stdout
+    )
     assert re.search("eval exact match 100.0%.* token accuracy 100.0%", trainctl("get", job).stdout)
     assert re.search(r"EXACT MATCH\n.* 100\.0%", trainctl("compare", job).stdout)
     assert trainctl.json("compare", job)["jobs"][0]["eval_exact_match"] == 1
@@ -109,6 +114,7 @@ def test_the_card_records_the_base_the_hashes_and_the_settings(job, output):
     ]
     assert recorded["Settings"]["train"]["learning_rate"] == 1e-2
     assert recorded["Settings"]["lora"]["alpha"] == 32
+    assert recorded["Results"]["initial_eval_exact_match"] == 0
     assert str(job.parent.parent) not in card and PROMPT not in card
     merge = sections((output.merged / "README.md").read_text())["Base"]["merge"]
     assert merge == output.summary["merge"] and merge["dtype"] == "fp32"

@@ -108,6 +108,17 @@ def nearest(value):
     return int(value + 0.5)
 
 
+def edit_data(output, folder, edit):
+    """Gives a copy of the report, with its data as `edit` leaves them."""
+    text = (output.folder / "report.html").read_text()
+    stored = re.search(r'application/json">([^<]+)', text)[1]
+    data = json.loads(stored)
+    edit(data)
+    path = folder / "edited.html"
+    path.write_text(text.replace(stored, json.dumps(data).replace("<", "\\u003c")))
+    return path
+
+
 def brightness(page, selector, style):
     colour = page.locator(selector).evaluate(f"element => getComputedStyle(element).{style}")
     return mean(map(int, re.findall(r"\d+", colour)[:3]))
@@ -137,6 +148,31 @@ def test_samples_and_alarms_are_shown_as_text(visit, shared_cluster, tiny_models
     assert output.summary["guards"][0]["message"] in page.inner_text("main")
 
 
+def test_the_page_opens_with_the_scores_before_and_after(page, output):
+    assert page.locator("main > section").first.get_attribute("id") == "scores"
+    assert f"after step {STEPS}, whose adapter is exported" in page.inner_text("#scores")
+    training = output.summary["training"]
+    before, after = page.inner_text("#score_loss .figure").split(" → ")
+    assert training["initial_eval_loss"] == shown(before)
+    assert training["exported_eval_loss"] == shown(after)
+    for key in ("exact_match", "token_accuracy"):
+        shares = page.inner_text(f"#score_{key} .figure").replace("%", "").split(" → ")
+        expected = [100 * training[f"{when}_eval_{key}"] for when in ("initial", "exported")]
+        assert list(map(float, shares)) == pytest.approx(expected, abs=0.051)
+
+
+def test_wrong_rows_are_shown_as_text(visit, output, tmp_path):
+    row = {"prompt": "A line.\n" * 200 + LABEL, "expected": NAME, "predicted": "<b>"}
+
+    def plant(data):
+        data["before_and_after"]["wrong_rows"] = [row | {"cut_off": True}]
+
+    page = visit(edit_data(output, tmp_path, plant))
+    assert page.locator("#wrong_rows td").all_text_contents() == [row["prompt"], NAME, "<b>…"]
+    assert page.locator("b, img").count() == 0
+    assert page.locator("#wrong_rows").bounding_box()["height"] < 300
+
+
 def test_a_name_stays_text_in_the_terminal(shared_cluster, output):
     trainctl, job = shared_cluster.trainctl, output.summary["id"]
     assert f"({NAME})\n" in trainctl("get", job).stdout
@@ -148,8 +184,11 @@ def test_a_name_stays_text_in_the_terminal(shared_cluster, output):
 
 
 def test_hovering_on_the_loss_gives_each_steps_values(page, output):
+    title, values = hover(page, "#loss .grid", 0)
+    assert (title, list(values)) == ("Step 0", ["Evaluation loss"])
+    assert output.summary["training"]["initial_eval_loss"] == shown(values["Evaluation loss"])
     for line in output.metrics:
-        title, values = hover(page, "#loss .grid", (line["step"] - 1) / (STEPS - 1))
+        title, values = hover(page, "#loss .grid", line["step"] / STEPS)
         assert title == f"Step {line['step']}"
         assert line["loss"] == shown(values["Training loss"])
         assert ("eval_loss" in line) == ("Evaluation loss" in values) == (line["step"] % 4 == 0)
@@ -247,23 +286,26 @@ def test_it_fits_a_phone(page):
 def test_tensorboard_has_the_evaluations(output):
     evaluated = [line for line in output.metrics if "eval_loss" in line]
     expected = [(line["step"], line["time"], float32(line["eval_loss"])) for line in evaluated]
-    assert read_scalars(output.folder / "tensorboard")["eval/loss"] == expected != []
+    (step, _, first), *later = read_scalars(output.folder / "tensorboard")["eval/loss"]
+    assert (step, first) == (0, float32(output.summary["training"]["initial_eval_loss"]))
+    assert later == expected != []
 
 
 def test_a_long_jobs_points_each_stand_for_several_steps(visit, output, tmp_path):
     """Stretches the job's data to the form that report_test.cc checks for a long one."""
-    text = (output.folder / "report.html").read_text()
-    stored = re.search(r'application/json">([^<]+)', text)[1]
-    data = json.loads(stored)
-    history, loss = data["history"], data["history"]["loss"]
-    history["steps"] = 100 * STEPS - 30
-    for series in (loss, *history["layers"]):
-        series["stride"] = 100
-    loss |= {"low": [1] * STEPS, "high": [9] * STEPS}
-    loss["mean"][2] = loss["low"][2] = loss["high"][2] = history["layers"][0]["delta"][2] = None
-    path = tmp_path / "long.html"
-    path.write_text(text.replace(stored, json.dumps(data).replace("<", "\\u003c")))
-    page = visit(path)
+    loss = {}
+
+    def stretch(data):
+        history = data["history"]
+        history["steps"] = 100 * STEPS - 30
+        for series in (history["loss"], *history["layers"]):
+            series["stride"] = 100
+        loss.update(history["loss"], low=[1] * STEPS, high=[9] * STEPS)
+        loss["mean"][2] = loss["low"][2] = loss["high"][2] = history["layers"][0]["delta"][2] = None
+        history["loss"] = loss
+
+    page = visit(edit_data(output, tmp_path, stretch))
+    assert hover(page, "#loss .grid", 0.001)[0] == "Step 0"
     assert page.locator("#loss .band").count() == 1
     title, values = hover(page, "#loss .grid", 0.99)
     assert title == "Steps 1,101–1,170" and values["Range"] == "1 to 9"
@@ -329,6 +371,7 @@ def test_a_sweeps_page_ranks_its_trials_and_overlays_their_curves(
     best = sweep["trials"][sweep["best_trial"] - 1]
     page = visit(output.folder / "report.html")
     assert page.inner_text("h1") == NAME
+    assert page.inner_text("#scores h2") == f"Before and after: trial {best['number']}, the best"
     rows = [row.split("\t") for row in page.locator("#ranking tr").all_inner_texts()[1:]]
     assert [row[3] for row in rows] == ["Succeeded", "Outranked", "Failed"]
     assert rows[0][1:3] == [f"Trial {best['number']}", best["settings"]["train.learning_rate"]]

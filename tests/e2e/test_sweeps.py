@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import signal
 from contextlib import suppress
 from dataclasses import dataclass
@@ -158,6 +159,43 @@ def test_a_later_trial_has_the_held_out_rows_and_prompts_of_the_job_alone(
     assert trial.metrics[-1]["eval_loss"] == whole.metrics[-1]["eval_loss"]
     assert trial.summary["samples"] == whole.summary["samples"] != []
     assert trial.summary["data"] == whole.summary["data"]
+    for name in ("held_out.jsonl", "held_out_index.json"):
+        expected = (whole.folder / name).read_text()
+        assert (trial.folder / name).read_text() == expected
+        assert (tmp_path / "sweep" / name).read_text() == expected
+
+
+def test_a_sweep_by_exact_match_prefers_right_answers_to_a_low_loss(
+    shared_cluster, model, tmp_path
+):
+    """One evaluation row of four contradicts the training, and costs more the better that goes."""
+    right = [{"input_ids": [n, 9, 5], "labels": [-100, -100, 5]} for n in range(10, 21)]
+    contrary = {"input_ids": [30, 9, *[7, 8] * 20], "labels": [-100, -100, *[7, 8] * 20]}
+    job_file = write_job(
+        tmp_path,
+        model,
+        right[:8],
+        eval_rows=[*right[8:], contrary],
+        train={"max_steps": 40, "schedule": "constant"},
+        guards={"explosion": "ignore", "eval_rising": "ignore"},
+        sweep={"train.learning_rate": [1e-6, 1e-2], "metric": "exact_match", "halving": True},
+    )
+    trainctl = shared_cluster.trainctl
+    stdout = trainctl("submit", job_file).stdout
+    summary = Output(tmp_path / "out").summary
+    idle, learned = summary["sweep"]["trials"]
+    assert idle["rung_losses"][0] < learned["rung_losses"][0]
+    assert (idle["rung_exact_matches"], learned["rung_exact_matches"]) == ([0], [0.75])
+    assert (summary["sweep"]["best_trial"], idle["outranked"]) == (2, True)
+    assert learned["eval_exact_match"] == summary["training"]["exported_eval_exact_match"] == 0.75
+    assert re.match(r"Trial 2 is the best\.\n\n.*\n.*\nexact match +0\.0% +75\.0%", stdout)
+    assert "ranked by exact match" in stdout and "with an exact match of 75.0% and" in stdout
+
+    assert "exact match, by rank" in trainctl("compare", summary["id"]).stdout
+    for flags, metric in [((), "exact_match"), (("--metric", "loss"), "loss")]:
+        compared = trainctl.json("compare", summary["id"], *flags)
+        assert compared["metric"] == metric
+        assert compared["jobs"][0]["curves"]["eval_exact_match"][0] == {"step": 0, "value": 0}
 
 
 def test_trials_are_listed_under_their_sweep_and_keep_their_checkpoints(swept, tmp_path):

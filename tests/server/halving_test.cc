@@ -44,10 +44,10 @@ void Train(const Fate& fate, const HalvingDecision& decision, Contender& contend
     contender.state = Contender::kOut;
   } else if (!decision.rung || fate.succeeds_before == goal) {
     contender.state = Contender::kSucceeded;
-    contender.final_loss = fate.losses[goal];
+    contender.at_end = {fate.losses[goal]};
   } else {
-    EXPECT_EQ(std::ssize(contender.rung_losses), goal);
-    contender.rung_losses.push_back(fate.losses[goal]);
+    EXPECT_EQ(std::ssize(contender.at_rungs), goal);
+    contender.at_rungs.push_back({fate.losses[goal]});
   }
 }
 
@@ -106,9 +106,9 @@ TEST(HalvingTest, TheBestShareOfEachRungGoesOnAndOneSucceeds) {
     for (size_t rung = 0; expected > 1; ++rung) {
       std::vector<double> promoted, dropped;
       for (const Contender& trial : race.contenders) {
-        if (trial.rung_losses.size() <= rung) continue;
-        const bool on = trial.rung_losses.size() > rung + 1 || trial.state == Contender::kSucceeded;
-        (on ? promoted : dropped).push_back(trial.rung_losses[rung]);
+        if (trial.at_rungs.size() <= rung) continue;
+        const bool on = trial.at_rungs.size() > rung + 1 || trial.state == Contender::kSucceeded;
+        (on ? promoted : dropped).push_back(trial.at_rungs[rung].loss);
       }
       expected = (expected + factor - 1) / factor;
       ASSERT_EQ(std::ssize(promoted), expected);
@@ -124,8 +124,7 @@ TEST(HalvingTest, TheOrderInWhichTrialsRunChangesNothing) {
     EXPECT_EQ(one.stopped, other.stopped);
     for (size_t index = 0; index < fates.size(); ++index) {
       EXPECT_EQ(one.contenders[index].state, other.contenders[index].state);
-      EXPECT_EQ(one.contenders[index].rung_losses.size(),
-                other.contenders[index].rung_losses.size());
+      EXPECT_EQ(one.contenders[index].at_rungs.size(), other.contenders[index].at_rungs.size());
     }
   });
 }
@@ -140,7 +139,7 @@ TEST(HalvingTest, NoTrialIsStoppedUnlessAnotherSucceeds) {
 }
 
 TEST(HalvingTest, ALossThatIsNoNumberIsTheWorst) {
-  const Contender contenders[] = {{.rung_losses = {NAN}}, {.rung_losses = {1e30}}};
+  const Contender contenders[] = {{.at_rungs = {{NAN, 1}}}, {.at_rungs = {{1e30, 0}}}};
   EXPECT_THAT(DecideHalving(contenders, 2),
               testing::ElementsAre(HalvingDecision{HalvingDecision::kStandBy},
                                    HalvingDecision{HalvingDecision::kTrain}));

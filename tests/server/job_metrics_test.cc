@@ -77,6 +77,13 @@ TEST_F(JobMetricsTest, SumsUpLayersAndRanks) {
   EXPECT_THAT(Values("traind_job_eval_loss"), ElementsAre(4));
 }
 
+TEST_F(JobMetricsTest, TheEvaluationStartsBeforeTheFirstStep) {
+  v1::Job job = Running("a");
+  Tell(job, "finding { baseline { loss: 5 exact_match: 0.25 } }");
+  EXPECT_THAT(Values("traind_job_eval_loss"), ElementsAre(5));
+  EXPECT_THAT(Values("traind_job_eval_exact_match"), ElementsAre(0.25));
+}
+
 TEST_F(JobMetricsTest, ARanksReportIsNotProgress) {
   v1::Job job = Running("a");
   now_ += absl::Seconds(5);

@@ -1,6 +1,7 @@
 #include "common/sha256.h"
 #include "server/jobs/events.h"
 #include "server/jobs/journal.h"
+#include "server/outputs/model_card.h"
 #include "server/outputs/outputs.h"
 #include "server/store/blob_store.h"
 #include "server/store/job_store.h"
@@ -145,6 +146,33 @@ TEST_F(StoreTest, LongJobsKeepEveryMetricAndAnEvenChoiceOfDeltasWithTheLast) {
   EXPECT_EQ(std::ranges::count(deltas, '\n'), 834);
   EXPECT_THAT(deltas, HasSubstr(R"({"step":2501,"layer":0,"module":"q_proj","a_delta":0.5,)"
                                 R"("b_delta":0.25,"adapter_norm":1,"adapter_ratio":null})"));
+}
+
+TEST_F(StoreTest, WrongRowsAreKeptOnlyWhereTheJobIncludesRows) {
+  for (const bool included : {false, true}) {
+    JobRecord record = AfterSteps(included ? "a" : "b", 1);
+    record.job.mutable_spec()->mutable_output()->set_include_rows(included);
+    v1::Event event;
+    event.mutable_finding()->mutable_wrong_row()->set_prompt("Ada's parcel");
+    ASSERT_OK(journal_->Record(record, {.events = {event}}));
+    for (const char* name : {"summary.json", "report.html"}) {
+      EXPECT_EQ(Output(record.job, name).find("Ada's parcel") != std::string::npos, included);
+    }
+    EXPECT_THAT(ModelCard(record.job, Export::kAdapter), testing::Not(HasSubstr("Ada")));
+  }
+}
+
+TEST_F(StoreTest, AHeldOutFileThatIsLostCostsNoOtherResult) {
+  JobRecord record = Queued("a");
+  v1::PreparedJob prepared;
+  prepared.mutable_spec()->mutable_data()->set_eval_fraction(0.5);
+  *prepared.add_held_out() = Must(blobs_->Put("kept", [](File& out) { return out.Append("1"); }));
+  prepared.add_held_out()->set_sha256(hash_);
+  v1::Event event;
+  event.mutable_prepared();
+  ASSERT_OK(journal_->Record(record, {.events = {event}, .prepared = &prepared}));
+  EXPECT_TRUE(Must(store_->Needs(prepared.held_out(0).sha256())));
+  EXPECT_EQ(Output(record.job, "kept"), "1");
 }
 
 TEST_F(StoreTest, ResultsThatAreNotStoredAreNotPublished) {

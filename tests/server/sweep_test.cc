@@ -127,6 +127,69 @@ TEST_F(SweepTest, AWarningThatTrialsShareIsRecordedOnce) {
   EXPECT_THAT(FollowTrials(sweep_.job, jobs, absl::UnixEpoch()).events, testing::IsEmpty());
 }
 
+// A trial that has paused after an evaluation, or has ended there.
+v1::Job EvaluatedTrial(v1::JobState state, int64_t step, double loss, double exact_match) {
+  v1::Job trial;
+  trial.set_state(state);
+  trial.mutable_preparation()->set_total_steps(30);
+  trial.mutable_last_step()->set_step(step);
+  trial.mutable_last_step()->set_eval_loss(loss);
+  trial.mutable_last_step()->set_eval_exact_match(exact_match);
+  return trial;
+}
+
+v1::Sweep Standing(v1::Job sweep, const std::string& metric, const std::vector<v1::Job>& trials) {
+  sweep.mutable_spec()->mutable_sweep()->set_metric(metric);
+  std::vector<const v1::Job*> jobs;
+  for (const v1::Job& trial : trials) jobs.push_back(&trial);
+  for (const v1::Event& event : FollowTrials(sweep, jobs, absl::UnixEpoch()).events) {
+    ApplySweepChange(event.sweep(), *sweep.mutable_sweep());
+  }
+  return sweep.sweep();
+}
+
+TEST_F(SweepTest, HalvingGoesByTheMetricAndATieByTheLoss) {
+  sweep_.job.mutable_spec()->mutable_sweep()->set_halving(true);
+  const auto going_on = [&](const std::string& metric) {
+    std::vector<int> numbers;
+    const v1::Sweep standing = Standing(sweep_.job, metric,
+                                        {EvaluatedTrial(v1::JOB_STATE_QUEUED, 10, 1, 0.5),
+                                         EvaluatedTrial(v1::JOB_STATE_QUEUED, 10, 3, 0.75),
+                                         EvaluatedTrial(v1::JOB_STATE_QUEUED, 10, 2, 0.75)});
+    for (const v1::Trial& trial : standing.trials()) {
+      if (!trial.outranked()) numbers.push_back(trial.number());
+    }
+    return numbers;
+  };
+  EXPECT_THAT(going_on(""), ElementsAre(1));
+  EXPECT_THAT(going_on("loss"), ElementsAre(1));
+  EXPECT_THAT(going_on("exact_match"), ElementsAre(3));
+  EXPECT_THAT(going_on("Exact_Match"), ElementsAre(3));
+}
+
+TEST_F(SweepTest, ATrialCountsWithTheAdapterThatItExports) {
+  std::vector<v1::Job> trials = {EvaluatedTrial(v1::JOB_STATE_SUCCEEDED, 30, 3, 1),
+                                 EvaluatedTrial(v1::JOB_STATE_SUCCEEDED, 30, 2, 0.75),
+                                 EvaluatedTrial(v1::JOB_STATE_FAILED, 30, 0.5, 1)};
+  EXPECT_EQ(Standing(sweep_.job, "exact_match", trials).best_trial(), 1);
+  v1::RunOutcome& kept = *trials[0].add_findings()->mutable_outcome();
+  kept.set_exported_step(10);
+  kept.set_eval_loss(1);
+  kept.set_eval_exact_match(0.5);
+  EXPECT_EQ(Standing(sweep_.job, "exact_match", trials).best_trial(), 2);
+  EXPECT_EQ(Standing(sweep_.job, "loss", trials).best_trial(), 1);
+}
+
+TEST_F(SweepTest, TrialsQuoteNoRowsUnderTheSweepsUriUnlessAsked) {
+  v1::JobSpec spec = sweep_.job.spec();
+  const auto quotes = [&] { return PlanTrials(spec).front().spec.output().include_rows(); };
+  EXPECT_TRUE(quotes());
+  spec.mutable_output()->set_uri("s3://bucket/out");
+  EXPECT_FALSE(quotes());
+  spec.mutable_output()->set_include_rows(true);
+  EXPECT_TRUE(quotes());
+}
+
 TEST_F(SweepTest, TrialsExpireAndAreDeletedWithTheirSweep) {
   RecordFor("s", RequestEvent(v1::JOB_STATE_CANCELLED));
   RunCoordinator();

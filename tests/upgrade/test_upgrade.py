@@ -1,5 +1,6 @@
 """Today's programs on the state folders of releases, which save_state.py made."""
 
+import re
 import tarfile
 from pathlib import Path
 
@@ -76,6 +77,17 @@ def test_every_job_is_listed_and_the_finished_one_is_whole(cluster):
     assert "step 5 of 5" in cluster.trainctl("logs", jobs["finished"]["id"]).stdout
     output, expected = fetch(cluster, "finished")
     assert files_of(output) == files_of(expected)
+
+
+def test_the_stored_jobs_have_reports(cluster, tmp_path):
+    for name, job in jobs_of(cluster).items():
+        cluster.trainctl("report", job["id"], "--out", tmp_path / f"{name}.html")
+        assert job["id"] in (tmp_path / f"{name}.html").read_text()
+    finished = jobs_of(cluster)["finished"]["id"]
+    loss = Output(cluster.folder / "expected/finished").metrics[-1]["eval_loss"]
+    assert re.search(
+        rf"AFTER STEP 5\nloss .* {loss:.4f}\n", cluster.trainctl("get", finished).stdout
+    )
 
 
 def test_the_paused_job_goes_on_from_its_checkpoint(cluster, tmp_path):

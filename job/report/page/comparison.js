@@ -10,7 +10,12 @@ function runState({ state, outranked }) {
   return pill(STATE_TONES[state] ?? "busy", capital(state));
 }
 
-function rankingCard({ keys, jobs }) {
+const ORDERS = {
+  loss: "the lowest evaluation loss",
+  exact_match: "the highest exact match. A tie goes to the lower evaluation loss",
+};
+
+function rankingCard({ metric, keys, jobs }) {
   const columns = [["Rank", "narrow"], ["Job"], ...keys.map((key) => [key]), ["State"],
     ...["Steps", "Training loss", "Evaluation loss", "Exact match"].map(
       (heading) => [heading, "number"])];
@@ -21,7 +26,7 @@ function rankingCard({ keys, jobs }) {
     percentage(run.eval_exact_match),
   ]);
   const about = jobs.some((run) => "eval_loss" in run)
-    ? "Those that succeeded come first, and the lowest evaluation loss."
+    ? `Those that succeeded come first, and ${ORDERS[metric]}.`
     : "With no evaluation, the order is that of the last step's training loss.";
   return card("ranking", "Ranking", table(columns, rows), { about });
 }
@@ -60,7 +65,8 @@ function overlay(jobs, key, look) {
       const distances = steps.map((step) => Math.abs(toX(step) - x));
       return [distances.indexOf(least(distances)), 0];
     }
-    const picture = svg("svg", {}, valueAxis(box, scale), stepAxis(box, steps.at(-1), toX), curves);
+    const picture = svg("svg", {}, valueAxis(box, scale),
+      stepAxis(box, steps.at(-1), toX, steps[0] === 0 ? 0 : 1), curves);
     return { nodes: [picture], locate, describe };
   }
   return plot({ name: look.name, height: 260, left: 44, columns: steps.length, draw });
@@ -79,16 +85,20 @@ function overlayCard(jobs, key, name) {
 const failures = (jobs) => jobs.filter(({ error }) => error).map((run) =>
   html("p", { class: "notice bad" }, html("strong", {}, runName(run)), run.error.message));
 
-function comparisonParts({ job, comparison }) {
-  const { jobs } = comparison;
+function comparisonParts({ job, comparison, before_and_after: change }) {
+  const { metric, jobs } = comparison;
+  const evaluations = [
+    overlayCard(jobs, "eval_loss", "Evaluation loss by step"),
+    overlayCard(jobs, "eval_exact_match", "Exact match by step"),
+  ];
   const title = `${plural(jobs.length, "job")} compared`;
   document.title = `${job?.spec.name ?? title} · traind report`;
   return [
     job ? [heading(job), notices(job)] : html("header", { class: "row" },
       html("h1", {}, title), html("span", { id: "theme", class: "end" }, themeSwitch())),
+    change && beforeAndAfter(change, `trial ${jobs[0].number}, the best`),
     rankingCard(comparison),
-    overlayCard(jobs, "eval_loss", "Evaluation loss by step"),
-    overlayCard(jobs, "eval_exact_match", "Exact match by step"),
+    metric === "loss" ? evaluations : evaluations.toReversed(),
     overlayCard(jobs, "loss", "Training loss by step"),
     failures(jobs), job && settingsCard(job),
   ];

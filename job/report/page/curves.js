@@ -72,33 +72,48 @@ function curvePlot(curve, steps, look) {
   ].flat());
   if (values.length === 0) return note("No finite value was reported.");
   const bucket = (index) => stepsOf(index, curve.stride, steps);
+  // An evaluation before training gives the plot a step 0, and a column for it.
+  const start = evaluations[0]?.step === 0 ? 0 : 1;
+  const evaluationLine = ({ value }) => ["Evaluation loss", number(value, 5), "orange"];
 
   function draw(box) {
     const scale = valueScale(values, box, look);
-    const toX = linear(1, steps, box.left, box.right);
-    const toStep = linear(box.left, box.right, 1, steps);
+    const toX = linear(start, steps, box.left, box.right);
+    const toStep = linear(box.left, box.right, start, steps);
     const at = (step, value) => [toX(step), scale.toY(value)];
     const pointsOf = (column) => column.flatMap(
       (value, index) => (Number.isFinite(value) ? [at(bucket(index).middle, value)] : []));
+    const cursor = (x) => svg("path", { class: "cursor", d: `M${x} ${box.top}V${box.bottom}` });
 
-    function describe(index) {
+    function describe(column) {
+      const index = column + start - 1;
+      if (index < 0) {
+        const [x, y] = at(0, evaluations[0].value);
+        const lines = [evaluationLine(evaluations[0])];
+        return { x, y, marks: [cursor(x)], title: "Step 0", lines };
+      }
       const { first, last, middle, label: title } = bucket(index);
       const [x, y] = at(middle, curve.mean[index]);
       const evaluated = evaluations.filter(({ step }) => step >= first && step <= last);
-      const marks = [svg("path", { class: "cursor", d: `M${x} ${box.top}V${box.bottom}` })];
+      const marks = [cursor(x)];
       if (curve.mean[index] !== null) marks.push(dot([x, y], colour));
-      const lines = [...curveLines(curve, index, look),
-        ...evaluated.map(({ value }) => ["Evaluation loss", number(value, 5), "orange"])];
+      const lines = [...curveLines(curve, index, look), ...evaluated.map(evaluationLine)];
       return { x, y, marks, title, lines };
     }
 
-    const picture = svg("svg", {}, valueAxis(box, scale), stepAxis(box, steps, toX),
+    const picture = svg("svg", {}, valueAxis(box, scale), stepAxis(box, steps, toX, start),
       curveMarks(curve, pointsOf, look),
       evaluationMarks(evaluations.map(({ step, value }) => at(step, value))));
-    const locate = (x) => [Math.floor((toStep(x) - 0.5) / curve.stride), 0];
+
+    // In a long job step 0 would be under a pixel wide, so it takes the first few.
+    function locate(x) {
+      if (start === 0 && x < box.left + 3) return [0, 0];
+      return [Math.floor((toStep(x) - 0.5) / curve.stride) + 1 - start, 0];
+    }
     return { nodes: [picture], locate, describe };
   }
-  return plot({ name: `${name} by step`, height, left: 44, columns: curve.mean.length, draw });
+  const columns = curve.mean.length + 1 - start;
+  return plot({ name: `${name} by step`, height, left: 44, columns, draw });
 }
 
 function aboutCurves({ stride, mean }) {

@@ -15,17 +15,3 @@ function mergeText(job) {
     ? `it keeps ${percentage(1 - merge.effect_lost)} of the adapter's effect`
     : `rounding lost ${percentage(merge.update_lost)} of the update`);
 }
-
-function samplesCard(job) {
-  const samples = findingsOf(job, "sample");
-  if (samples.length === 0) return null;
-  const answer = (prompt, isBefore) => {
-    const sample = samples.findLast(
-      (finding) => finding.sample.prompt === prompt && (finding.step === 0) === isBefore)?.sample;
-    return sample ? sample.text + (sample.finished ? "" : "…") : MISSING;
-  };
-  const rows = job.spec.train.sample_prompts.map(
-    (prompt, index) => [prompt, answer(index, true), answer(index, false)]);
-  const columns = ["Prompt", "Before training", "After training"].map((name) => [name, "prose"]);
-  return card("samples", "Sample answers", table(columns, rows));
-}

@@ -42,24 +42,12 @@ function checksTile({ checks }) {
   return tile("Checks passed", `${having("passed")} of ${checks.length}`, others || "none warned");
 }
 
-function exactMatchTile(history, baseline) {
-  const last = history.eval_exact_match.at(-1);
-  return last && tile("Exact match", percentage(last.value), joined([
-    baseline?.exact_match !== undefined && `from ${percentage(baseline.exact_match)}`,
-    `token accuracy ${percentage(history.eval_token_accuracy.at(-1).value)}`]));
-}
-
 function tiles(job, history) {
-  const evaluation = history.eval_loss.at(-1);
-  const baseline = findingsOf(job, "baseline").at(-1)?.baseline;
   const ranks = ranksOf(job);
   const peak = most(ranks.map((rank) => rank.peak));
   return html("div", { class: "columns tiles" },
     tile("Training loss", number(job.last_step.loss),
       `from ${number(history.first_loss)} at step 1`),
-    evaluation && tile("Evaluation loss", number(evaluation.value), joined([
-      `at step ${count(evaluation.step)}`, baseline && `from ${number(baseline.loss)}`])),
-    exactMatchTile(history, baseline),
     tile("Steps", count(history.steps),
       `of ${count(job.preparation.total_steps)} · epoch ${number(job.last_step.epoch, 3)}`),
     tile("Tokens a second", count(history.tokens / history.step_seconds),
@@ -77,10 +65,10 @@ function training(job, history) {
   ];
 }
 
-function jobParts({ job, history }) {
+function jobParts({ job, history, before_and_after: change }) {
   document.title = `${job.spec.name} · traind report`;
   return [
-    heading(job), notices(job), training(job, history), samplesCard(job),
+    heading(job), notices(job), beforeAndAfter(change), training(job, history),
     memoryCard(job), checksCard(job), profileCard(job), attemptsCard(job),
     html("div", { class: "columns" },
       card("model", "Model and data", modelFacts(job)), card("run", "Run", runFacts(job))),

@@ -34,9 +34,10 @@ function logTicks(low, high) {
 const label = (x, y, anchor, text) =>
   svg("text", { x, y, "text-anchor": anchor, "dominant-baseline": "middle" }, text);
 
-function stepAxis(box, steps, toX) {
+// `start` is 0 or 1.
+function stepAxis(box, steps, toX, start = 1) {
   const unit = Math.max(1, roundUnit(steps, Math.max(2, (box.right - box.left) / 60)));
-  return multiples(unit, 1, Math.floor(steps / unit)).map((step) =>
+  return multiples(unit, start, Math.floor(steps / unit)).map((step) =>
     label(toX(step), box.bottom + 13, "middle", step < 1e4 ? count(step) : compact(step)));
 }
 

@@ -338,6 +338,15 @@ def test_an_index_can_name_only_objects_beside_it(lab, s3, tiny_models, job, sha
     assert list(lab.folder.rglob("escaped*")) == []
 
 
+def test_the_uri_gets_the_places_of_held_out_rows_and_not_the_rows(lab, s3, job, out):
+    lab.trainctl("submit", job, "--set", "data.eval_fraction=0.25")
+    stored = s3.get_folder(out)
+    places = json.loads(stored["held_out_index.json"])["rows"]
+    assert [place["file"] for place in places] == [f"{TEAM}/rows.jsonl"] * 2
+    assert "held_out.jsonl" not in stored
+    assert json.loads(stored["summary.json"])["wrong_rows"] == []
+
+
 def test_a_sweep_puts_all_its_results_in_a_folder_that_it_found_free(lab, s3, job, out):
     job.write_text(job.read_text() + "sweep:\n  train.learning_rate: [1e-3, 100]\n")
     lab.trainctl("submit", job)

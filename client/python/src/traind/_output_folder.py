@@ -20,7 +20,7 @@ _STAGING = ".traind-partial"
 # What a job may leave at the top of the folder.
 _RESULTS = (
     *("adapter", "merged", "trials", "tensorboard", "metrics.jsonl", "deltas.jsonl"),
-    *("summary.json", "report.html", "trace.json"),
+    *("summary.json", "report.html", "trace.json", "held_out.jsonl", "held_out_index.json"),
 )
 
 
