@@ -8,6 +8,8 @@
 namespace traind::engine {
 namespace {
 
+// Attention's work grows with the square of this, and a fourth page has nothing new to show.
+constexpr int32_t kLongestCached = 2 * kPageTokens + 5;
 constexpr int kPasses = 5;
 // By this pass, each sequence has had both of its pieces.
 constexpr int kForkPass = 3;
@@ -44,7 +46,8 @@ CachedSpans CachedBatch::Place(SeededMatrices& memory) const {
 CachedPasses CutIntoPasses(std::span<const int32_t> lengths, bool forks) {
   CachedPasses passes{.slots = static_cast<int32_t>(lengths.size() + forks), .pages = forks};
   std::vector<CutSequence> sequences;
-  for (const int32_t length : lengths) {
+  for (const int32_t given : lengths) {
+    const int32_t length = std::min(given, kLongestCached);
     CutSequence& added = sequences.emplace_back();
     added.ends = {length / 2, length - 2, length - 1, length, 0};
     if (sequences.size() % 2 == 0) std::ranges::rotate(added.ends, added.ends.end() - 1);

@@ -30,9 +30,9 @@ struct CachedPasses {
   int32_t slots = 0, pages = 0;
 };
 
-// Takes sequences of these lengths as a sampler would: in two pieces and then by tokens, beside
-// others that are at other stages, in pages that are out of order. With `forks`, one more sequence
-// begins from the whole pages of the longest.
+// Takes sequences of these lengths, up to a little over two pages, as a sampler would: in two
+// pieces and then by tokens, beside others that are at other stages, in pages that are out of
+// order. With `forks`, one more sequence begins from the whole pages of the longest.
 CachedPasses CutIntoPasses(std::span<const int32_t> lengths, bool forks);
 
 }  // namespace traind::engine

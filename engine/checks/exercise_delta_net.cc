@@ -23,15 +23,10 @@ ChunkedForest PlacedForest(Exercise& run, const TwinSpans& spans) {
   return forest;
 }
 
-std::vector<int32_t> ShortenedLengths(const Exercise& run) {
-  std::vector<int32_t> lengths = run.shapes.lengths;
-  for (int32_t& length : lengths) length = std::min(length, kLongestRecurrence);
-  return lengths;
-}
-
 // They end in an empty span, as a padded batch does.
 ChunkedForest PlacedSequences(Exercise& run) {
-  TwinSpans spans{ShortenedLengths(run)};
+  TwinSpans spans{run.shapes.lengths};
+  for (int32_t& length : spans.lengths) length = std::min(length, kLongestRecurrence);
   spans.lengths.push_back(0);
   return PlacedForest(run, spans);
 }
@@ -107,7 +102,7 @@ void ExerciseShortConv(Exercise& run) {
 
 void ExerciseCachedShortConv(Exercise& run) {
   const DeltaNetConfig& net = run.shapes.delta_net;
-  const CachedPasses passes = CutIntoPasses(ShortenedLengths(run), /*forks=*/false);
+  const CachedPasses passes = CutIntoPasses(run.shapes.lengths, /*forks=*/false);
   const Matrix history =
       run.Stale(run.shapes.activation_dtype, passes.slots, net.conv_width * net.conv_size())
           .Cols(0, (net.conv_width - 1) * net.conv_size());
@@ -128,7 +123,7 @@ void ExerciseDeltaRule(Exercise& run) { WithRandomRules(run, run.ops.DeltaRule);
 
 void ExerciseCachedDeltaRule(Exercise& run) {
   const DeltaNetConfig& net = run.shapes.delta_net;
-  const CachedPasses passes = CutIntoPasses(ShortenedLengths(run), /*forks=*/false);
+  const CachedPasses passes = CutIntoPasses(run.shapes.lengths, /*forks=*/false);
   const Matrix states = run.Stale(DType::kF32, passes.slots, net.key_dim * net.value_size());
   for (const CachedBatch& batch : passes.batches) {
     const DeltaRuleArgs in = RuleInputs(

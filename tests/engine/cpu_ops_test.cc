@@ -10,9 +10,11 @@
 #include "engine/checks/twin_check.h"
 #include "engine/device/cpu_device.h"
 #include "engine/ops/reference/reference_ops.h"
+#include "tests/engine/chosen_tokens.h"
 #include "tests/engine/delta_net_ops.h"
 #include "tests/engine/random_forest.h"
 #include "tests/engine/twin_forms.h"
+#include "tests/engine/whole_sequences.h"
 #include "tests/support/testing.h"
 
 namespace traind::engine {
@@ -255,6 +257,40 @@ TEST_P(CpuOpsTest, ThreadsChangeNoBitOfDeltaNet) {
   }
 }
 
+TEST_P(CpuOpsTest, CutsNeighboursAndThreadsChangeNoBitOfTheCachedOps) {
+  const auto device = OpenCpuDevice(1);
+  ThreadPool alone(1), several(3);
+  for (int seed = 0; seed < 6; ++seed) {
+    SCOPED_TRACE(seed);
+    const bool rounds = seed % 2 == 1;
+    const TwinShapes shapes{.weight_dtype = DType::kBf16,
+                            .lengths = {1, 64, 600 - 70 * seed, 5},
+                            .heads = (1 + seed) * (1 + seed % 2),
+                            .kv_heads = 1 + seed % 2,
+                            .head_dim = 64 - 6 * seed,
+                            .window = seed < 2 ? 0 : 19 * seed,
+                            .bf16_products = rounds,
+                            .forms = {.caps_scores = seed % 3 == 2},
+                            .delta_net = {1, 2, 7 + seed, 70 - 3 * seed, 1 + seed}};
+    const Ops ops = CpuOps(alone, rounds);
+    EXPECT_EQ(DifferencesFromTraining(*device, ops, shapes, seed), std::nullopt);
+    WholeSequences one(*device, shapes), other(*device, shapes);
+    one.Sample(ops, seed);
+    other.Sample(CpuOps(several, rounds), 100 + seed);
+    EXPECT_EQ(other.Differences(one, /*tolerance=*/0), std::nullopt);
+  }
+}
+
+TEST_P(CpuOpsTest, ChooseTheTwinsTokensInVocabulariesOfAnySize) {
+  const auto device = OpenCpuDevice(1);
+  ThreadPool pool(2);
+  const TokenChooser choose{*device, CpuOps(pool, false)};
+  for (const int64_t vocabulary : {1, 15, 16, 17, 1000, 20011}) {
+    ExpectTheTwinsTokens(choose, vocabulary);
+  }
+  ExpectTokensOfOddLogits(choose);
+}
+
 INSTANTIATE_TEST_SUITE_P(EachInstructionSet, CpuOpsTest,
                          testing::Values(HWY_SSE2, HWY_AVX2, HWY_AVX3, HWY_AVX3_ZEN4),
                          [](const auto& info) { return hwy::TargetName(info.param); });
@@ -372,6 +408,34 @@ TEST(TwinCheckTest, NoticesAnOpThatIgnoresWhatAFamilyAsksOfIt) {
   ExpectNoticed<FinishLossArgs>(&Ops::FinishLoss, gemma, uncap);
   ExpectNoticed<FinishLossArgs>(&Ops::FinishLoss, {}, [](auto& args) { args.hits = {}; });
   ExpectNoticed<LogitGradientArgs>(&Ops::LogitGradient, gemma, uncap);
+  ExpectNoticed<ChooseTokensArgs>(&Ops::ChooseTokens, gemma, uncap);
+  ExpectNoticed<CachedAttentionArgs>(&Ops::CachedAttention, gemma,
+                                     [&](auto& args) { uncap(args.call); });
+}
+
+TEST(TwinCheckTest, NoticesAChoiceThatIgnoresAnyPartOfItsDraw) {
+  using Spoil = void (*)(Draw&);
+  for (const Spoil spoil : std::initializer_list<Spoil>{
+           [](Draw& draw) { draw.key ^= uint64_t{1} << 40; }, [](Draw& draw) { draw.top_k = 0; },
+           [](Draw& draw) { draw.top_p = 1; },
+           [](Draw& draw) { draw.temperature = std::min(draw.temperature, 1.f); }}) {
+    std::vector<Draw> draws;
+    ExpectNoticed<ChooseTokensArgs>(&Ops::ChooseTokens, {}, [&](auto& args) {
+      draws.assign(args.host_draws.begin(), args.host_draws.end());
+      std::ranges::for_each(draws, spoil);
+      args.host_draws = draws;
+    });
+  }
+}
+
+TEST(TwinCheckTest, LeavesOutWhatOnlyTrainingRunsWhereNothingIsTrained) {
+  const TwinShapes shapes{.forms = {.trains = false}};
+  for (const char* op : {"AttentionBackward", "Dropout", "AdamW", "ProductNorms"}) {
+    EXPECT_FALSE(IsUsed(op, shapes)) << op;
+  }
+  for (const char* op : {"RmsNorm", "Attention", "CachedAttention", "FinishLoss", "ChooseTokens"}) {
+    EXPECT_TRUE(IsUsed(op, shapes)) << op;
+  }
 }
 
 }  // namespace

@@ -10,7 +10,9 @@ inline Ops DeltaNetOps(const Ops& all) {
   return {.ShortConv = all.ShortConv,
           .ShortConvBackward = all.ShortConvBackward,
           .DeltaRule = all.DeltaRule,
-          .DeltaRuleBackward = all.DeltaRuleBackward};
+          .DeltaRuleBackward = all.DeltaRuleBackward,
+          .CachedShortConv = all.CachedShortConv,
+          .CachedDeltaRule = all.CachedDeltaRule};
 }
 
 // What a job on a published model compares. A false alarm there would cost it the fused op.

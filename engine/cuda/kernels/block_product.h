@@ -18,7 +18,7 @@ inline constexpr int kTileFloats = kTileSize * kTileStride;
 // A Team's floats, and then two tiles.
 inline constexpr int kProductSharedFloats = kBlockWarps + 2 * kTileFloats;
 
-TRAIND_DEVICE int AtMostATile(int count) { return count < kTileSize ? count : kTileSize; }
+TRAIND_DEVICE int AtMostATile(int count) { return Smaller(count, kTileSize); }
 
 // A part of a matrix in global memory. What lies beyond it reads as zero.
 template <typename T>
@@ -48,18 +48,10 @@ struct Submatrix {
   }
 
   TRAIND_DEVICE Pack<float, kWide> Values(int row, int col) const {
-    Pack<float, kWide> values{};
-    if (!Has(row, col)) return values;
+    if (!Has(row, col)) return {};
     const T* const from = &at(row, col);
-    if (col + kWide <= cols && reinterpret_cast<uintptr_t>(from) % kAccessBytes == 0) {
-      values = Load<kWide>(from);
-    } else {
-      TRAIND_UNROLL
-      for (int i = 0; i < kWide; ++i) {
-        if (col + i < cols) values.at[i] = static_cast<float>(from[i]);
-      }
-    }
-    return Scaled(values, Factor(row));
+    const bool wide = col + kWide <= cols && reinterpret_cast<uintptr_t>(from) % kAccessBytes == 0;
+    return Scaled(wide ? Load<kWide>(from) : LoadWithin<1>(from, 0, cols - col), Factor(row));
   }
 
   TRAIND_DEVICE Submatrix Times(const Submatrix<float>& column) const {
@@ -153,8 +145,19 @@ class StagedTile {
   float factors_[kRounds] = {};
 };
 
-// A result of up to kTileSize squared. Factors are
-// rounded to TF32 or, with kExact, split in two so that three products give nearly all of fp32.
+// As MultiplyAccumulate. Factors are rounded to TF32 or, with kExact, split in two so that three
+// products give nearly all of fp32.
+template <bool kExact>
+TRAIND_DEVICE void AddProduct(const float (&a)[4], const float (&b)[2], float (&sums)[4]) {
+  if constexpr (kExact) {
+    const auto rest = [](float value) { return value - TruncatedToTf32(value); };
+    MultiplyAccumulate({rest(a[0]), rest(a[1]), rest(a[2]), rest(a[3])}, b, sums);
+    MultiplyAccumulate(a, {rest(b[0]), rest(b[1])}, sums);
+  }
+  MultiplyAccumulate(a, b, sums);
+}
+
+// A result of up to kTileSize squared, with the precision of AddProduct.
 template <bool kExact>
 class BlockProduct {
  public:
@@ -256,19 +259,9 @@ class BlockProduct {
       for (int part = 0; part < kSums / 4; ++part) {
         const int col = first_col_ + 8 * part + quad_;
         const float b[2] = {right.at(col, deep), right.at(col, deep + 4)};
-        if constexpr (kExact) AddRemainders(a, b, sums_[part]);
-        MultiplyAccumulate(a, b, sums_[part]);
+        AddProduct<kExact>(a, b, sums_[part]);
       }
     }
-  }
-
-  static TRAIND_DEVICE void AddRemainders(const float (&a)[4], const float (&b)[2],
-                                          float (&sums)[4]) {
-    const auto rest = [](float value) { return value - TruncatedToTf32(value); };
-    const float rest_a[4] = {rest(a[0]), rest(a[1]), rest(a[2]), rest(a[3])};
-    const float rest_b[2] = {rest(b[0]), rest(b[1])};
-    MultiplyAccumulate(rest_a, b, sums);
-    MultiplyAccumulate(a, rest_b, sums);
   }
 
   Thread thread_;

@@ -12,6 +12,11 @@
 // at once again.
 namespace traind::engine::kernels {
 
+// What a token leaves of the state. `rate` is -exp(decay_log), and `a` has its bias.
+TRAIND_DEVICE float TokenDecay(float rate, float a) {
+  return expf(rate * (a > kSoftplusThreshold ? a : log1pf(expf(a))));
+}
+
 // A block for each chunk and head. It gets all that does not depend on the state.
 template <typename T>
 struct PrepareChunksKernel {
@@ -63,8 +68,7 @@ struct PrepareChunksKernel {
     chunk.Factor(kQueryScale).at(row) = of_query * chunk.QueryLength();
     chunk.Factor(kKeyScale).at(row) = of_key;
     chunk.Factor(kBeta).at(row) = Sigmoid(static_cast<float>(chunk.Gate(wave.b, row)));
-    const float a = chunk.BiasedA(row);
-    decays[row] = expf(chunk.DecayRate() * (a > kSoftplusThreshold ? a : log1pf(expf(a))));
+    decays[row] = TokenDecay(chunk.DecayRate(), chunk.BiasedA(row));
   }
 
   // One token's column of D, as a running product. Differences of summed logarithms would lose

@@ -67,6 +67,34 @@ TRAIND_DEVICE void Store(const Pack<float, N>& values, T* to) {
   }
 }
 
+// kWide elements from `col` on, N at a time, of a row that may end before they do. Those past its
+// end read as zero.
+template <int N, typename T>
+TRAIND_DEVICE Pack<float, kWide> LoadWithin(const T* row, int col, int cols) {
+  Pack<float, kWide> values{};
+  if constexpr (N == kWide) {
+    if (col < cols) values = Load<kWide>(row + col);
+  } else {
+    TRAIND_UNROLL
+    for (int i = 0; i < kWide; ++i) {
+      if (col + i < cols) values.at[i] = static_cast<float>(row[col + i]);
+    }
+  }
+  return values;
+}
+
+template <int N, typename T>
+TRAIND_DEVICE void StoreWithin(const Pack<float, kWide>& values, T* row, int col, int cols) {
+  if constexpr (N == kWide) {
+    if (col < cols) Store(values, row + col);
+  } else {
+    TRAIND_UNROLL
+    for (int i = 0; i < kWide; ++i) {
+      if (col + i < cols) row[col + i] = static_cast<T>(values.at[i]);
+    }
+  }
+}
+
 template <int N>
 TRAIND_DEVICE Pack<float, N> Repeat(float value) {
   Pack<float, N> values;
@@ -97,11 +125,16 @@ TRAIND_DEVICE float Sum(const Pack<float, N>& values) {
 }
 
 template <int N>
-TRAIND_DEVICE float SumOfSquares(const Pack<float, N>& values) {
+TRAIND_DEVICE float Dot(const Pack<float, N>& left, const Pack<float, N>& right) {
   float sum = 0;
   TRAIND_UNROLL
-  for (int i = 0; i < N; ++i) sum += values.at[i] * values.at[i];
+  for (int i = 0; i < N; ++i) sum += left.at[i] * right.at[i];
   return sum;
+}
+
+template <int N>
+TRAIND_DEVICE float SumOfSquares(const Pack<float, N>& values) {
+  return Dot(values, values);
 }
 
 template <typename T>

@@ -4,6 +4,10 @@
 #include "engine/cuda/kernels/adafactor.h"
 #include "engine/cuda/kernels/add.h"
 #include "engine/cuda/kernels/bias.h"
+#include "engine/cuda/kernels/cached_attention.h"
+#include "engine/cuda/kernels/cached_delta_rule.h"
+#include "engine/cuda/kernels/cached_short_conv.h"
+#include "engine/cuda/kernels/choose_tokens.h"
 #include "engine/cuda/kernels/copy.h"
 #include "engine/cuda/kernels/delta_rule_backward.h"
 #include "engine/cuda/kernels/dropout.h"
@@ -64,6 +68,12 @@ Ops MakeOps(const Queue& queue, const GemmRunner& run_gemm, const TemporaryAlloc
   ops.Adafactor = run;
   ops.ProductNorms = run;
   ops.Expand = run;
+  ops.CachedAttention = [queue, allocate](const CachedAttentionArgs& args) {
+    Run(queue, allocate, args);
+  };
+  ops.CachedShortConv = run;
+  ops.CachedDeltaRule = run;
+  ops.ChooseTokens = run;
   return ops;
 }
 

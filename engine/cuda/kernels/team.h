@@ -24,6 +24,16 @@ class Team {
   TRAIND_DEVICE float Sum(float value) const { return Reduce</*kMax=*/false>(value); }
   TRAIND_DEVICE float Max(float value) const { return Reduce</*kMax=*/true>(value); }
 
+  // Sums each in place, with their shuffles overlapping. The team must lie within a warp, and only
+  // that warp has to join.
+  template <int kCount>
+  TRAIND_DEVICE void SumEach(float (&values)[kCount]) const {
+    for (int lanes = 1; lanes < size_; lanes *= 2) {
+      TRAIND_UNROLL
+      for (int i = 0; i < kCount; ++i) values[i] += ShuffleXor(values[i], lanes);
+    }
+  }
+
  private:
   template <bool kMax>
   static TRAIND_DEVICE float Combine(float a, float b) {

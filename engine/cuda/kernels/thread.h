@@ -53,6 +53,8 @@ void SyncBlock();
 float ShuffleXor(float value, int lanes);
 #endif
 
+TRAIND_DEVICE int Smaller(int one, int other) { return one < other ? one : other; }
+
 // What a tensor core reads of a factor.
 TRAIND_DEVICE float TruncatedToTf32(float value) {
   uint32_t bits;

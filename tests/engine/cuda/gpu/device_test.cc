@@ -6,11 +6,13 @@
 
 #include "engine/checks/seeded_matrices.h"
 #include "engine/cuda/cuda_backend.h"
+#include "tests/engine/chosen_tokens.h"
 #include "tests/engine/cuda/training.h"
 #include "tests/engine/cuda/twins.h"
 #include "tests/engine/delta_net_ops.h"
 #include "tests/engine/random_forest.h"
 #include "tests/engine/twin_forms.h"
+#include "tests/engine/whole_sequences.h"
 #include "tests/support/testing.h"
 
 namespace traind::engine {
@@ -192,6 +194,70 @@ TEST_F(GpuTest, AGraphOfDeltaNetServesRowsOfOtherLengths) {
   EXPECT_EQ(train(eager, false), 3);
   EXPECT_EQ(train(replayed, true), 2);
   EXPECT_EQ(replayed.Differences(eager, /*tolerance=*/0), std::nullopt);
+}
+
+// Llama's heads, gpt-oss's, Gemma 2's, Gemma 4's global ones, Falcon-7B's, and Qwen3.5's DeltaNet.
+TEST_F(GpuTest, TheCachedOpsEqualTrainingsAtRandomCuts) {
+  const TwinShapes cases[] = {
+      {.heads = 8, .kv_heads = 2, .head_dim = 128},
+      {.heads = 8, .kv_heads = 1, .head_dim = 64, .window = 128},
+      {.heads = 2, .kv_heads = 1, .head_dim = 256, .window = 700, .forms = {.caps_scores = true}},
+      {.heads = 8, .kv_heads = 1, .head_dim = 512},
+      {.heads = 71, .kv_heads = 1, .head_dim = 64},
+      {.forms = {.attends = false}, .delta_net = {1, 2, 128, 128, 4}}};
+  for (int seed = 0; TwinShapes shapes : cases) {
+    shapes.lengths = simulated_ ? std::vector{1, 9, 20} : std::vector{1, 129, 3000};
+    shapes.weight_dtype = shapes.activation_dtype = DType::kBf16;
+    ++seed;
+    EXPECT_EQ(DifferencesFromTraining(*device_, ops_, shapes, seed), std::nullopt) << seed;
+  }
+}
+
+TEST_F(GpuTest, ChoosesTheTwinsTokensInRealVocabularies) {
+  const TokenChooser choose{*device_, ops_, DType::kBf16};
+  for (const int64_t vocabulary : simulated_ ? std::vector{4104} : std::vector{50257, 262144}) {
+    ExpectTheTwinsTokens(choose, vocabulary);
+  }
+  ExpectTokensOfOddLogits(choose);
+}
+
+// A capture fails if the host waits.
+TEST_F(GpuTest, AGraphOfDecodingAttentionServesALongerSequence) {
+  constexpr int64_t kDim = 16;
+  const std::vector<int32_t> pages = {3, 0, 2, 1};
+  const auto decode = [&](SeededMatrices& seeded, bool replays) {
+    const auto row = [&] { return seeded.Random(DType::kBf16, 1, kDim); };
+    const Matrix cache = seeded.Random(DType::kBf16, 1, 4 * kPageTokens * 2 * kDim);
+    CachedSpan span{.count = 1};
+    void* const placed = seeded.Hold(&span, sizeof span);
+    const CachedAttentionArgs args{{.q = row(),
+                                    .k = row(),
+                                    .v = row(),
+                                    .head_dim = kDim,
+                                    .out = row(),
+                                    .log_sums = seeded.Dense(1, 1)},
+                                   {{&span, 1},
+                                    static_cast<CachedSpan*>(placed),
+                                    pages,
+                                    seeded.Indices(pages).row<int32_t>(0),
+                                    seeded.Indices({0})},
+                                   Matrix::Dense(cache.data, cache.dtype, 4, cache.cols / 4)};
+    int runs = 0;
+    const auto work = [&] {
+      ++runs;
+      ops_.CachedAttention(args);
+    };
+    for (const int32_t cached : {70, 71, 250}) {
+      span.cached = cached;
+      device_->Upload(&span, placed, sizeof span);
+      replays ? device_->Replay(0, work) : work();
+    }
+    return runs;
+  };
+  SeededMatrices eager(*device_), replayed(*device_);
+  EXPECT_EQ(decode(eager, false), 3);
+  EXPECT_EQ(decode(replayed, true), 2);
+  EXPECT_EQ(replayed.Differences(eager, /*tolerance=*/0.01f), std::nullopt);
 }
 
 // cuDNN reads past the first row's end, and gets a copy of the last where too few tokens follow.

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/cuda/kernels/table.h"
+#include "tests/engine/chosen_tokens.h"
 #include "tests/engine/cuda/heap_device.h"
 #include "tests/engine/cuda/host/host_gemm.h"
 #include "tests/engine/cuda/host/host_queue.h"
@@ -13,6 +14,7 @@
 #include "tests/engine/delta_net_ops.h"
 #include "tests/engine/random_forest.h"
 #include "tests/engine/twin_forms.h"
+#include "tests/engine/whole_sequences.h"
 
 namespace traind::engine::kernels {
 namespace {
@@ -155,6 +157,43 @@ TEST(Kernels, TheDeltaRuleTakesHeadsInWavesOnUnalignedBuffers) {
       DeltaRuleInWaves(MakeOps(HostQueue{}, RunGemmOnHost, HeapTemporary), DeviceKind::kCuda, 2);
   EXPECT_EQ(MismatchesOf(device, ops, DType::kBf16, {.lengths = {3}, .delta_net = {1, 3, 8, 8, 4}}),
             "");
+}
+
+// A tile has several tokens, or a token several tiles; and a head has one slice or several.
+TEST(Kernels, CachedAttentionEqualsTrainingsAtRandomCuts) {
+  HeapDevice device;
+  const TwinShapes cases[] = {
+      {.lengths = {1, 64, 530}, .heads = 1, .kv_heads = 1, .head_dim = 8},
+      {.lengths = {150, 2, 9}, .heads = 6, .kv_heads = 2, .head_dim = 6, .window = 70},
+      {.lengths = {3, 12}, .heads = 17, .kv_heads = 1, .window = 1},
+      {.lengths = {70, 1}, .heads = 1, .kv_heads = 1, .head_dim = 200},
+      {.lengths = {5}, .heads = 2, .kv_heads = 1, .head_dim = 130, .forms = {.caps_scores = true}}};
+  for (int seed = 0; TwinShapes shapes : cases) {
+    shapes.activation_dtype = ++seed % 2 ? DType::kF32 : DType::kBf16;
+    const Ops ops = MakeOps(HostQueue{}, RunGemmOnHost, HeapTemporary);
+    EXPECT_EQ(DifferencesFromTraining(device, ops, shapes, seed), std::nullopt) << seed;
+  }
+}
+
+TEST(Kernels, OneLongSequenceIsDecodedByManyBlocksInBoundedMemory) {
+  const CachedSpan span{.count = 1, .cached = 131071};
+  const CachedAttentionArgs llama_8b{.call = {.q = {.cols = 32 * 128}, .head_dim = 128},
+                                     .spans = {.host = {&span, 1}},
+                                     .cache = {.cols = kPageTokens * 2 * 8 * 128}};
+  const AttentionGrid grid(llama_8b, llama_8b.spans.host);
+  EXPECT_EQ(grid.tiles, 1);
+  EXPECT_EQ(grid.kv_heads * grid.splits, AttentionGrid::kBusyWarps);
+}
+
+TEST(Kernels, ChooseTheTwinsTokensInBothOrdersOfThreads) {
+  HeapDevice device;
+  for (const auto& [order, dtype] : {std::pair{ThreadOrder::kAscending, DType::kF32},
+                                     {ThreadOrder::kDescending, DType::kBf16}}) {
+    const TokenChooser choose{device, MakeOps(HostQueue{order}, RunGemmOnHost, HeapTemporary),
+                              dtype};
+    for (const int64_t vocabulary : {1, 257, 10008}) ExpectTheTwinsTokens(choose, vocabulary);
+    ExpectTokensOfOddLogits(choose);
+  }
 }
 
 TEST(Kernels, MatchTheirTwinsOnOneTokenAndRankOne) {
