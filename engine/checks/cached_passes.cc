@@ -31,13 +31,13 @@ CutSequence ForkOf(const CutSequence& parent) {
 
 }  // namespace
 
-void CachedBatch::Add(int32_t count, int32_t cached, int32_t slot, std::span<const int32_t> pages) {
+void PassSpans::Add(int32_t count, int32_t cached, int32_t slot, std::span<const int32_t> pages) {
   spans_.push_back({tokens(), count, cached, slot, static_cast<int32_t>(pages_.size())});
   span_of_token_.insert(span_of_token_.end(), count, static_cast<int32_t>(spans_.size() - 1));
   pages_.insert(pages_.end(), pages.begin(), pages.end());
 }
 
-CachedSpans CachedBatch::Place(SeededMatrices& memory) const {
+CachedSpans PassSpans::Place(SeededMatrices& memory) const {
   const void* spans = memory.Hold(spans_.data(), std::ssize(std::as_bytes(std::span(spans_))));
   return {spans_, static_cast<const CachedSpan*>(spans), pages_,
           memory.Indices(pages_).row<int32_t>(0), memory.Indices(span_of_token_)};
@@ -57,7 +57,7 @@ CachedPasses CutIntoPasses(std::span<const int32_t> lengths, bool forks) {
     if (forks && pass == kForkPass) {
       sequences.push_back(ForkOf(std::ranges::max(sequences, {}, &CutSequence::cached)));
     }
-    CachedBatch batch;
+    PassSpans batch;
     for (int32_t slot = passes.slots; CutSequence& sequence : sequences) {
       const int32_t end = sequence.ends[pass];
       --slot;

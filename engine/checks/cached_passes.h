@@ -10,7 +10,7 @@
 namespace traind::engine {
 
 // The spans of one call of a cached op.
-class CachedBatch {
+class PassSpans {
  public:
   // `pages` are all that the sequence has.
   void Add(int32_t count, int32_t cached, int32_t slot, std::span<const int32_t> pages);
@@ -26,7 +26,7 @@ class CachedBatch {
 
 // Batches that follow each other, and the room that they need.
 struct CachedPasses {
-  std::vector<CachedBatch> batches;
+  std::vector<PassSpans> batches;
   int32_t slots = 0, pages = 0;
 };
 

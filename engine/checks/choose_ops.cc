@@ -18,7 +18,8 @@ namespace {
 constexpr std::string_view kOpNames[] = {TRAIND_FOR_EACH_OP(TRAIND_NAME_OP)};
 #undef TRAIND_NAME_OP
 
-TwinForms FormsOf(const ModelConfig& model, const LayerConfig& layer, const Plan& plan) {
+TwinForms FormsOf(const PlanRequest& request, const LayerConfig& layer, const Plan& plan) {
+  const ModelConfig& model = request.model;
   const Names& names = model.names;
   const bool attends = !layer.delta_net, routes = layer.experts > 0;
   return {.rms_norm = model.norm != NormKind::kLayer,
@@ -41,7 +42,8 @@ TwinForms FormsOf(const ModelConfig& model, const LayerConfig& layer, const Plan
           .experts_per_token = model.experts_per_token,
           .expert_scales = routes && !names.expert_scales.empty(),
           .row_factors = routes && (model.mlp_bias || !names.shared_gate.empty()),
-          .packed = plan.quantization != Quantization::kNone};
+          .packed = plan.quantization != Quantization::kNone,
+          .trains = !request.forward_only};
 }
 
 // Two value heads, which share a key head if the model's do.
@@ -72,7 +74,7 @@ TwinShapes ShapesFor(const PlanRequest& request, const LayerConfig& layer, const
           .vocab_slice = std::min<int64_t>(model.vocab_size, on_cpu ? 200 : 4096),
           .r = request.lora.r,
           .bf16_products = on_cpu && CpuHasBf16Products(),
-          .forms = FormsOf(model, layer, plan),
+          .forms = FormsOf(request, layer, plan),
           // Three deep, and branching within bf16 pairs.
           .forest = {{61, 50, 21, 1, 3}, {-1, 44, 100, 116, -1}},
           .delta_net = FewHeadsOf(layer.delta_net)};

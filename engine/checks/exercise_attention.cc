@@ -77,7 +77,7 @@ void ExerciseCachedAttention(Exercise& run) {
   const CachedPasses passes = CutIntoPasses(shapes.lengths, /*forks=*/true);
   const Matrix cache = run.Stale(shapes.activation_dtype, passes.pages,
                                  kPageTokens * 2 * shapes.kv_heads * shapes.head_dim);
-  for (const CachedBatch& batch : passes.batches) {
+  for (const PassSpans& batch : passes.batches) {
     const CachedSpans spans = batch.Place(run);
     run.ops.CachedAttention({RandomAttention(run, batch.tokens(), /*window=*/0), spans, cache});
     // As a layer that reads another's cache.

@@ -106,7 +106,7 @@ void ExerciseCachedShortConv(Exercise& run) {
   const Matrix history =
       run.Stale(run.shapes.activation_dtype, passes.slots, net.conv_width * net.conv_size())
           .Cols(0, (net.conv_width - 1) * net.conv_size());
-  for (const CachedBatch& batch : passes.batches) {
+  for (const PassSpans& batch : passes.batches) {
     const ShortConvArgs conv = RandomConv(run, batch.tokens());
     run.ops.CachedShortConv({conv.x, conv.weight, conv.out, batch.Place(run), history});
   }
@@ -125,7 +125,7 @@ void ExerciseCachedDeltaRule(Exercise& run) {
   const DeltaNetConfig& net = run.shapes.delta_net;
   const CachedPasses passes = CutIntoPasses(run.shapes.lengths, /*forks=*/false);
   const Matrix states = run.Stale(DType::kF32, passes.slots, net.key_dim * net.value_size());
-  for (const CachedBatch& batch : passes.batches) {
+  for (const PassSpans& batch : passes.batches) {
     const DeltaRuleArgs in = RuleInputs(
         run, batch.tokens(), &batch == &passes.batches.front() ? Decay::kStrong : Decay::kWeak);
     run.ops.CachedDeltaRule({in.q, in.k, in.v, in.b, in.a, in.decay_log, in.decay_bias, in.key_dim,

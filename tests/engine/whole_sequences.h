@@ -68,7 +68,7 @@ class WholeSequences : public SeededMatrices {
       states_ = Stale(DType::kF32, slots, net_.key_dim * net_.value_size());
     }
     for (std::vector<int32_t> cached(slots); cached != shapes_.lengths;) {
-      CachedBatch batch;
+      PassSpans batch;
       for (const int32_t slot : Shuffled(slots)) {
         const int32_t count =
             std::min(shapes_.lengths[slot] - cached[slot], Below(2) ? Below(2) : Below(150));
@@ -133,7 +133,7 @@ class WholeSequences : public SeededMatrices {
             rows.recalled};
   }
 
-  void Take(const Ops& ops, const CachedBatch& batch) {
+  void Take(const Ops& ops, const PassSpans& batch) {
     const CachedSpans spans = batch.Place(unchecked_);
     const Rows rows = RandomRows(unchecked_, batch.tokens());
     for (const CachedSpan& span : spans.host) {
