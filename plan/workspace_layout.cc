@@ -32,8 +32,7 @@ Region SizeBuffer(const BufferSpec& buffer, DeviceKind device, const Plan& plan)
   const DType dtype = buffer.dtype.value_or(plan.activation_dtype);
   if (buffer.lifetime == Lifetime::kPaged) return {0, dtype, plan.cache.pages, cols, cols};
   if (buffer.lifetime == Lifetime::kPerSequence) return {0, dtype, plan.cache.slots, cols, cols};
-  const int64_t rows = std::min(buffer.most_rows, plan.micro_batch_tokens * buffer.rows_per_token) +
-                       buffer.extra_rows;
+  const int64_t rows = std::min(buffer.most_rows, plan.micro_batch_tokens * buffer.rows_per_token);
   if (buffer.dtype) return {0, dtype, rows, cols, cols};
   // On a CPU, rows that lie a multiple of 1 KiB apart compete for a few of the cache's sets.
   const bool collides = device == DeviceKind::kCpu && cols > 0 && cols % 256 == 0;

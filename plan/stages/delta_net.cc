@@ -34,8 +34,7 @@ BranchSpec DeclareDeltaNet(StageBuilder& b, int layer, Port input, BufferId outp
                     .normed = b.Scratch({values}),
                     .gated = b.Scratch({values}),
                     .scratch = b.Scratch({.cols = DeltaRuleScratchCols(b.device, net, b.may_fork),
-                                          .dtype = DType::kF32,
-                                          .extra_rows = kChunkTokens}),
+                                          .dtype = DType::kF32}),
                     .history = b.Buffer(Lifetime::kPerSequence, {(net.conv_width - 1) * channels}),
                     .state = b.Buffer(Lifetime::kPerSequence, {net.key_dim * values, DType::kF32})};
   // Alone among the family's norms, it adds nothing to its weight.

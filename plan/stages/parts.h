@@ -32,8 +32,6 @@ struct BufferSpec {
   std::optional<DType> dtype;
   int64_t rows_per_token = 1;
   int64_t most_rows = std::numeric_limits<int64_t>::max();
-  // Rows that no token has. Only Workspace::buffer gives them.
-  int64_t extra_rows = 0;
 
   // The builder sets the rest.
   Lifetime lifetime = Lifetime::kScratch;

@@ -44,8 +44,8 @@ struct AdvanceStatesKernel {
     };
     TRAIND_UNROLL
     for (int i = 0; i < kTeamStateCols; ++i) {
-      if (span.cached == 0 || part.first_col + i >= value_dim) continue;
-      part.cols[i] = LoadWithin<N>(stored(i), part.first_row, key_dim);
+      const bool exists = span.cached > 0 && part.first_col + i < value_dim;
+      part.cols[i] = LoadWithin<N>(stored(i), part.first_row, exists ? key_dim : 0);
     }
     const float rate = -expf(decay_log[part.head]), bias = decay_bias[part.head];
     for (int token = span.first; token < span.first + span.count; ++token) {
