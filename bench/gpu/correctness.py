@@ -24,6 +24,7 @@ TOLERANCES = {
 # bf16 may choose either of two tokens whose logits are this close.
 LOGIT_TOLERANCE = 0.02
 ANSWER_TOKENS = 16
+TOP_K = 5
 # Small enough for ranks that share a card.
 MEMORY_LIMIT_MIB = 4096
 
@@ -189,23 +190,50 @@ def resume(host: Host, figures: Json) -> None:
     compare(host, job, steps, checkpoint / "adapter", figures)
 
 
-def generate(host: Host, figures: Json) -> None:
+def answers_of(host: Host, flags: Sequence[str | Path], count: int) -> list[Json]:
     oracle = oracle_of(host, "tiny")
     command: list[str | Path] = [BIN / "trainctl", "generate", "--json", "--device", "cuda"]
     command += ["--model", oracle.model, "--adapter", oracle.adapter]
-    command += ["--max-new-tokens", str(ANSWER_TOKENS)]
-    command += ["--prompt", " ".join(f"w{id}" for id in range(10, 100, 4))]
+    command += ["--max-new-tokens", str(ANSWER_TOKENS), *flags]
     process = host.run("generate", command, host.only_gpus(0))
     if warning := re.search("^warning: (.*)", process.err.read_text(), re.MULTILINE):
         raise CheckError(warning[1])
     host.require_fast_paths([])
-    answer = process.objects()[-1]
-    if len(answer["token_ids"]) != ANSWER_TOKENS:
-        raise CheckError(f"it gave {len(answer['token_ids'])} tokens of {ANSWER_TOKENS}")
-    error = oracle.logit_error(answer["prompt_ids"], answer["token_ids"])
-    figures["logit_error"] = error
+    answers = process.objects()[-count:]
+    lengths = [len(answer["token_ids"]) for answer in answers]
+    if lengths != [ANSWER_TOKENS] * count:
+        raise CheckError(f"it gave answers of {lengths} tokens, not {count} of {ANSWER_TOKENS}")
+    return answers
+
+
+def logit_error(host: Host, answers: list[Json], top_k: int) -> float:
+    error_of = oracle_of(host, "tiny").logit_error
+    return max(error_of(answer["prompt_ids"], answer["token_ids"], top_k) for answer in answers)
+
+
+def require_kept(host: Host, answers: list[Json], top_k: int, figures: Json) -> None:
+    figures["logit_error"] = error = logit_error(host, answers, top_k)
     if not error <= LOGIT_TOLERANCE:
-        raise CheckError(f"it chose a token whose logit in PEFT is {error:.2g} below the best")
+        raise CheckError(f"a token's logit in PEFT is {error:.2g} below the best {top_k}")
+
+
+def prompt_of(words: int) -> str:
+    return " ".join(f"w{10 + 4 * place % 90}" for place in range(words))
+
+
+def generate(host: Host, figures: Json) -> None:
+    require_kept(host, answers_of(host, ["--prompt", prompt_of(23)], 1), 1, figures)
+
+
+def sample(host: Host, figures: Json) -> None:
+    """The prompts begin alike, so they share pages of the cache."""
+    prompts, lengths = host.folder / "prompts.jsonl", (3, 150, 150, 55, 70)
+    prompts.write_text("".join(json.dumps({"prompt": prompt_of(n)}) + "\n" for n in lengths))
+    flags = ["--temperature", "1", "--top-k", str(TOP_K), "--seed", "0"]
+    answers = answers_of(host, ["--prompts", prompts, *flags], len(lengths))
+    require_kept(host, answers, TOP_K, figures)
+    if logit_error(host, answers, 1) <= LOGIT_TOLERANCE:
+        raise CheckError("it always chose the likeliest token, despite its temperature")
 
 
 def hybrid(host: Host, figures: Json) -> None:

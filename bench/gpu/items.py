@@ -29,6 +29,7 @@ CORRECTNESS = [
     Item("warm-gang", 12, correctness.warm_gang),
     Item("resume", 22, correctness.resume),
     Item("generate", 8, correctness.generate),
+    Item("sample", 10, correctness.sample),
     Item("sharded", 20, correctness.sharded),
     Item("fp32", 10, partial(train, Job(dtype="fp32"))),
     Item("nf4", 14, partial(train, Job(nf4=True))),

@@ -127,9 +127,10 @@ class Oracle:
         end = values_of(wanted)
         return float(end.dist(values_of(got)) / end.dist(values_of(self.adapter)))
 
-    def logit_error(self, prompt: list[int], answer: list[int]) -> float:
-        """The most by which a token of the answer has a lower logit than the best in its place."""
+    def logit_error(self, prompt: list[int], answer: list[int], top_k: int) -> float:
+        """The most by which a token of the answer lies below the `top_k` best in its place."""
         with torch.no_grad():
             output = load(self.model, self.adapter)(input_ids=torch.tensor([prompt + answer]))
         logits = output.logits[0, len(prompt) - 1 : -1]
-        return float((logits.amax(dim=1) - logits[range(len(answer)), answer]).max())
+        least = logits.topk(top_k).values[:, -1]
+        return float((least - logits[range(len(answer)), answer]).max())

@@ -46,9 +46,8 @@ inline std::vector<TinyTraining> OtherFamilies() {
               "top_k_experts": 2, "moe_intermediate_size": 8, "rms_norm_eps": 0.01)"}};
 }
 
-inline std::vector<StepReport> Train(Device& device, DeviceKind planned_for, DType dtype,
-                                     const TinyTraining& training) {
-  const TempFolder folder;
+inline RankTask TinyTask(const TempFolder& folder, DeviceKind planned_for, DType dtype,
+                         const TinyTraining& training) {
   const bench::RandomJob job{
       .config_json = R"({"vocab_size": 50, "hidden_size": 16, "intermediate_size": 24,
           "num_hidden_layers": 2, "num_attention_heads": 2, "num_key_value_heads": 1, )" +
@@ -62,6 +61,13 @@ inline std::vector<StepReport> Train(Device& device, DeviceKind planned_for, DTy
       .learning_rate = training.learning_rate};
   RankTask task = Must(bench::PrepareTask(job, folder / "tokens"));
   task.request.lora.targets = Must(ResolveTargets(task.request.model, training.modules));
+  return task;
+}
+
+inline std::vector<StepReport> Train(Device& device, DeviceKind planned_for, DType dtype,
+                                     const TinyTraining& training) {
+  const TempFolder folder;
+  const RankTask task = TinyTask(folder, planned_for, dtype, training);
   SingleRank rank;
   bench::RandomWeights weights;
   bench::StepLog log;

@@ -7,6 +7,7 @@
 #include "engine/checks/seeded_matrices.h"
 #include "engine/cuda/cuda_backend.h"
 #include "tests/engine/chosen_tokens.h"
+#include "tests/engine/cuda/sampling.h"
 #include "tests/engine/cuda/training.h"
 #include "tests/engine/cuda/twins.h"
 #include "tests/engine/delta_net_ops.h"
@@ -330,6 +331,13 @@ TEST_F(GpuTest, OtherFamiliesTrainAsOnTheCpu) {
   for (const TinyTraining& training : OtherFamilies()) {
     for (const DType dtype : {DType::kF32, DType::kBf16})
       ExpectTheCpusCurve(*device_, device_->kind(), dtype, training);
+  }
+}
+
+TEST_F(GpuTest, OtherFamiliesSampleWithTheCpusLogProbabilities) {
+  for (const TinyTraining& model : OtherFamilies()) {
+    for (const DType dtype : {DType::kF32, DType::kBf16})
+      ExpectTheCpusLogProbs(*device_, dtype, model);
   }
 }
 
