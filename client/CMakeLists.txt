@@ -14,7 +14,8 @@ traind_library(trainctl_views FOLDER views
 traind_library(trainctl_doctor FOLDER doctor OPTIMIZE -O0
   PUBLIC trainctl_private_cluster PRIVATE traind_model trainctl_terminal)
 traind_library(trainctl_verbs FOLDER trainctl OPTIMIZE -O0
-  PUBLIC traind_job_file traind_report trainctl_doctor trainctl_private_cluster trainctl_views
+  PUBLIC traind_job_file traind_report traind_scoring trainctl_doctor trainctl_private_cluster
+         trainctl_views
   PRIVATE CLI11::CLI11)
 include("${PROJECT_SOURCE_DIR}/cmake/embed.cmake")
 traind_embed(trainctl_verbs

@@ -15,6 +15,8 @@
 namespace traind {
 namespace {
 
+constexpr int kWrongRowsShown = 5;
+
 // Sets `to` to what the key's choice means. So that none is forgotten, this fails for every job
 // while any choice that the proto declares lacks a meaning.
 template <typename T>
@@ -73,6 +75,12 @@ absl::StatusOr<engine::TrainOptions> TrainOptionsOf(const v1::PreparedJob& job) 
   RETURN_IF_ERROR(Choose(job.spec(), "guards.loss_spike", options.guards.loss_spike, actions));
   RETURN_IF_ERROR(Choose(job.spec(), "guards.eval_rising", options.guards.eval_rising, actions));
   return options;
+}
+
+engine::EvaluationOptions EvaluationOptionsOf(const v1::RunTask& run) {
+  return {.max_tokens = MaxAnswerTokens(run.prepared().spec()),
+          .has_loss = run.evaluated().has_teacher_forced(),
+          .predicted_rows = run.evaluated().rows()};
 }
 
 }  // namespace
@@ -164,14 +172,18 @@ absl::StatusOr<PlanRequest> PlanRequestOf(const v1::PreparedJob& job) {
   const v1::JobSpec& spec = job.spec();
   PlanRequest request;
   ASSIGN_OR_RETURN(request.model, ParseModelConfig(job.model_config_json()));
-  ASSIGN_OR_RETURN(request.lora, LoraConfigOf(job, request.model));
+  if (HasAdapter(spec)) {
+    ASSIGN_OR_RETURN(request.lora, LoraConfigOf(job, request.model));
+  }
   request.share_prefixes = spec.train().share_prefixes();
   request.keep_best = spec.train().keep_best();
   for (const v1::TokenIds& prompt : job.sample_prompts()) {
     request.sample_positions =
         std::max(request.sample_positions, prompt.ids_size() + spec.train().sample_max_tokens());
   }
-  request.samples = std::max(1, job.sample_prompts_size());
+  request.sample_positions = std::max(request.sample_positions, job.answer_positions());
+  request.samples = std::max<int64_t>({1, job.sample_prompts_size(), job.answers()});
+  request.forward_only = spec.has_evaluation();
   bool into_original = false;
   RETURN_IF_ERROR(ChooseMergeInto(spec, into_original));
   if (spec.output().merged() && into_original && IsNf4(request.model.stored_quantization)) {
@@ -224,6 +236,8 @@ absl::StatusOr<engine::JobOptions> JobOptionsOf(const v1::RunTask& run) {
   for (const v1::NamedToken& token : job.trained_special_tokens()) {
     options.special_tokens.push_back({token.id(), token.text()});
   }
+  if (spec.has_evaluation()) options.evaluation = EvaluationOptionsOf(run);
+  if (spec.output().include_rows()) options.wrong_rows = kWrongRowsShown;
   if (train.has_checkpoint_every()) options.checkpoints.every = train.checkpoint_every();
   RETURN_IF_ERROR(Choose(spec, "output.merged_dtype", options.merged_dtype, DTypeChoices()));
   RETURN_IF_ERROR(ChooseMergeInto(spec, options.merge_into_original));

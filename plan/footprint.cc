@@ -24,6 +24,8 @@ constexpr int64_t kCudaProcessBytes = 2 * kGiB;
 constexpr int64_t kBytesPerRow = 24;
 // Every rank reads all of a step's ids and labels, to find what they share.
 constexpr int64_t kBytesPerStepToken = 8;
+// A rank that trains nothing decodes as it samples, so it holds the tokenizer beside its workspace.
+constexpr int64_t kTokenizerBytesPerToken = 1 * kKiB;
 
 // The twins hold a dozen or so fp32 temporaries at once, and cut large ones into chunks of 8 MiB.
 int64_t TwinBytes(const PlanRequest& request, const StageList& stages, int64_t tokens) {
@@ -46,7 +48,7 @@ int64_t RuntimeBytes(const PlanRequest& request, const StageList& stages, const 
   }
   return kCpuProcessBytes + (request.budgets.size() > 1 ? kUccBytes : 0) +
          request.data.rows * kBytesPerRow + request.data.largest_step_tokens * kBytesPerStepToken +
-         twins;
+         (request.forward_only ? request.model.vocab_size * kTokenizerBytesPerToken : 0) + twins;
 }
 
 // Attention's backward pass keeps each query head's share of the keys' and values' gradients. A CPU

@@ -5,7 +5,8 @@ traind_library(traind_store FOLDER store PUBLIC traind_daemon traind_rpc PRIVATE
 traind_library(traind_scheduler FOLDER scheduler PUBLIC traind_job)
 traind_library(traind_cluster FOLDER cluster PUBLIC traind_daemon traind_scheduler)
 traind_library(traind_outputs FOLDER outputs
-  PUBLIC traind_store PRIVATE traind_report traind_job absl::crc32c nlohmann_json::nlohmann_json)
+  PUBLIC traind_store PRIVATE traind_report traind_job traind_scoring absl::crc32c
+  nlohmann_json::nlohmann_json)
 traind_library(traind_sweeps FOLDER sweeps
   PUBLIC traind_outputs PRIVATE traind_report traind_spec nlohmann_json::nlohmann_json)
 traind_library(traind_jobs FOLDER jobs PUBLIC traind_cluster traind_sweeps)

@@ -39,6 +39,7 @@ class Grammar {
     app_.get_formatter()->enable_footer_formatting(false);
     AddGlobalFlags(app_);
     AddJobFileVerbs();
+    AddEvalVerb();
     AddJobVerbs();
     AddClusterVerbs();
     AddModelVerbs();
@@ -105,6 +106,19 @@ class Grammar {
         .add_option("--rows", to_.rows, "How many, or 0 for all; default: 5, or all with --json")
         ->check(AtLeast(0));
     preview.add_flag("--eval", to_.previews_eval, "Show the evaluation rows, each with its place");
+  }
+
+  void AddEvalVerb() {
+    CLI::App& eval = JobFileVerb("eval", Eval, "Score and answer a job's evaluation rows");
+    eval.add_option("--adapter", to_.adapter, "A PEFT adapter; default: what the job starts from")
+        ->type_name("DIR");
+    eval.add_option("--out", to_.out, "Write the predictions here, a line for each row")
+        ->type_name("FILE")
+        ->check([](const std::string& out) { return out.empty() ? "must not be empty" : ""; });
+    eval.add_flag("--overwrite", to_.overwrite, "Replace the file that --out names");
+    eval.add_option("--max-new-tokens", to_.max_new_tokens,
+                    "The longest answer; default: twice the expected one's, and 32")
+        ->check(AtLeast(1));
   }
 
   void AddJobVerbs() {

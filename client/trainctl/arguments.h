@@ -23,6 +23,8 @@ struct Arguments {
   std::vector<std::string> overrides;
   std::string job_id;
   std::vector<std::string> job_ids;
+  std::optional<std::string> adapter;
+  std::optional<int64_t> max_new_tokens;
   std::string out;
   bool detach = false;
   bool overwrite = false;

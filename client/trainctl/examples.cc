@@ -23,6 +23,8 @@ constexpr std::string_view kExamples[] = {
     "preview job.yaml --rows 2",
     "preview job.yaml --eval",
     "preview job.yaml --json > rows.jsonl",
+    "eval job.yaml",
+    "eval job.yaml --adapter out/adapter --out predictions.jsonl",
     "get JOB",
     "get JOB --json",
     "watch JOB",

@@ -29,38 +29,41 @@ std::string FullDiskWarning(const Session& session) {
 
 template <typename Progress>
 absl::StatusOr<v1::Job> Show(Session& session, const v1::Job& job, std::FILE* stream,
-                             int64_t after_sequence) {
+                             int64_t after_sequence, const EventListener& listener) {
   Progress progress(job);
   terminal::LiveRegion region(stream);
   Screen screen = Screen::Of(stream);
   absl::Time drawn = absl::InfinitePast();
   std::string warned;
+  absl::Status heard;
   session.OnPulse([&] {
-    if (absl::Now() - drawn < kFrameInterval) return;
+    if (absl::Now() - drawn < kFrameInterval) return heard;
     drawn = absl::Now();
     if (std::string warning = FullDiskWarning(session); warning != warned) {
       warned = std::move(warning);
       region.Draw({}, warned);
     }
-    if (!screen.interactive) return;
+    if (!screen.interactive) return heard;
     screen = Screen::Of(stream);
     region.Draw(progress.LiveView(drawn, screen));
+    return heard;
   });
   absl::StatusOr<v1::Job> ended = session.Wait(job.id(), [&](const v1::Event& event) {
+    if (listener && heard.ok()) heard = listener(event);
     const std::string lines = progress.Apply(event, screen);
     if (!lines.empty() && event.sequence() > after_sequence) region.Draw({}, lines);
   });
   session.OnPulse({});
   region.Draw({}, screen.interactive ? progress.LossCurve(screen) : "");
-  return ended;
+  return heard.ok() ? ended : heard;
 }
 
 }  // namespace
 
 absl::StatusOr<v1::Job> Follow(Session& session, const v1::Job& job, std::FILE* stream,
-                               int64_t after_sequence) {
+                               int64_t after_sequence, const EventListener& listener) {
   const auto show = job.has_sweep() ? Show<views::SweepProgress> : Show<views::JobProgress>;
-  return show(session, job, stream, after_sequence);
+  return show(session, job, stream, after_sequence, listener);
 }
 
 TransferMeter::TransferMeter(std::string what) : what_(std::move(what)), shown_(absl::Now()) {}

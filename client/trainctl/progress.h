@@ -2,6 +2,7 @@
 #define TRAIND_CLIENT_TRAINCTL_PROGRESS_H_
 
 #include <cstdio>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -12,10 +13,13 @@
 
 namespace traind::trainctl {
 
+// An error ends the wait.
+using EventListener = std::function<absl::Status(const v1::Event&)>;
+
 // Shows a job's progress on `stream`, live on a terminal and as lines elsewhere, until it ends.
 // Events up to `after_sequence` make no lines, but the live view needs them.
 absl::StatusOr<v1::Job> Follow(Session& session, const v1::Job& job, std::FILE* stream,
-                               int64_t after_sequence = 0);
+                               int64_t after_sequence = 0, const EventListener& listener = {});
 
 // Shows a transfer on standard error, once it has lasted long enough to be worth it.
 class TransferMeter {

@@ -67,7 +67,7 @@ absl::Status Session::Remember(const v1::Job& job) const {
 
 absl::Status Session::Pulse() {
   RETURN_IF_ERROR(CheckConsole());
-  if (redraw_) redraw_();
+  if (redraw_) RETURN_IF_ERROR(redraw_());
   return cluster_ ? cluster_->Supervise() : absl::OkStatus();
 }
 

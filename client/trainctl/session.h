@@ -1,7 +1,6 @@
 #ifndef TRAIND_CLIENT_TRAINCTL_SESSION_H_
 #define TRAIND_CLIENT_TRAINCTL_SESSION_H_
 
-#include <functional>
 #include <memory>
 #include <optional>
 
@@ -39,7 +38,7 @@ class Session {
     return client_->Wait(job_id, sink, /*stop_when_paused=*/is_private(), after_sequence);
   }
   // `redraw` is called while calls wait, until it is replaced. It may be empty.
-  void OnPulse(std::function<void()> redraw) { redraw_ = std::move(redraw); }
+  void OnPulse(client::Pulse redraw) { redraw_ = std::move(redraw); }
 
  private:
   static Result Connect(const std::string& address, const DialOptions& options,
@@ -48,7 +47,7 @@ class Session {
 
   std::unique_ptr<client::PrivateCluster> cluster_;
   std::optional<client::Client> client_;
-  std::function<void()> redraw_;
+  client::Pulse redraw_;
 };
 
 }  // namespace traind::trainctl

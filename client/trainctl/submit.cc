@@ -7,14 +7,15 @@
 #include "client/job_state.h"
 #include "client/paths.h"
 #include "client/trainctl/console.h"
-#include "client/trainctl/progress.h"
-#include "client/trainctl/shell_word.h"
+#include "client/trainctl/eval.h"
+#include "client/trainctl/job_run.h"
 #include "client/trainctl/verbs.h"
 #include "client/views/before_and_after.h"
 #include "client/views/job_report.h"
 #include "client/views/json.h"
 #include "common/status_macros.h"
 #include "job/report/trials.h"
+#include "job/scoring/documents.h"
 
 namespace traind::trainctl {
 namespace {
@@ -28,51 +29,6 @@ OutputFolder FolderFor(const client::JobFile& file, const v1::Job* job, bool ove
   if (job == nullptr) return {file.folder / "out", true};
   return {file.folder / "out" / client::DefaultFolderName(job->spec().name(), job->id()),
           overwrite};
-}
-
-// The flags that reach the same coordinator, each after a space.
-std::string ServerFlags(const Arguments& arguments) {
-  if (arguments.server.empty()) return "";
-  const DialOptions& dial = arguments.dial;
-  return absl::StrCat(" --server ", ShellWord(arguments.server), dial.tls ? " --tls" : "",
-                      dial.tls_ca.empty() ? "" : " --tls-ca " + ShellWord(dial.tls_ca),
-                      dial.token_file.empty() ? "" : " --token-file " + ShellWord(dial.token_file),
-                      dial.insecure ? " --insecure" : "");
-}
-
-std::string Command(const Arguments& arguments, std::string_view verb, const v1::Job& job) {
-  return absl::StrCat("trainctl", ServerFlags(arguments), " ", verb, " ", job.id());
-}
-
-absl::StatusOr<v1::Job> Start(const Session& session, const v1::JobSpec& spec,
-                              const Arguments& arguments) {
-  v1::SubmitJobRequest request;
-  *request.mutable_spec() = spec;
-  request.set_profile(arguments.profile);
-  request.set_request_id(Printable(arguments.request_id));
-  ASSIGN_OR_RETURN(*request.mutable_inputs(), UploadWithMeter(session, spec));
-  ASSIGN_OR_RETURN(const v1::Job job, session.client().Submit(request));
-  RETURN_IF_ERROR(session.Remember(job));
-  return job;
-}
-
-// A private job cannot run on without this command, so an interrupt pauses it.
-absl::StatusOr<v1::Job> SeeThrough(Session& session, const v1::Job& job,
-                                   const Arguments& arguments) {
-  const absl::StatusOr<v1::Job> ended = Follow(session, job, stderr);
-  if (!ended.ok() && !Interrupted() && !session.is_private()) {
-    Note("The job was accepted. To follow it again: " + Command(arguments, "watch", job));
-  }
-  if (ended.ok() || !Interrupted()) return ended;
-  if (!session.is_private()) {
-    return absl::CancelledError(absl::StrCat(
-        "stopped following; the job goes on:\n  ", Command(arguments, "watch", job), "\n  ",
-        Command(arguments, "fetch", job), " --out DIR\n  ", Command(arguments, "cancel", job)));
-  }
-  ClearInterrupt();
-  Note("Pausing the job at a checkpoint; interrupt again to stop at once.");
-  const absl::StatusOr<v1::Job> paused = session.client().Pause(job.id());
-  return absl::IsFailedPrecondition(paused.status()) ? session.client().Wait(job.id()) : paused;
 }
 
 absl::StatusOr<std::vector<v1::FileRef>> Download(const Session& session, const v1::Job& job,
@@ -93,6 +49,9 @@ std::string Locations(const v1::Job& job, const OutputFolder& folder,
                       const std::vector<v1::FileRef>& files) {
   views::Facts facts;
   facts.Add("results", Printable(ShownPath(folder.path())));
+  if (job.spec().has_evaluation()) {
+    facts.Add("predictions", Printable(ShownPath(folder.path() / scoring::kPredictionsFile)));
+  }
   // A checkpoint comes without one.
   if (std::ranges::count(files, "report.html", &v1::FileRef::name) > 0) {
     facts.Add("report", Printable(ShownPath(folder.path() / "report.html")));
@@ -126,16 +85,7 @@ std::string ClosingSummary(const Session& session, const v1::Job& job) {
 
 absl::Status Deliver(const Session& session, const v1::Job& job, const OutputFolder& folder,
                      const Arguments& arguments) {
-  if (const absl::Status outcome = client::OutcomeOf(job); !outcome.ok()) {
-    if (arguments.json) PrintResult(views::JsonLine(MessageJson(job)));
-    if (job.state() == v1::JOB_STATE_PAUSED) {
-      Note(absl::StrCat("To continue the job: ", Command(arguments, "resume", job),
-                        arguments.overwrite ? " --overwrite" : ""));
-    } else if (job.attempts_size() > 0 || job.has_sweep()) {
-      Note("For the job's log: " + Command(arguments, "logs", job));
-    }
-    return outcome;
-  }
+  RETURN_IF_ERROR(ExplainOutcome(job, arguments));
   const absl::StatusOr<std::vector<v1::FileRef>> files = Download(session, job, folder);
   if (!files.ok()) {
     Note(absl::StrCat("The job succeeded, and its results are kept: ",
@@ -158,18 +108,6 @@ absl::Status RunToEnd(Session& session, const v1::Job& started, const OutputFold
   return Deliver(session, job, folder, arguments);
 }
 
-// What a private job's new worker must offer.
-v1::ResourceSpec ResourcesToResume(const v1::Job& job, std::optional<int> ranks) {
-  v1::ResourceSpec resources = job.spec().resources();
-  if (!job.attempts().empty()) {
-    const v1::Plan& plan = job.attempts().rbegin()->plan();
-    resources.set_device(plan.device() == v1::DEVICE_KIND_CUDA ? "cuda" : "cpu");
-    if (!resources.has_ranks()) resources.set_ranks(plan.ranks_size());
-  }
-  if (ranks) resources.set_ranks(*ranks);
-  return resources;
-}
-
 absl::Status ResumePrivately(Session& session, const Arguments& arguments) {
   ASSIGN_OR_RETURN(v1::Job job, session.client().Get(arguments.job_id));
   if (job.state() != v1::JOB_STATE_PAUSED) {
@@ -177,16 +115,12 @@ absl::Status ResumePrivately(Session& session, const Arguments& arguments) {
         absl::StrCat("job ", job.id(), " is not paused: it is ", views::StateName(job.state())));
   }
   RETURN_IF_ERROR(client::RefuseChangedInputs(job));
-  client::PrivateCluster& cluster = *session.cluster();
-  ASSIGN_OR_RETURN(const Path output, client::RecordedOutputFolder(cluster.folder()));
+  ASSIGN_OR_RETURN(const Path output, client::RecordedOutputFolder(session.cluster()->folder()));
+  if (job.spec().has_evaluation()) return ResumeEvaluation(session, job, output, arguments);
   const OutputFolder folder(output, arguments.overwrite);
   RETURN_IF_ERROR(client::CheckInputsSpared(job.spec(), folder));
   RETURN_IF_ERROR(folder.Check());
-  v1::ResourceSpec resources = ResourcesToResume(job, arguments.ranks);
-  RETURN_IF_ERROR(cluster.StartWorker(resources));
-  RETURN_IF_ERROR(cluster.FitToWorker(session.client(), resources));
-  ASSIGN_OR_RETURN(job, session.client().Resume(job.id(), arguments.ranks));
-  Note(absl::StrCat("Resumed job ", job.id(), " on a private cluster."));
+  ASSIGN_OR_RETURN(job, ResumeOnNewWorker(session, job, arguments.ranks));
   return RunToEnd(session, job, folder, arguments);
 }
 

@@ -15,6 +15,9 @@ absl::Status Fetch(const Arguments& arguments);
 absl::Status Validate(const Arguments& arguments);
 absl::Status Preview(const Arguments& arguments);
 
+// eval.cc
+absl::Status Eval(const Arguments& arguments);
+
 // job_verbs.cc
 absl::Status Get(const Arguments& arguments);
 absl::Status Watch(const Arguments& arguments);

@@ -54,7 +54,9 @@ std::string JobProgress::Apply(const v1::Event& event, const Screen& screen) {
       break;
     case v1::Event::kPrepared:
       *job_.mutable_preparation() = event.prepared();
-      line = absl::StrCat("prepared ", DataCounts(event.prepared().train()));
+      line = absl::StrCat("prepared ",
+                          DataCounts(job_.spec().has_evaluation() ? event.prepared().eval()
+                                                                  : event.prepared().train()));
       break;
     case v1::Event::kStarted:
       line = ApplyStart(event.started());
@@ -121,6 +123,7 @@ std::string JobProgress::ApplyStart(const v1::Attempt& attempt) {
   recent_steps_.clear();
   peak_bytes_.clear();
   if (attempt.number() <= 1) return absl::StrCat("started ", Layout(plan_));
+  if (job_.spec().has_evaluation()) return absl::StrCat("goes on with ", Layout(plan_));
   return absl::StrCat("started again from step ", attempt.first_step(), ": ", Layout(plan_));
 }
 
@@ -152,6 +155,13 @@ std::string JobProgress::Activity(const Screen& screen) const {
   }
   if (job_.state() == v1::JOB_STATE_PAUSED) return "waiting to be resumed";
   const v1::Progress& progress = job_.progress();
+  if (progress.phase() == v1::PHASE_EVALUATE || progress.phase() == v1::PHASE_PREDICT) {
+    return absl::StrCat(
+        PhaseName(progress.phase()), "  ",
+        screen.interactive ? Bar(progress.done(), progress.total(), screen) + "  " : "",
+        FormatCount(progress.done()), " of ", Plural(progress.total(), "row"),
+        TimeLeft(SecondsLeft()));
+  }
   if (progress.phase() != v1::PHASE_TRAIN) {
     return TransferLine(PhaseName(progress.phase()), progress.done(), progress.total(),
                         SecondsLeft(), screen);

@@ -9,6 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "client/terminal/charts.h"
 #include "client/views/before_and_after.h"
+#include "client/views/evaluation.h"
 #include "client/views/sweep.h"
 #include "job/report/findings.h"
 
@@ -53,10 +54,12 @@ std::string Attempts(const v1::Job& job) {
   std::vector<std::string> lines;
   for (const v1::Attempt& attempt : job.attempts()) {
     if (attempt.number() + kShown <= job.attempts_size()) continue;
+    const std::string start =
+        job.spec().has_evaluation() ? "" : absl::StrCat(" from step ", attempt.first_step());
     lines.push_back(absl::StrCat(
-        attempt.number(), ": from step ", attempt.first_step(), " on ",
-        Plural(attempt.plan().ranks_size(), "rank"), attempt.warm() ? ", warm" : "",
-        attempt.has_interruption() ? "; " : "", Printable(attempt.interruption().message())));
+        attempt.number(), ":", start, " on ", Plural(attempt.plan().ranks_size(), "rank"),
+        attempt.warm() ? ", warm" : "", attempt.has_interruption() ? "; " : "",
+        Printable(attempt.interruption().message())));
   }
   return absl::StrJoin(lines, "\n");
 }
@@ -158,7 +161,12 @@ std::string JobReport(const v1::Job& job, absl::Time now, const Screen& screen) 
   facts.Add("labels", Labels(job.spec().labels()));
   facts.Add("selector", Labels(resources.selector()));
   facts.Add("time limit", Printable(resources.max_run_time()));
-  AddPreparation(job.spec(), job.preparation(), facts);
+  if (job.spec().has_evaluation()) {
+    facts.Add("model", Printable(job.spec().model().source()));
+    AddEvaluation(job, facts);
+  } else {
+    AddPreparation(job.spec(), job.preparation(), facts);
+  }
   if (job.attempts_size() > 0) {
     const v1::Attempt& last = *job.attempts().rbegin();
     facts.Add("layout", Layout(last.plan()));
@@ -175,7 +183,8 @@ std::string JobReport(const v1::Job& job, absl::Time now, const Screen& screen) 
     facts.Add("warning", screen.Paint(Style::kYellow, Printable(warning)));
   }
   AddFindings(job, screen, facts);
-  return opening + facts.Draw(screen) + RankTable(job, screen) + ProfileTable(job, screen);
+  return opening + facts.Draw(screen) + LabelTable(job, screen) + RankTable(job, screen) +
+         ProfileTable(job, screen);
 }
 
 }  // namespace traind::views

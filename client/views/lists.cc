@@ -29,7 +29,7 @@ std::string WarmGangs(const v1::Worker& worker) {
   });
 }
 
-// A sweep counts its trials that are done, in place of steps.
+// In place of steps, a sweep counts its trials that are done, and an evaluation its rows.
 std::string Steps(const v1::Job& job) {
   if (job.has_sweep()) {
     const auto done = std::ranges::count_if(job.sweep().trials(), [](const v1::Trial& trial) {
@@ -38,8 +38,18 @@ std::string Steps(const v1::Job& job) {
     });
     return absl::StrCat(done, "/", Plural(job.sweep().trials_size(), "trial"));
   }
+  if (job.spec().has_evaluation() && job.has_preparation()) {
+    return absl::StrCat(FormatCount(job.evaluation().rows()), "/",
+                        Plural(job.preparation().eval().rows(), "row"));
+  }
   const int64_t total = job.preparation().total_steps();
   return total > 0 ? absl::StrCat(job.last_step().step(), "/", total) : "-";
+}
+
+std::string LatestLoss(const v1::Job& job) {
+  if (job.has_last_step()) return absl::StrFormat("%.4f", job.last_step().loss());
+  if (!job.evaluation().has_teacher_forced()) return "-";
+  return absl::StrFormat("%.4f", job.evaluation().teacher_forced().loss());
 }
 
 }  // namespace
@@ -49,10 +59,10 @@ std::string JobTable(const std::vector<v1::Job>& jobs, absl::Time now, const Scr
   for (const v1::Job& job : jobs) {
     const int priority = job.spec().resources().priority();
     rows.push_back({Printable(job.id()), StateName(job.state(), screen), Steps(job),
-                    job.has_last_step() ? absl::StrFormat("%.4f", job.last_step().loss()) : "-",
-                    LocalTime("%Y-%m-%d %H:%M", job.create_time()), Elapsed(job, now),
-                    Printable(job.owner()), priority == 0 ? "" : absl::StrCat(priority),
-                    Printable(job.spec().name()), Labels(job.spec().labels()),
+                    LatestLoss(job), LocalTime("%Y-%m-%d %H:%M", job.create_time()),
+                    Elapsed(job, now), Printable(job.owner()),
+                    priority == 0 ? "" : absl::StrCat(priority), Printable(job.spec().name()),
+                    Labels(job.spec().labels()),
                     job.state() == v1::JOB_STATE_QUEUED ? Printable(job.wait_reason()) : ""});
   }
   return SparseTable({"ID", "STATE", ">STEP", ">LOSS", "SUBMITTED", ">TIME", "OWNER", ">PRIORITY",

@@ -45,6 +45,10 @@ std::string PhaseName(v1::Phase phase) {
       return "running the checks";
     case v1::PHASE_TRAIN:
       return "training";
+    case v1::PHASE_EVALUATE:
+      return "measuring the loss";
+    case v1::PHASE_PREDICT:
+      return "answering the rows";
     case v1::PHASE_EXPORT:
       return "exporting";
     case v1::PHASE_UPLOAD:

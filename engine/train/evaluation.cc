@@ -24,20 +24,29 @@ absl::StatusOr<std::vector<double>> OfEachRank(const Run& run, double own) {
   return values;
 }
 
-// The batch's rows in which every target is a hit.
-double CountExactRows(const Batch& batch, std::span<const float> hits) {
-  double exact = 0;
+struct Miss {
+  // As Batch::Row has it.
+  int64_t index = 0;
+  // The place in the row of the first target that is no hit.
+  int64_t position = 0;
+};
+
+std::vector<Miss> MissesOf(const Batch& batch, std::span<const float> hits) {
+  std::vector<Miss> misses;
   for (int64_t first = 0; const Batch::Row& row : batch.rows) {
-    exact += std::ranges::count(hits.subspan(first, row.scored_end - first), 0) == 0;
+    const auto own = hits.subspan(first, row.scored_end - first);
+    if (const auto miss = std::ranges::find(own, 0); miss != own.end()) {
+      misses.push_back({row.index, batch.positions[batch.scored[miss - hits.begin()]] + 1});
+    }
     first = row.scored_end;
   }
-  return exact;
+  return misses;
 }
 
 }  // namespace
 
 absl::StatusOr<Evaluation> Evaluate(const Run& run, AdapterId adapter, const TokenFile& file,
-                                    std::vector<int64_t> rows) {
+                                    std::vector<int64_t> rows, const EvaluationListener& listener) {
   if (rows.empty()) {
     rows.resize(file.size());
     std::iota(rows.begin(), rows.end(), 0);
@@ -52,8 +61,13 @@ absl::StatusOr<Evaluation> Evaluate(const Run& run, AdapterId adapter, const Tok
       ASSIGN_OR_RETURN(const Scores scores, run.engine.Forward(adapter, batch));
       loss -= std::accumulate(scores.log_probs.begin(), scores.log_probs.end(), 0.0);
       hits += std::accumulate(scores.hits.begin(), scores.hits.end(), 0.0);
-      exact += CountExactRows(batch, scores.hits);
+      const std::vector<Miss> misses = MissesOf(batch, scores.hits);
+      exact += static_cast<double>(batch.rows.size() - misses.size());
+      for (const auto [index, position] : misses) {
+        if (listener.on_miss) listener.on_miss(rows[first + index], examples[index], position);
+      }
     }
+    if (listener.on_rows) listener.on_rows(first + count, std::ssize(rows));
   }
   for (double* total : {&loss, &hits, &exact}) {
     ASSIGN_OR_RETURN(const std::vector<double> parts, OfEachRank(run, *total));

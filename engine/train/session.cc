@@ -5,6 +5,7 @@
 #include "engine/checks/check_reporter.h"
 #include "engine/device/cpu_device.h"
 #include "engine/export/export.h"
+#include "engine/train/evaluation_job.h"
 #include "engine/train/initial_values.h"
 #include "engine/train/rank_context.h"
 #include "engine/train/run_checks.h"
@@ -72,17 +73,35 @@ absl::StatusOr<TrainedAdapter> TrainAndCheck(Run& run, Checkpointer& checkpointe
                         (outcome.exported_step > 1 && LearningRateAt(task.train, 2) > 0);
   trained.last_step = loop.last_step();
   ASSIGN_OR_RETURN(trained.change, probe.ChangeBy(run));
-  if (std::isfinite(trained.change)) RETURN_IF_ERROR(AnswerSamples(run, trained.last_step));
+  if (!std::isfinite(trained.change)) return trained;
+  RETURN_IF_ERROR(AnswerSamples(run, trained.last_step));
+  RETURN_IF_ERROR(loop.ReportWrongRows());
   return trained;
+}
+
+RankSummary FinalSummary(RankContext& context) {
+  context.summary.peak_host_bytes = PeakHostBytes();
+  context.summary.peak_device_bytes = context.device.PeakBytes();
+  // The profile is in the result alone, so that an idle rank does not keep it.
+  RankSummary result = context.summary;
+  context.profiler.Report(result);
+  return result;
 }
 
 }  // namespace
 
 absl::StatusOr<RankSummary> RankContext::RunJob(const RankTask& task, Observer& observer) {
   summary.planned_bytes = plan.ranks[task.rank].total();
+  const Backend backend{device, ops, *base, ranks, profiler, *task.control};
+  if (task.evaluation) {
+    Engine engine(request, plan, backend);
+    Run run{task, *this, engine, observer};
+    RETURN_IF_ERROR(RunEvaluation(run));
+    RETURN_IF_ERROR(ranks.Leave());
+    return FinalSummary(*this);
+  }
   auto checkpointer = std::make_unique<Checkpointer>(task, *this, observer);
-  auto engine = std::make_unique<Engine>(
-      request, plan, Backend{device, ops, *base, ranks, profiler, *task.control});
+  auto engine = std::make_unique<Engine>(request, plan, backend);
   Run run{task, *this, *engine, observer};
   ASSIGN_OR_RETURN(TrainedAdapter trained, TrainAndCheck(run, *checkpointer));
   if (summary.suspended) return summary;
@@ -103,12 +122,7 @@ absl::StatusOr<RankSummary> RankContext::RunJob(const RankTask& task, Observer& 
   if (task.rank == 0 && !task.output_folder.empty()) {
     RETURN_IF_ERROR(Export(task, plan.base_dtype, trained, observer));
   }
-  summary.peak_host_bytes = PeakHostBytes();
-  summary.peak_device_bytes = device.PeakBytes();
-  // The profile is in the result alone, so that an idle rank does not keep it.
-  RankSummary result = summary;
-  profiler.Report(result);
-  return result;
+  return FinalSummary(*this);
 }
 
 }  // namespace traind::engine

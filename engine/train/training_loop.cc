@@ -129,13 +129,19 @@ absl::Status TrainingLoop::EvaluateBaseline() {
   return absl::OkStatus();
 }
 
+absl::Status TrainingLoop::EvaluateAdapter() {
+  ASSIGN_OR_RETURN(evaluation_, Evaluate(run_, run_.adapter, *eval_, {}, wrong_rows_.Listen()));
+  return absl::OkStatus();
+}
+
 // The evaluation of a pause stays out of the history, so that a pause changes nothing.
 absl::StatusOr<bool> TrainingLoop::EvaluateIfDue(StepReport& report) {
   const int64_t every = task_.train.eval_every.value_or(order_.steps_per_epoch());
   const bool scheduled =
       report.step == task_.train.total_steps || (every > 0 && report.step % every == 0);
   if (!eval_ || !(scheduled || report.step == task_.pause_step)) return false;
-  ASSIGN_OR_RETURN(const Evaluation evaluation, Evaluate(run_, run_.adapter, *eval_));
+  RETURN_IF_ERROR(EvaluateAdapter());
+  const Evaluation& evaluation = *evaluation_;
   report.eval_loss = evaluation.loss;
   report.eval_token_accuracy = evaluation.token_accuracy;
   report.eval_exact_match = evaluation.exact_match;
@@ -232,9 +238,19 @@ absl::StatusOr<RunOutcome> TrainingLoop::Conclude() {
   if (outcome.exported_step != last_step_) {
     const int64_t elements = run_.engine.adapter(run_.adapter).layout().elements;
     RETURN_IF_ERROR(run_.engine.Load(run_.adapter, best_values_, elements));
+    // Of that step, a checkpoint holds only the loss.
+    RETURN_IF_ERROR(EvaluateAdapter());
+  }
+  if (evaluation_) {
+    outcome.eval_token_accuracy = evaluation_->token_accuracy;
+    outcome.eval_exact_match = evaluation_->exact_match;
   }
   run_.Report({last_step_, outcome});
   return outcome;
+}
+
+absl::Status TrainingLoop::ReportWrongRows() const {
+  return eval_ ? wrong_rows_.Report(*eval_, last_step_) : absl::OkStatus();
 }
 
 void TrainingLoop::WarnOfSlowTransport(const StepReport& report) const {

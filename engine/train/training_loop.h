@@ -8,6 +8,7 @@
 #include "engine/train/checkpointer.h"
 #include "engine/train/guards.h"
 #include "engine/train/run.h"
+#include "engine/train/wrong_rows.h"
 
 namespace traind::engine {
 
@@ -24,12 +25,15 @@ class TrainingLoop {
   // After a run that ended: gives every rank's adapter the values to export, and reports which.
   // It fails where the best that was kept is no better than what the job started from.
   absl::StatusOr<RunOutcome> Conclude();
+  // After that: a few evaluation rows that those values get wrong.
+  absl::Status ReportWrongRows() const;
 
   int64_t last_step() const { return last_step_; }
 
  private:
   absl::Status Resume();
   absl::Status EvaluateBaseline();
+  absl::Status EvaluateAdapter();
   absl::StatusOr<StepReport> TakeStep(int64_t step);
   // Whether the step had a scheduled evaluation.
   absl::StatusOr<bool> EvaluateIfDue(StepReport& report);
@@ -54,6 +58,9 @@ class TrainingLoop {
   std::optional<TokenFile> eval_;
   History history_;
   Guards guards_;
+  // Of the adapter, when it was last evaluated.
+  std::optional<Evaluation> evaluation_;
+  WrongRows wrong_rows_{run_};
   // On rank 0 of a run that keeps them: the values at the history's best evaluation.
   std::vector<float> best_values_;
   int64_t last_step_ = 0;

@@ -85,6 +85,10 @@ Run::Run(v1::Job job, v1::Trial standing)
       scores_(ScoresAfter(job_)) {
   standing_.set_job_id(job_.id());
   FollowJob(job_, standing_);
+  if (const v1::EvaluationResult& result = job_.evaluation(); result.has_scores()) {
+    standing_.set_eval_loss(result.teacher_forced().loss());
+    standing_.set_eval_exact_match(result.scores().exact_match());
+  }
 }
 
 void Run::Add(const v1::Event& event) {

@@ -15,6 +15,7 @@ inline void DropDetails(v1::Job& job) {
   job.clear_checkpoints();
   google::protobuf::erase_if(*job.mutable_findings(),
                              [](const v1::Finding& finding) { return finding.has_wrong_row(); });
+  if (job.evaluation().has_scores()) job.mutable_evaluation()->mutable_scores()->clear_labels();
 }
 
 }  // namespace traind::report

@@ -32,6 +32,7 @@ constexpr char kScript[] =
 #include "heat_map.js.inc"
 #include "tables.js.inc"
 #include "findings.js.inc"
+#include "evaluation.js.inc"
 #include "before_and_after.js.inc"
 #include "comparison.js.inc"
 #include "page.js.inc"

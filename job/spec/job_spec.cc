@@ -17,6 +17,23 @@ std::string NameAfter(std::string_view source) {
              : std::string(last);
 }
 
+// An evaluation reads the rows and holds the base as its job does. It also keeps what decides the
+// size of the job's micro-batches, since bf16 rounds differently in others.
+void DropTraining(v1::JobSpec& spec) {
+  constexpr std::string_view kKept[] = {
+      "lora.init_from",          "lora.allow_other_base", "train.kernels",   "train.share_prefixes",
+      "train.global_batch_size", "train.epochs",          "train.max_steps", "train.seed"};
+  for (const JobKey& key : JobKeys()) {
+    const bool of_training = key.name.starts_with("lora.") || key.name.starts_with("train.");
+    if (of_training && std::ranges::count(kKept, key.name) == 0) key.Clear(spec);
+  }
+  spec.mutable_lora()->set_dropout(0);
+  spec.mutable_lora()->set_train_unlearned_tokens(false);
+  spec.clear_guards();
+  spec.clear_sweep();
+  spec.clear_output();
+}
+
 }  // namespace
 
 void NormalizeChoices(v1::JobSpec& spec) {
@@ -30,6 +47,7 @@ void NormalizeChoices(v1::JobSpec& spec) {
 }
 
 v1::JobSpec WithDefaults(v1::JobSpec spec) {
+  if (spec.has_evaluation()) DropTraining(spec);
   NormalizeChoices(spec);
   const bool continues = spec.lora().has_init_from();
   for (const JobKey& key : JobKeys()) {
@@ -63,6 +81,15 @@ std::vector<std::string> EvalFiles(const v1::JobSpec& spec) {
 
 bool HasEvaluation(const v1::JobSpec& spec) {
   return spec.data().has_eval() || spec.data().has_eval_fraction();
+}
+
+bool HasAdapter(const v1::JobSpec& spec) {
+  return !spec.has_evaluation() || spec.lora().has_init_from();
+}
+
+std::optional<int64_t> MaxAnswerTokens(const v1::JobSpec& spec) {
+  const v1::EvaluationSpec& evaluation = spec.evaluation();
+  return evaluation.has_max_tokens() ? std::optional(evaluation.max_tokens()) : std::nullopt;
 }
 
 bool HasTemplateFile(const v1::JobSpec& spec) {

@@ -2,6 +2,7 @@
 #define TRAIND_JOB_SPEC_JOB_SPEC_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -34,6 +35,10 @@ std::vector<std::string> TrainFiles(const v1::JobSpec& spec);
 std::vector<std::string> EvalFiles(const v1::JobSpec& spec);
 // By `data.eval` or by `data.eval_fraction`.
 bool HasEvaluation(const v1::JobSpec& spec);
+// False only for an evaluation of the base.
+bool HasAdapter(const v1::JobSpec& spec);
+// Of an evaluation, where it sets a limit.
+std::optional<int64_t> MaxAnswerTokens(const v1::JobSpec& spec);
 
 // Whether `data.template` names a file.
 bool HasTemplateFile(const v1::JobSpec& spec);

@@ -160,6 +160,11 @@ std::vector<SpecProblem> CheckSpec(const v1::JobSpec& spec) {
 
   require(!spec.data().has_eval() || !spec.data().has_eval_fraction(), "data.eval_fraction",
           "cannot be set beside data.eval; keep one of them");
+  require(
+      !spec.has_evaluation() || HasEvaluation(spec), "data.eval",
+      "is not set, so the job has no evaluation rows; name a file of rows that were not trained "
+      "on, or train with data.eval_fraction");
+  require(MaxAnswerTokens(spec).value_or(1) >= 1, "evaluation.max_tokens", "must be at least 1");
   const v1::ResourceSpec& resources = spec.resources();
   require(resources.ranks() <= 0 || resources.min_ranks() <= resources.ranks(),
           "resources.min_ranks",

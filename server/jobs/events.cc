@@ -22,14 +22,16 @@ std::string NarrateState(const v1::StateChange& change) {
   return absl::StrCat(StateName(change.state()), why.empty() ? "" : ": ", why);
 }
 
-std::string NarrateStart(const v1::Attempt& attempt) {
+std::string NarrateStart(const v1::Attempt& attempt, const v1::Job& job) {
   std::set<std::string> workers;
   for (const v1::RankPlan& rank : attempt.plan().ranks()) workers.insert(rank.worker());
   const int ranks = attempt.plan().ranks_size();
-  return absl::StrFormat("attempt %d, from step %d: %d rank%s on %s, %s, %s", attempt.number(),
-                         attempt.first_step(), ranks, ranks == 1 ? "" : "s",
-                         absl::StrJoin(workers, ", "), attempt.plan().sharding(),
-                         attempt.plan().base_dtype());
+  const std::string start = job.spec().has_evaluation()
+                                ? absl::StrCat("row ", job.evaluation().rows() + 1)
+                                : absl::StrCat("step ", attempt.first_step());
+  return absl::StrFormat("attempt %d, from %s: %d rank%s on %s, %s, %s", attempt.number(), start,
+                         ranks, ranks == 1 ? "" : "s", absl::StrJoin(workers, ", "),
+                         attempt.plan().sharding(), attempt.plan().base_dtype());
 }
 
 std::string NarrateStep(const v1::Step& step, int64_t total) {
@@ -42,6 +44,12 @@ std::string NarrateStep(const v1::Step& step, int64_t total) {
       step.has_eval_exact_match()
           ? absl::StrFormat(", exact match %.1f%%", 100 * step.eval_exact_match())
           : "");
+}
+
+std::string NarrateEvaluation(const v1::EvaluationResult& news) {
+  return news.has_scores()
+             ? absl::StrFormat("exact match %.1f%%", 100 * news.scores().exact_match())
+             : absl::StrFormat("evaluation loss %.4f", news.teacher_forced().loss());
 }
 
 std::string NarrateCheck(const v1::Check& check) {
@@ -86,6 +94,8 @@ std::optional<v1::Event> EventOf(const v1::TaskUpdate& update) {
   if (update.has_check()) *event.mutable_check() = update.check();
   if (update.has_warm_start()) event.set_warm_start(true);
   if (update.has_finding()) *event.mutable_finding() = update.finding();
+  if (update.has_prediction()) *event.mutable_prediction() = update.prediction();
+  if (update.has_evaluated()) *event.mutable_evaluated() = update.evaluated();
   if (update.has_warning()) event.set_warning(update.warning());
   if (update.has_rank_finished()) *event.mutable_rank_finished() = update.rank_finished();
   if (event.kind_case() == v1::Event::KIND_NOT_SET) return std::nullopt;
@@ -106,6 +116,7 @@ bool IsNews(const v1::Event& event, const v1::Job& job) {
     const int64_t step = event.checkpoint().step().step();
     return step > CheckpointedStep(job) && step <= job.last_step().step();
   }
+  if (event.has_prediction()) return event.prediction().row() == job.evaluation().rows();
   if (event.has_requested_state()) return event.requested_state() != job.requested_state();
   if (!event.has_check()) return true;
   return std::ranges::none_of(job.checks(), [&](const v1::Check& known) {
@@ -115,11 +126,12 @@ bool IsNews(const v1::Event& event, const v1::Job& job) {
 
 std::string Narrate(const v1::Event& event, const v1::Job& job) {
   if (event.has_state()) return NarrateState(event.state());
-  if (event.has_started()) return NarrateStart(event.started());
+  if (event.has_started()) return NarrateStart(event.started(), job);
   if (event.has_step()) return NarrateStep(event.step(), job.preparation().total_steps());
   if (event.has_check()) return NarrateCheck(event.check());
   if (event.has_warm_start()) return "the ranks hold the base already";
   if (event.has_finding()) return Describe(event.finding());
+  if (event.has_evaluated()) return NarrateEvaluation(event.evaluated());
   if (event.has_warning()) return absl::StrCat("warning: ", event.warning());
   if (event.has_checkpoint()) {
     return absl::StrCat("kept the checkpoint of step ", event.checkpoint().step().step());
@@ -132,6 +144,9 @@ std::string Narrate(const v1::Event& event, const v1::Job& job) {
   }
   if (!event.has_prepared()) return "";
   const v1::Preparation& prepared = event.prepared();
+  if (job.spec().has_evaluation()) {
+    return absl::StrFormat("prepared %d evaluation rows", prepared.eval().rows());
+  }
   return absl::StrFormat("prepared %d rows of %d tokens in all, for %d steps",
                          prepared.train().rows(), prepared.train().tokens(),
                          prepared.total_steps());

@@ -6,6 +6,7 @@
 #include "job/job_error.h"
 #include "job/report/trials.h"
 #include "server/jobs/job_state.h"
+#include "server/outputs/predictions.h"
 #include "server/packed_modules.h"
 #include "server/sweeps/results.h"
 
@@ -28,6 +29,11 @@ absl::Status Finalizer::End(v1::Job job, Ending ending) {
   *ending.event.mutable_time() = ToTimestamp(absl::Now());
   ASSIGN_OR_RETURN(const bool may_end, uploader_.Deliver(job, ending));
   if (!may_end) return absl::OkStatus();
+  if (job.spec().has_evaluation() && ending.event.state().state() == v1::JOB_STATE_SUCCEEDED) {
+    ASSIGN_OR_RETURN(*ending.scores.emplace().mutable_evaluated()->mutable_scores(),
+                     ScorePredictions(job, store_));
+    RETURN_IF_ERROR(ApplyEvent(*ending.scores, job));
+  }
   RETURN_IF_ERROR(ApplyEvent(ending.event, job));
   absl::StatusOr<std::vector<v1::FileRef>> files = WriteResults(job, ending.result, store_, blobs_);
   // On a full disk, a job with a trained adapter waits for room. Any other job ends without its

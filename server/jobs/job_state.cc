@@ -97,6 +97,12 @@ void ApplyCheckpoint(const v1::Checkpoint& checkpoint, v1::Job& job) {
   job.set_retries(0);
 }
 
+// A prediction is an evaluation's checkpoint.
+void ApplyPrediction(const v1::Prediction& prediction, v1::Job& job) {
+  job.mutable_evaluation()->set_rows(prediction.row() + 1);
+  job.set_retries(0);
+}
+
 void ApplyInterruption(const v1::Interruption& interruption, v1::Job& job) {
   const v1::JobError& cause = interruption.cause();
   if (interruption.spends_retry()) job.set_retries(job.retries() + 1);
@@ -176,6 +182,8 @@ absl::Status ApplyEvent(const v1::Event& event, v1::Job& job) {
   if (event.warm_start() && !job.attempts().empty())
     job.mutable_attempts()->rbegin()->set_warm(true);
   if (event.has_finding()) *job.add_findings() = event.finding();
+  if (event.has_prediction()) ApplyPrediction(event.prediction(), job);
+  if (event.has_evaluated()) job.mutable_evaluation()->MergeFrom(event.evaluated());
   if (event.has_sweep()) ApplySweepChange(event.sweep(), *job.mutable_sweep());
   if (event.has_warning()) job.add_warnings(event.warning());
   if (event.has_rank_finished()) PutByRank(event.rank_finished(), *job.mutable_ranks());

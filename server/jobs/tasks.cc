@@ -26,7 +26,9 @@ Gang::Member MakePrepareTask(const v1::Job& job, const TrialOrders& orders,
     member.task.mutable_spec()->mutable_model()->set_revision(
         orders.same_base->spec().model().revision());
   }
-  prepare.set_hash_weights(!job.parent_id().empty() && orders.same_base == nullptr);
+  // An evaluation has no checkpoint to tell it that the base has changed between its attempts.
+  prepare.set_hash_weights(job.spec().has_evaluation() ||
+                           (!job.parent_id().empty() && orders.same_base == nullptr));
   return member;
 }
 
@@ -39,6 +41,7 @@ std::vector<Gang::Member> MakeRunTasks(const v1::Job& job, const TrialOrders& or
   *run.mutable_prepared() = prepared;
   run.set_device(placement.plan.device());
   run.set_profile(job.profile());
+  if (job.has_evaluation()) *run.mutable_evaluated() = job.evaluation();
   run.set_pause_step(orders.pause_step);
   if (!job.checkpoints().empty()) {
     *run.mutable_checkpoint() = job.checkpoints().rbegin()->state();

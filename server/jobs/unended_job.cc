@@ -21,7 +21,10 @@ bool UnendedJob::is_paused() const {
 }
 
 absl::Status UnendedJob::End(const Ending& ending, std::vector<v1::FileRef> artifacts) {
-  return journal_.Record(record_, {.events = {ending.event}, .artifacts = std::move(artifacts)});
+  Journal::Entry entry{.artifacts = std::move(artifacts)};
+  if (ending.scores) entry.events.push_back(*ending.scores);
+  entry.events.push_back(ending.event);
+  return journal_.Record(record_, std::move(entry));
 }
 
 absl::Status UnendedJob::CheckCanPause(bool is_ending) const {

@@ -15,6 +15,8 @@ struct Ending {
   v1::Event event;
   // What its last gang produced.
   v1::TaskEnd result;
+  // Of an evaluation that has succeeded. It is stored with `event`, and before it.
+  std::optional<v1::Event> scores;
 
   static Ending Failure(const v1::JobError& error);
 };

@@ -22,7 +22,7 @@ void MeasureStep(const v1::Step& step, const Scrape::Labels& labels, Scrape& scr
 bool EvaluatesNext(const v1::Job& job, int64_t steps_done) {
   const v1::Preparation& preparation = job.preparation();
   const v1::TrainSpec& train = job.spec().train();
-  if (!preparation.has_eval()) return false;
+  if (!preparation.has_eval() || job.spec().has_evaluation()) return false;
   if (job.progress().phase() == v1::PHASE_CHECK) return steps_done == 0 && train.eval_on_start();
   if (job.progress().phase() != v1::PHASE_TRAIN) return false;
   const int64_t next = steps_done + 1;
@@ -86,6 +86,7 @@ void JobMetrics::OnEvents(const v1::Job& job, std::span<const v1::Event> events,
     }
   }
   metrics.expected_seconds = ExpectedSeconds(job, metrics.step);
+  if (job.spec().has_evaluation()) metrics.SetEvaluation(job.evaluation());
   if (job.state() == v1::JOB_STATE_RUNNING) return;
   metrics.stop_time = now;
   stops_.emplace_back(now, job.id());
@@ -97,6 +98,14 @@ void JobMetrics::Metrics::SetStep(const v1::Step& latest) {
   if (step.has_eval_loss()) eval_loss = step.eval_loss();
   if (step.has_eval_token_accuracy()) eval_token_accuracy = step.eval_token_accuracy();
   if (step.has_eval_exact_match()) eval_exact_match = step.eval_exact_match();
+}
+
+void JobMetrics::Metrics::SetEvaluation(const v1::EvaluationResult& result) {
+  predicted_rows = result.rows();
+  if (!result.has_teacher_forced()) return;
+  eval_loss = result.teacher_forced().loss();
+  eval_token_accuracy = result.teacher_forced().token_accuracy();
+  eval_exact_match = result.teacher_forced().exact_match();
 }
 
 JobMetrics::Metrics JobMetrics::Begin(const v1::Job& job) {
@@ -186,6 +195,10 @@ void JobMetrics::MeasureJob(const Metrics& metrics, const Scrape::Labels& job, S
                "How long its next step may take, with any evaluation.", metrics.expected_seconds,
                job);
   if (metrics.step.step() > 0) MeasureStep(metrics.step, job, scrape);
+  if (metrics.predicted_rows) {
+    scrape.Gauge("traind_job_predicted_rows", "The rows that an evaluation job has answered.",
+                 *metrics.predicted_rows, job);
+  }
   if (metrics.eval_loss) {
     scrape.Gauge("traind_job_eval_loss", "The last evaluation's loss.", *metrics.eval_loss, job);
   }

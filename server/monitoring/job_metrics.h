@@ -46,11 +46,14 @@ class JobMetrics {
     std::vector<Rank> ranks;
     v1::Step step;
     std::optional<double> eval_loss, eval_token_accuracy, eval_exact_match;
+    // Of an evaluation job.
+    std::optional<int64_t> predicted_rows;
     absl::Time progress_time;
     double expected_seconds = 0;
     std::optional<absl::Time> stop_time;
 
     void SetStep(const v1::Step& latest);
+    void SetEvaluation(const v1::EvaluationResult& result);
   };
 
   static Metrics Begin(const v1::Job& job);

@@ -9,6 +9,7 @@
 #include "common/rpc/message_json.h"
 #include "common/rpc/timestamp.h"
 #include "job/report/findings.h"
+#include "job/scoring/documents.h"
 
 namespace traind::server {
 namespace {
@@ -175,7 +176,8 @@ std::string Summary(const v1::Job& job, const StepTotals& totals) {
                   {"model", nullptr},
                   {"data", nullptr}};
   if (job.has_preparation()) AddPreparation(job.preparation(), summary);
-  summary["training"] = Training(job, totals);
+  summary["training"] = job.spec().has_evaluation() ? Json() : Training(job, totals);
+  if (job.spec().has_evaluation()) summary["evaluation"] = scoring::ResultJson(job.evaluation());
   summary["checks"] = whole["checks"];
   summary["warnings"] = whole["warnings"];
   summary["guards"] = Alarms(job);

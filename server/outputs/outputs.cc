@@ -9,8 +9,10 @@
 #include "job/report/attempts.h"
 #include "job/report/findings.h"
 #include "job/report/report.h"
+#include "job/scoring/documents.h"
 #include "server/outputs/documents.h"
 #include "server/outputs/model_card.h"
+#include "server/outputs/predictions.h"
 #include "server/outputs/tensorboard.h"
 
 namespace traind::server {
@@ -120,17 +122,25 @@ absl::StatusOr<std::vector<v1::FileRef>> WriteOutputs(const v1::Job& job, const 
   }
   StepTotals totals;
   report::History history(job);
-  RETURN_IF_ERROR(put("metrics.jsonl",
-                      [&](File& out) { return WriteMetrics(job, store, out, totals, history); }));
+  const bool trains = !job.spec().has_evaluation();
+  if (trains) {
+    RETURN_IF_ERROR(put("metrics.jsonl",
+                        [&](File& out) { return WriteMetrics(job, store, out, totals, history); }));
+    RETURN_IF_ERROR(put("deltas.jsonl", [&](File& out) { return WriteDeltas(job, store, out); }));
+  } else {
+    RETURN_IF_ERROR(put(scoring::kPredictionsFile,
+                        [&](File& out) { return WritePredictions(job, store, out); }));
+  }
   if (LastFinding(job, v1::Finding::kOutcome).outcome().has_eval_loss()) {
     totals.exported_scores = history.scores();
   }
-  RETURN_IF_ERROR(put("deltas.jsonl", [&](File& out) { return WriteDeltas(job, store, out); }));
   RETURN_IF_ERROR(put("summary.json", [&](File& out) { return out.Append(Summary(job, totals)); }));
   RETURN_IF_ERROR(
       put("report.html", [&](File& out) { return out.Append(report::Page(job, history)); }));
-  RETURN_IF_ERROR(
-      put(EventFileName(job), [&](File& out) { return WriteEventFile(job, store, out); }));
+  if (trains) {
+    RETURN_IF_ERROR(
+        put(EventFileName(job), [&](File& out) { return WriteEventFile(job, store, out); }));
+  }
   if (!result.traces().empty()) {
     RETURN_IF_ERROR(put("trace.json", [&](File& out) { return WriteTrace(result, blobs, out); }));
   }

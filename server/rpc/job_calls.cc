@@ -1,6 +1,7 @@
 #include "server/rpc/job_calls.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/strings/numbers.h"
 #include "absl/time/clock.h"
@@ -49,8 +50,13 @@ absl::StatusOr<bool> SendEvents(JobStore& store, v1::WatchJobRequest& cursor,
   if (events.empty()) return false;
   cursor.set_after_sequence(events.back().sequence());
   v1::WatchJobResponse response;
-  for (v1::Event& event : events) {
+  for (size_t bytes = 0; v1::Event& event : events) {
     if (cursor.omit_deltas() && event.has_step()) event.mutable_step()->clear_deltas();
+    // Predictions may be long.
+    if ((bytes += event.ByteSizeLong()) > kMaxPageBytes && !response.events().empty()) {
+      if (!writer.Write(std::exchange(response, {}))) return BrokenStream();
+      bytes = event.ByteSizeLong();
+    }
     *response.add_events() = std::move(event);
   }
   if (!writer.Write(response)) return BrokenStream();

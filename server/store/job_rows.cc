@@ -38,7 +38,8 @@ absl::Status PutFiles(Database& database, const v1::Job& job, const JobChange& c
   for (const v1::FileRef& file : inputs.eval_files()) files.push_back(&file);
   for (const v1::FileRef& file : inputs.adapter_files()) files.push_back(&file);
   if (const v1::PreparedJob* prepared = change.prepared) {
-    files.insert(files.end(), {&prepared->train_tokens(), &prepared->eval_tokens()});
+    files.insert(files.end(), {&prepared->train_tokens(), &prepared->eval_tokens(),
+                               &prepared->answer_tokens(), &prepared->answer_places()});
     for (const v1::FileRef& file : prepared->held_out()) files.push_back(&file);
   }
   for (const v1::FileRef& file : change.artifacts) files.push_back(&file);

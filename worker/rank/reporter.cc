@@ -5,6 +5,7 @@
 #include "common/rpc/timestamp.h"
 #include "common/status_macros.h"
 #include "engine/checks/check_reporter.h"
+#include "worker/rank/prediction_text.h"
 
 namespace traind::rank {
 namespace {
@@ -67,10 +68,14 @@ void Fill(const engine::GuardAlarm& alarm, v1::Finding& finding) {
   out.set_stops_job(alarm.stops_job);
 }
 
+void FillEvaluation(const engine::Evaluation& evaluation, v1::Evaluation& out) {
+  out.set_loss(evaluation.loss);
+  out.set_token_accuracy(evaluation.token_accuracy);
+  out.set_exact_match(evaluation.exact_match);
+}
+
 void Fill(const engine::Evaluation& baseline, v1::Finding& finding) {
-  finding.mutable_baseline()->set_loss(baseline.loss);
-  finding.mutable_baseline()->set_token_accuracy(baseline.token_accuracy);
-  finding.mutable_baseline()->set_exact_match(baseline.exact_match);
+  FillEvaluation(baseline, *finding.mutable_baseline());
 }
 
 // Without its text.
@@ -79,16 +84,16 @@ void Fill(const engine::SampleAnswer& answer, v1::Finding& finding) {
   finding.mutable_sample()->set_finished(answer.finished);
 }
 
-// Without its text.
-void Fill(const engine::Prediction& prediction, v1::Finding& finding) {
-  finding.mutable_wrong_row()->set_row(prediction.row);
-}
+// ReportWrongRows does it.
+void Fill(const engine::Prediction&, v1::Finding&) {}
 
 void Fill(const engine::RunOutcome& outcome, v1::Finding& finding) {
   v1::RunOutcome& out = *finding.mutable_outcome();
   out.set_stopped_early(outcome.stopped_early);
   out.set_exported_step(outcome.exported_step);
   if (outcome.eval_loss) out.set_eval_loss(*outcome.eval_loss);
+  if (outcome.eval_token_accuracy) out.set_eval_token_accuracy(*outcome.eval_token_accuracy);
+  if (outcome.eval_exact_match) out.set_eval_exact_match(*outcome.eval_exact_match);
 }
 
 void Fill(const engine::MergeOutcome& merge, v1::Finding& finding) {
@@ -135,22 +140,32 @@ void Reporter::OnStep(const engine::StepReport& report) {
   link_.Post(std::move(update));
 }
 
-absl::StatusOr<std::string> Reporter::Decode(std::span<const int32_t> ids) {
+const absl::StatusOr<TextCodec>& Reporter::Codec() {
+  const v1::RankOrder& order = link_.order();
   if (!codec_) {
-    const v1::RankOrder& order = link_.order();
-    ASSIGN_OR_RETURN(
-        codec_, TextCodec::Open({order.model_folder(), Path(order.output_folder()) / "adapter"}));
+    codec_.emplace(
+        TextCodec::Open({order.model_folder(), Path(order.output_folder()) / "adapter"}));
   }
-  return codec_->Decode(ids);
+  return *codec_;
+}
+
+absl::StatusOr<v1::Prediction> Reporter::Decode(const engine::Prediction& prediction) {
+  const bool has_text = link_.order().run().prepared().preparation().eval().has_text();
+  if (has_text) RETURN_IF_ERROR(Codec().status());
+  return PredictionDecoder{Codec().ok() ? &*Codec() : nullptr, !has_text}.Decode(prediction);
 }
 
 void Reporter::OnFinding(const engine::Finding& finding) {
+  if (std::holds_alternative<engine::Prediction>(finding.kind)) {
+    return wrong_rows_.push_back(finding);
+  }
   v1::TaskUpdate update;
   v1::Finding& out = *update.mutable_finding();
   out.set_step(finding.step);
   std::visit([&](const auto& kind) { Fill(kind, out); }, finding.kind);
   if (const auto* answer = std::get_if<engine::SampleAnswer>(&finding.kind)) {
-    const absl::StatusOr<std::string> text = Decode(answer->tokens);
+    const absl::StatusOr<std::string> text =
+        Codec().ok() ? Codec()->Decode(answer->tokens) : Codec().status();
     if (!text.ok()) {
       return OnWarning(
           absl::StrCat("a sample's answer cannot be shown: ", text.status().message()));
@@ -158,6 +173,40 @@ void Reporter::OnFinding(const engine::Finding& finding) {
     out.mutable_sample()->set_text(*text);
   }
   link_.Post(std::move(update));
+}
+
+void Reporter::ReportWrongRows() {
+  for (const engine::Finding& finding : wrong_rows_) {
+    absl::StatusOr<v1::Prediction> row = Decode(std::get<engine::Prediction>(finding.kind));
+    if (!row.ok()) {
+      return OnWarning(
+          absl::StrCat("the rows that are still wrong cannot be shown: ", row.status().message()));
+    }
+    // Other tokens, or other reasoning, may have led to the right text.
+    if (row->correct()) continue;
+    Shorten(*row);
+    v1::TaskUpdate update;
+    update.mutable_finding()->set_step(finding.step);
+    *update.mutable_finding()->mutable_wrong_row() = *std::move(row);
+    link_.Post(std::move(update));
+  }
+}
+
+void Reporter::OnEvaluation(const engine::Evaluation& evaluation) {
+  v1::TaskUpdate update;
+  FillEvaluation(evaluation, *update.mutable_evaluated()->mutable_teacher_forced());
+  link_.Post(std::move(update));
+}
+
+absl::Status Reporter::OnPrediction(const engine::Prediction& prediction) {
+  v1::TaskUpdate update;
+  ASSIGN_OR_RETURN(*update.mutable_prediction(), Decode(prediction));
+  if (!places_) places_.emplace(link_.order().answer_places());
+  ASSIGN_OR_RETURN(const v1::RowPlace place, places_->Read(prediction.row));
+  update.mutable_prediction()->set_file(place.file());
+  update.mutable_prediction()->set_line(place.line() > 0 ? place.line() : place.row());
+  link_.Post(std::move(update));
+  return absl::OkStatus();
 }
 
 void Reporter::OnCheckpoint(const engine::StepReport& report, const absl::Status& written) {
@@ -186,6 +235,7 @@ void Reporter::ReportUsage(const engine::StepReport& report) {
 }
 
 void Reporter::OnFinish(const engine::RankSummary& summary) {
+  ReportWrongRows();
   v1::TaskUpdate update;
   v1::RankSummary& out = *update.mutable_rank_finished();
   out.set_rank(rank_);

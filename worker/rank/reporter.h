@@ -5,6 +5,7 @@
 #include "worker/data/text/text_codec.h"
 #include "worker/rank/agent_link.h"
 #include "worker/task/progress_throttle.h"
+#include "worker/task/row_places.h"
 
 namespace traind::rank {
 
@@ -18,18 +19,26 @@ class Reporter : public engine::Observer {
   void OnWarning(const std::string& message) override;
   void OnStep(const engine::StepReport& report) override;
   void OnFinding(const engine::Finding& finding) override;
+  void OnEvaluation(const engine::Evaluation& evaluation) override;
+  absl::Status OnPrediction(const engine::Prediction& prediction) override;
   void OnCheckpoint(const engine::StepReport& report, const absl::Status& written) override;
   void OnFinish(const engine::RankSummary& summary);
 
  private:
   void ReportUsage(const engine::StepReport& report);
-  absl::StatusOr<std::string> Decode(std::span<const int32_t> ids);
+  const absl::StatusOr<TextCodec>& Codec();
+  absl::StatusOr<v1::Prediction> Decode(const engine::Prediction& prediction);
+  void ReportWrongRows();
 
   AgentLink& link_;
   const int rank_;
   ProgressThrottle throttle_;
-  // Opened for the first sample.
-  std::optional<TextCodec> codec_;
+  // Opened for the first sample or prediction.
+  std::optional<absl::StatusOr<TextCodec>> codec_;
+  // Opened for the first prediction.
+  std::optional<RowPlaceReader> places_;
+  // They wait for the run's end, since its plan has no room for a tokenizer.
+  std::vector<engine::Finding> wrong_rows_;
   // Only the first of a row of failures is a warning.
   bool checkpoints_fail_ = false;
   double wait_seconds_ = 0;

@@ -24,6 +24,7 @@ absl::StatusOr<engine::RankTask> TaskOf(const v1::RankOrder& order) {
   task.threads = order.slot().threads();
   task.train_tokens = order.train_tokens();
   task.eval_tokens = order.eval_tokens();
+  task.answer_tokens = order.answer_tokens();
   task.profile = order.run().profile();
   task.first_step = order.run().checkpoint_step() + 1;
   task.pause_step = order.run().pause_step();

@@ -19,7 +19,8 @@ const heading = (job) => html("header", {},
     pill(STATE_TONES[job.state] ?? "busy", capital(job.state)),
     html("span", { id: "theme", class: "end" }, themeSwitch())),
   html("p", { class: "muted" },
-    "LoRA fine-tuning of ", html("bdi", {}, job.spec.model.source), ` · ${timing(job)}`));
+    job.spec.evaluation ? "Evaluation of " : "LoRA fine-tuning of ",
+    html("bdi", {}, job.spec.model.source), ` · ${timing(job)}`));
 
 function notices(job) {
   const notice = (tone, title, text) =>
@@ -68,7 +69,8 @@ function training(job, history) {
 function jobParts({ job, history, before_and_after: change }) {
   document.title = `${job.spec.name} · traind report`;
   return [
-    heading(job), notices(job), beforeAndAfter(change), training(job, history),
+    heading(job), notices(job),
+    job.spec.evaluation ? evaluationParts(job) : [beforeAndAfter(change), training(job, history)],
     memoryCard(job), checksCard(job), profileCard(job), attemptsCard(job),
     html("div", { class: "columns" },
       card("model", "Model and data", modelFacts(job)), card("run", "Run", runFacts(job))),

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "absl/base/no_destructor.h"
+#include "absl/strings/str_join.h"
 #include "absl/synchronization/mutex.h"
 #include "common/printable.h"
 #include "common/sha256.h"
@@ -11,6 +12,8 @@
 #include "job/base_check.h"
 #include "job/spec/job_spec.h"
 #include "model/model_files.h"
+#include "model/weights/checkpoint.h"
+#include "model/weights/fingerprint.h"
 #include "model/weights/weight_files.h"
 #include "worker/agent/files/model_stamp.h"
 #include "worker/agent/files/tokenizer_hash.h"
@@ -34,6 +37,12 @@ absl::StatusOr<std::string> ReadAndHash(const TaskContext& context, const Path& 
     }
   }
   return hash.Finish();
+}
+
+absl::StatusOr<std::string> HashSample(const ModelFolder& model) {
+  ASSIGN_OR_RETURN(const auto weights, OpenCheckpoint(model.path, model.config));
+  ASSIGN_OR_RETURN(const WeightsFingerprint fingerprint, FingerprintOf(model.config, *weights));
+  return Sha256().Add(absl::StrJoin(fingerprint.all, " ")).Finish();
 }
 
 absl::Status RefuseChanged(const TaskContext& context, std::string_view part,
@@ -61,7 +70,9 @@ absl::Status BaseWatch::CheckReadWhole() const {
       absl::StrCat("the files of ", folder_.native(), " changed while they were being read"));
 }
 
-absl::StatusOr<std::string> HashWeights(const TaskContext& context, const Path& folder) {
+absl::StatusOr<std::string> HashWeights(const TaskContext& context, const ModelFolder& model) {
+  if (context.task.spec().has_evaluation()) return HashSample(model);
+  const Path& folder = model.path;
   struct Hashed {
     std::string stamp, sha256;
   };
@@ -94,7 +105,7 @@ absl::Status CheckSameText(const TaskContext& context, const ModelFolder& model,
 absl::Status CheckSameWeights(const TaskContext& context, const ModelFolder& model,
                               const v1::PreparedJob& prepared) {
   if (prepared.weights_sha256().empty()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const std::string hash, HashWeights(context, model.path));
+  ASSIGN_OR_RETURN(const std::string hash, HashWeights(context, model));
   if (hash == prepared.weights_sha256()) return absl::OkStatus();
   return RefuseChanged(context, "weights", "have");
 }

@@ -28,7 +28,8 @@ class BaseWatch {
 };
 
 // Of the files that hold a model's weights. They are read again only once their stamp has changed.
-absl::StatusOr<std::string> HashWeights(const TaskContext& context, const Path& folder);
+// An evaluation is too short for that, and hashes a sample of every tensor.
+absl::StatusOr<std::string> HashWeights(const TaskContext& context, const ModelFolder& model);
 
 // That the model's config and tokenizer are those of `prepared`.
 absl::Status CheckSameText(const TaskContext& context, const ModelFolder& model,

@@ -1,12 +1,13 @@
 #include "worker/agent/prepare/eval_rows.h"
 
 #include "common/status_macros.h"
+#include "worker/task/row_places.h"
 
 namespace traind::agent {
 
 absl::Status EvalRows::Follow(DataRequest& request) {
   const v1::PrepareTask& task = context_.task.prepare();
-  if (task.preview().eval()) {
+  if (task.preview().eval() || context_.task.spec().has_evaluation()) {
     request.on_eval_row = [this](const SourceRow& row) {
       AddPlace(row);
       return absl::OkStatus();
@@ -31,6 +32,11 @@ void EvalRows::AddPlace(const SourceRow& row) {
 }
 
 absl::Status EvalRows::Upload(v1::PreparedJob& job) {
+  if (job.spec().has_evaluation()) {
+    const Path path = context_.folder / "answer.places";
+    RETURN_IF_ERROR(WriteRowPlaces(path, places_));
+    ASSIGN_OR_RETURN(*job.mutable_answer_places(), context_.Upload(path, path.filename()));
+  }
   if (!held_out_) return absl::OkStatus();
   RETURN_IF_ERROR(held_out_->Finish());
   const auto upload = [&](const char* name) -> absl::Status {

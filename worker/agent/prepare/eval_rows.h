@@ -12,7 +12,7 @@
 namespace traind::agent {
 
 // Keeps what a task needs of its evaluation rows besides their tokens: for a job, the files that
-// say which rows it held out, and for a preview, their places.
+// say which rows it held out, and for a preview or an evaluation, their places.
 class EvalRows {
  public:
   explicit EvalRows(const TaskContext& context) : context_(context) {}
@@ -21,7 +21,7 @@ class EvalRows {
 
   // Has `request` report its evaluation rows here, if the task has a use for them.
   absl::Status Follow(DataRequest& request);
-  // Fills `held_out`, where a request that was followed held rows out.
+  // Fills `held_out`, where a request that was followed held rows out, or `answer_places`.
   absl::Status Upload(v1::PreparedJob& job);
   // One for each row of the token file, as far as the preview goes.
   const std::vector<v1::RowPlace>& places() const { return places_; }

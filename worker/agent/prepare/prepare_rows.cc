@@ -10,6 +10,7 @@
 #include "worker/agent/files/stored_files.h"
 #include "worker/agent/files/tokenizer_hash.h"
 #include "worker/agent/prepare/job_templates.h"
+#include "worker/agent/prepare/prepare_evaluation.h"
 #include "worker/data/prepare.h"
 #include "worker/data/rows/prompt_format.h"
 #include "worker/data/text/stop_tokens.h"
@@ -96,7 +97,10 @@ absl::Status Tokenize(TaskContext& context, const ModelConfig& model, const Data
     token.set_id(id);
     token.set_text(text);
   }
-  return absl::OkStatus();
+  if (!job.spec().has_evaluation() || options.train_on != TrainOn::kEverything) {
+    return absl::OkStatus();
+  }
+  return LabelAnswers(request, model, options, data, progress, job);
 }
 
 absl::Status EncodeSamplePrompt(const TextCodec& codec, std::string prompt,
@@ -131,8 +135,15 @@ absl::Status EncodeSamplePrompts(const TaskContext& context, const ModelFolder& 
     RETURN_IF_ERROR(At(absl::StrCat("prompt ", i + 1),
                        EncodeSamplePrompt(codec, prompts[i], model.config, options, job)));
   }
-  for (const int32_t id : codec.StopTokens()) job.add_stop_tokens(id);
+  job.mutable_stop_tokens()->Assign(codec.StopTokens().begin(), codec.StopTokens().end());
   return absl::OkStatus();
+}
+
+// For answers to evaluation rows. Rows of ids need no working tokenizer.
+std::vector<int32_t> StopTokensIn(const TextFolders& folders) {
+  const absl::StatusOr<TextCodec> codec = TextCodec::Open(folders);
+  return codec.ok() ? codec->StopTokens()
+                    : ReadStopTokens(folders).value_or(std::vector<int32_t>());
 }
 
 }  // namespace
@@ -141,7 +152,7 @@ absl::Status PrepareRows(TaskContext& context, const ModelFolder& model, EvalRow
                          v1::PreparedJob& job) {
   ASSIGN_OR_RETURN(DataOptions options, DataOptionsOf(job.spec(), model.config));
   options.model_folder = model.path;
-  options.adapter_folder = context.InitialAdapterFolder();
+  options.adapter_folder = AdapterTextFolder(context, model.path, job);
   options.now = context.task.prepare().template_time();
   options.stop = context.stop;
   ASSIGN_OR_RETURN(options.custom_templates,
@@ -157,6 +168,9 @@ absl::Status PrepareRows(TaskContext& context, const ModelFolder& model, EvalRow
   RETURN_IF_ERROR(ExportTokenizer(text, rehearsal));
   RETURN_IF_ERROR(
       At("train.sample_prompts", EncodeSamplePrompts(context, model, options, rehearsal, job)));
+  if (job.preparation().has_eval() && job.stop_tokens().empty()) {
+    for (const int32_t id : StopTokensIn({model.path, rehearsal})) job.add_stop_tokens(id);
+  }
   // The others are pinned to a revision.
   if (HasLocalModel(job.spec())) {
     ASSIGN_OR_RETURN(*job.mutable_tokenizer_sha256(), HashTokenizer(model.path));

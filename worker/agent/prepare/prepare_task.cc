@@ -12,6 +12,7 @@
 #include "worker/agent/prepare/eval_rows.h"
 #include "worker/agent/prepare/initial_adapter.h"
 #include "worker/agent/prepare/lora_choice.h"
+#include "worker/agent/prepare/prepare_evaluation.h"
 #include "worker/agent/prepare/prepare_rows.h"
 #include "worker/agent/prepare/preview.h"
 #include "worker/agent/prepare/shared_data.h"
@@ -111,7 +112,11 @@ absl::Status PrepareTokens(TaskContext& context, const ModelFolder& model, EvalR
                       ? AdoptSharedData(context, job)
                       : PrepareRows(context, model, eval_rows, job));
   job.mutable_data_warnings()->Assign(job.warnings().begin() + earlier, job.warnings().end());
-  return Measure(context.folder, job);
+  RETURN_IF_ERROR(Measure(context.folder, job));
+  if (!job.spec().has_evaluation()) return absl::OkStatus();
+  job.mutable_preparation()->clear_total_steps();
+  job.mutable_preparation()->clear_steps_per_epoch();
+  return MeasureAnswers(context.folder, model.config, job);
 }
 
 void AddProbeRows(const TaskContext& context, const ModelFolder& model, v1::PreparedJob& job) {
@@ -127,12 +132,14 @@ void AddProbeRows(const TaskContext& context, const ModelFolder& model, v1::Prep
 }
 
 absl::Status UploadTokens(const TaskContext& context, v1::PreparedJob& job) {
-  ASSIGN_OR_RETURN(*job.mutable_train_tokens(),
-                   context.Upload(context.folder / kTrainTokens, kTrainTokens));
-  if (job.preparation().has_eval()) {
-    ASSIGN_OR_RETURN(*job.mutable_eval_tokens(),
-                     context.Upload(context.folder / kEvalTokens, kEvalTokens));
-  }
+  const auto upload = [&](const char* name, v1::FileRef* file) -> absl::Status {
+    ASSIGN_OR_RETURN(*file, context.Upload(context.folder / name, name));
+    return absl::OkStatus();
+  };
+  if (!job.spec().has_evaluation())
+    RETURN_IF_ERROR(upload(kTrainTokens, job.mutable_train_tokens()));
+  if (job.preparation().has_eval()) RETURN_IF_ERROR(upload(kEvalTokens, job.mutable_eval_tokens()));
+  if (job.has_answer_tokens()) RETURN_IF_ERROR(upload(kAnswerTokens, job.mutable_answer_tokens()));
   return absl::OkStatus();
 }
 
@@ -171,11 +178,11 @@ absl::StatusOr<v1::TaskEnd> PrepareJob(TaskContext& context) {
     RETURN_IF_ERROR(AddUnlearnedTokens(context, model, job));
   }
   ASSIGN_OR_RETURN(const LoraConfig lora, LoraConfigOf(job, model.config));
-  DescribeModel(model.config, lora, *job.mutable_preparation());
+  DescribeModel(model.config, HasAdapter(spec) ? lora : LoraConfig(), *job.mutable_preparation());
   if (task.dry_run()) return end;
-  AddProbeRows(context, model, job);
+  if (!spec.has_evaluation()) AddProbeRows(context, model, job);
   if (task.hash_weights() && HasLocalModel(spec)) {
-    ASSIGN_OR_RETURN(*job.mutable_weights_sha256(), HashWeights(context, model.path));
+    ASSIGN_OR_RETURN(*job.mutable_weights_sha256(), HashWeights(context, model));
   }
   RETURN_IF_ERROR(base.CheckReadWhole());
   RETURN_IF_ERROR(eval_rows.Upload(job));

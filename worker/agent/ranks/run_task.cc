@@ -67,12 +67,18 @@ absl::Status RecordBase(const TaskContext& context, const ModelFolder& model, co
   return absl::OkStatus();
 }
 
+// Empty where the job has no such file.
+absl::StatusOr<Path> FetchPrepared(const TaskContext& context, const v1::FileRef& file,
+                                   const Path& name) {
+  return file.sha256().empty() ? Path() : context.DownloadInput(file, name, "tokens");
+}
+
 absl::Status EquipRankZero(TaskContext& context, v1::RankOrder& order) {
   const v1::JobSpec& spec = context.task.spec();
   ASSIGN_OR_RETURN(const ModelFolder model, context.FetchModel(spec.model(), /*weights=*/true));
   RETURN_IF_ERROR(CheckSameText(context, model, order.run().prepared()));
   RETURN_IF_ERROR(CheckSameWeights(context, model, order.run().prepared()));
-  RETURN_IF_ERROR(CheckDisk(context));
+  if (!spec.has_evaluation()) RETURN_IF_ERROR(CheckDisk(context));
   // Again, since the job may have waited long, and this may be another worker.
   RETURN_IF_ERROR(CheckOutputUri(context));
   ASSIGN_OR_RETURN(const Path adapter, context.FetchInitialAdapter());
@@ -81,6 +87,9 @@ absl::Status EquipRankZero(TaskContext& context, v1::RankOrder& order) {
   order.set_initial_adapter(adapter.native());
   order.set_output_folder((context.folder / "output").native());
   if (chat_template) order.set_chat_template(*chat_template);
+  ASSIGN_OR_RETURN(*order.mutable_answer_places(),
+                   FetchPrepared(context, order.run().prepared().answer_places(), "answer.places"));
+  if (spec.has_evaluation()) return absl::OkStatus();
   RETURN_IF_ERROR(EquipForCheckpoints(context, order));
   return RecordBase(context, model, order.output_folder());
 }
@@ -90,12 +99,13 @@ absl::StatusOr<std::vector<v1::RankOrder>> MakeOrders(TaskContext& context) {
   v1::RankOrder shared;
   *shared.mutable_run() = run;
   shared.set_job_id(context.task.job_id());
+  const v1::PreparedJob& job = run.prepared();
   ASSIGN_OR_RETURN(*shared.mutable_train_tokens(),
-                   context.DownloadInput(run.prepared().train_tokens(), "train.tokens", "tokens"));
-  if (run.prepared().has_eval_tokens()) {
-    ASSIGN_OR_RETURN(*shared.mutable_eval_tokens(),
-                     context.DownloadInput(run.prepared().eval_tokens(), "eval.tokens", "tokens"));
-  }
+                   FetchPrepared(context, job.train_tokens(), "train.tokens"));
+  ASSIGN_OR_RETURN(*shared.mutable_eval_tokens(),
+                   FetchPrepared(context, job.eval_tokens(), "eval.tokens"));
+  ASSIGN_OR_RETURN(*shared.mutable_answer_tokens(),
+                   FetchPrepared(context, job.answer_tokens(), "answer.tokens"));
   std::vector<v1::RankOrder> orders;
   for (const v1::RankSlot& slot : run.ranks()) {
     v1::RankOrder& order = orders.emplace_back(shared);
@@ -207,7 +217,8 @@ absl::StatusOr<v1::TaskEnd> RunAttempt(TaskContext& context) {
   if (end.has_error() && has_adapter) SalvageAdapter(context, orders.front().output_folder(), end);
   if (end.has_error() || end.stopped()) return end;
   for (const v1::RankOrder& order : orders) {
-    if (order.slot().rank() == 0) {
+    // An evaluation's results have gone as they came.
+    if (order.slot().rank() == 0 && !context.task.spec().has_evaluation()) {
       RETURN_IF_ERROR(UploadOutputs(context, order.output_folder(), end));
     }
     if (order.trace_file().empty()) continue;

@@ -18,6 +18,7 @@ from traind._errors import (
 from traind.v1.blob_service_pb2 import FileRef
 from traind.v1.job_pb2 import Event, Job, JobState, LogLine
 from traind.v1.job_spec_pb2 import JobSpec
+from traind.v1.reports_pb2 import Prediction
 
 __all__ = [
     "AccessDenied",
@@ -36,6 +37,7 @@ __all__ = [
     "LimitReached",
     "LogLine",
     "NotFound",
+    "Prediction",
     "Result",
     "Timeout",
     "Unavailable",

@@ -21,7 +21,8 @@ from traind._output_folder import OutputFolder, default_name
 from traind.v1 import job_service_pb2 as api
 from traind.v1.blob_service_pb2 import FileRef
 from traind.v1.job_pb2 import Event, Job, JobInputs, JobState, LogLine
-from traind.v1.job_spec_pb2 import JobSpec
+from traind.v1.job_spec_pb2 import EvaluationSpec, JobSpec
+from traind.v1.reports_pb2 import Prediction
 
 _Response = TypeVar("_Response", bound=Message)
 
@@ -127,6 +128,38 @@ class Client:
         created only once, even by another process; the default is a random id.
         """
         return self._submit(self._read(job, overrides), request_id, profile, progress)
+
+    def evaluate(
+        self,
+        job: JobSource,
+        overrides: Mapping[str, Any] | None = None,
+        *,
+        adapter: StrPath | None = None,
+        max_new_tokens: int | None = None,
+        request_id: str | None = None,
+        progress: Progress | None = None,
+    ) -> Job:
+        """As `submit`, for a job that trains nothing, and scores and answers the evaluation rows.
+
+        Without `adapter`, it evaluates what the job starts from. The scores are in `evaluation` of
+        the job that `wait` gives, and `predictions` or `download` gives the answers.
+        """
+        local = self._read(job, overrides)
+        continued = local.spec.lora.HasField("init_from")
+        if adapter is not None:
+            local = self._read(
+                job, {**(overrides or {}), "lora.init_from": Path(adapter).absolute()}
+            )
+        local.spec.evaluation.CopyFrom(
+            EvaluationSpec(max_tokens=max_new_tokens, continued=continued)
+        )
+        return self._submit(local, request_id, progress=progress)
+
+    def predictions(self, job_id: str, *, follow: bool = True) -> Generator[Prediction, None, None]:
+        """An evaluation's, once and in order. It ends as `events` does, however the job ends."""
+        for event in self.events(job_id, follow=follow):
+            if event.HasField("prediction"):
+                yield event.prediction
 
     def validate(
         self, job: JobSource, overrides: Mapping[str, Any] | None = None
