@@ -4,6 +4,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "client/trainctl/data_mapping.h"
 #include "client/trainctl/examples.h"
 #include "client/trainctl/syntax.h"
 #include "client/trainctl/verbs.h"
@@ -25,6 +26,18 @@ CLI::Validator AtLeast(int64_t least) {
             int64_t value = 0;
             if (absl::SimpleAtoi(text, &value) && value >= least) return std::string();
             return absl::StrCat("must be a whole number of at least ", least, ", not ", text);
+          },
+          ""};
+}
+
+// `wanted` follows "must be".
+template <typename Number>
+CLI::Validator Within(Number least, Number most, const char* wanted) {
+  return {[=](const std::string& text) {
+            Number value = 0;
+            if (CLI::detail::lexical_cast(text, value) && value >= least && value <= most)
+              return std::string();
+            return absl::StrCat("must be ", wanted, ", not ", text);
           },
           ""};
 }
@@ -214,17 +227,82 @@ class Grammar {
     return verb;
   }
 
-  void AddModelVerbs() {
-    CLI::App& generate = ModelVerb("generate", Generate, "Answer a prompt, on this machine");
-    PassOn(generate, "--adapter", "DIR", "A PEFT adapter to apply");
-    PassOn(generate, "--prompt", "TEXT", "The user's turn")->required();
-    PassOn(generate, "--system", "TEXT", "The system prompt, such as the job's data.system");
-    PassOn(generate, "--max-new-tokens", "INT", "The longest answer")->check(AtLeast(1));
-    PassChoiceOn(generate, "--device", "resources.device", "Default: auto");
-    PassChoiceOn(generate, "--quantization", "model.quantization",
+  // It takes what that key of a job's `data` takes.
+  void PassMappingOn(CLI::App& verb, const std::string& flag, const std::string& key,
+                     const char* help) {
+    PassOn(verb, flag, "MAPPING", help)->transform([key](const std::string& yaml) {
+      const absl::StatusOr<std::string> json = DataMappingAsJson(key, yaml);
+      if (!json.ok()) throw CLI::ValidationError(std::string(json.status().message()));
+      return *json;
+    });
+  }
+
+  void AddPromptFlags(CLI::App& verb) {
+    PassOn(verb, "--system", "TEXT", "The system prompt; by default the job's data.system");
+    PassOn(verb, "--prompt-format", "TEXT", "As in 'Route this: {message}'; by default the job's");
+    PassOn(verb, "--template", "TEMPLATE",
+           "A chat template, as in data.template, in place of the model's");
+    PassMappingOn(verb, "--template-args", "template_args",
+                  "Variables for the template, as in '{enable_thinking: true}'");
+  }
+
+  void AddSamplingFlags(CLI::App& verb) {
+    PassOn(verb, "--max-new-tokens", "INT", "The longest answer; default: 256")->check(AtLeast(1));
+    PassOn(verb, "--temperature", "NUMBER", "Above 0, tokens are drawn at random; default: 0")
+        ->check(Within(0.0, 100.0, "a number from 0 to 100"));
+    PassOn(verb, "--top-k", "INT", "Draw from only this many likeliest tokens; default: all")
+        ->check(Within(0, INT32_MAX, "a whole number of tokens, or 0 for all"));
+    PassOn(verb, "--top-p", "NUMBER",
+           "Draw from only the likeliest tokens with this sum; default: 1")
+        ->check(Within(1e-30, 1.0, "a number above 0, and at most 1"));
+    PassOn(verb, "--seed", "INT", "Makes the draws repeatable; default: a random one")
+        ->check(AtLeast(0));
+    PassOn(verb, "--stop", "TEXT", "End an answer before this text; may be repeated")
+        ->trigger_on_parse();
+    verb.add_flag_callback(
+        "--logprobs", [this] { to_.rank_command.emplace_back("--logprobs"); },
+        "Print JSON, with each token's log-probability");
+  }
+
+  // What `generate` and `chat` both take.
+  void AddAnswerFlags(CLI::App& verb) {
+    PassOn(verb, "--adapter", "DIR", "A PEFT adapter to apply");
+    AddPromptFlags(verb);
+    AddSamplingFlags(verb);
+    PassChoiceOn(verb, "--device", "resources.device", "Default: auto");
+    PassChoiceOn(verb, "--quantization", "model.quantization",
                  "Default: what the adapter was trained against");
-    PassChoiceOn(generate, "--dtype", "model.dtype",
+    PassChoiceOn(verb, "--dtype", "model.dtype",
                  "Default: auto, which is bf16 if the adapter was trained so");
+  }
+
+  void AddGenerateFlags(CLI::App& verb) {
+    const auto is_named = [](const std::string& path) {
+      return path.empty() ? "must name a file" : "";
+    };
+    CLI::Option* prompt =
+        PassOn(verb, "--prompt", "TEXT", "The user's turn; default: standard input");
+    PassOn(verb, "--prompts", "FILE",
+           "A data file with a prompt in each row, or - for standard input")
+        ->check(is_named)
+        ->excludes(prompt);
+    PassMappingOn(verb, "--fields", "fields",
+                  "That file's columns, as in '{prompt: question}'; by default the job's");
+    CLI::Option* out =
+        PassOn(verb, "--out", "FILE", "Write JSON lines here; a second run goes on with them");
+    verb.add_flag("--overwrite", to_.overwrite, "Replace the file that --out names")
+        ->needs(out->check(is_named));
+    PassOn(verb, "--tools", "FILE", "A JSON list of tools, for prompts that have none")
+        ->check(is_named);
+    PassOn(verb, "--samples", "INT", "How many answers each prompt gets; default: 1")
+        ->check(Within(1, 4096, "a whole number from 1 to 4096"));
+    AddAnswerFlags(verb);
+  }
+
+  void AddModelVerbs() {
+    AddGenerateFlags(
+        ModelVerb("generate", Generate, "Answer a prompt or a file of them, on this machine"));
+    AddAnswerFlags(ModelVerb("chat", Chat, "Hold a conversation, on this machine"));
 
     CLI::App& merge = ModelVerb("merge", Merge, "Add an adapter into its base, on this machine");
     PassOn(merge, "--adapter", "DIR", "A PEFT adapter")->required();

@@ -22,6 +22,7 @@ absl::Status BecomeRank(const std::string& verb, const Arguments& arguments) {
 }  // namespace
 
 absl::Status Generate(const Arguments& arguments) { return BecomeRank("generate", arguments); }
+absl::Status Chat(const Arguments& arguments) { return BecomeRank("chat", arguments); }
 absl::Status Merge(const Arguments& arguments) { return BecomeRank("merge", arguments); }
 
 }  // namespace traind::trainctl

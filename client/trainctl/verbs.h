@@ -44,6 +44,7 @@ absl::Status Token(const Arguments& arguments);
 
 // model_verbs.cc
 absl::Status Generate(const Arguments& arguments);
+absl::Status Chat(const Arguments& arguments);
 absl::Status Merge(const Arguments& arguments);
 
 // init.cc

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/status_macros.h"
 #include "model/adapters/adapter_file.h"
+#include "model/adapters/card_sections.h"
 #include "model/adapters/image_adapters.h"
 #include "model/adapters/peft_adapter.h"
 #include "model/config_file.h"
@@ -19,7 +20,6 @@
 namespace traind {
 namespace {
 
-constexpr char kModelCardFile[] = "README.md";
 constexpr int kRecordFormat = 1;
 
 absl::Status ReadRecord(const Path& path, TrainedBase& base) {
@@ -43,17 +43,12 @@ absl::Status ReadRecord(const Path& path, TrainedBase& base) {
 }
 
 // Our earlier exports have this only in their model cards, and so do those of early PEFT.
-void ReadModelCard(const Path& path, TrainedBase& base) {
-  const std::string card = ReadModelText(path, kMiB).value_or("");
+void ReadFromCard(const std::string& card, TrainedBase& base) {
   base.nf4 = absl::StrContains(card, "- load_in_4bit: True\n") &&
              absl::StrContains(card, "- bnb_4bit_quant_type: nf4\n");
-  constexpr std::string_view kOpening = "\n## Base\n\n```json\n";
-  const size_t heading = card.find(kOpening);
-  if (heading == std::string::npos) return;
-  const size_t start = heading + kOpening.size();
-  const auto section = ParseJsonObject(card.substr(start, card.find("\n```", start) - start));
-  if (!section.ok()) return;
-  JsonFields fields(*section);
+  const Json section = CardSection(card, "Base");
+  if (section.is_null()) return;
+  JsonFields fields(section);
   base.nf4 = fields.Text("quantization", "") == "nf4";
   base.bf16 = fields.Text("dtype", "") == NameOf(DType::kBf16);
 }
@@ -102,7 +97,7 @@ absl::StatusOr<TrainedBase> ReadTrainedBase(const Path& adapter) {
   if (IsListed(adapter / kBaseRecordFile)) {
     RETURN_IF_ERROR(ReadRecord(adapter / kBaseRecordFile, base));
   } else {
-    ReadModelCard(adapter / kModelCardFile, base);
+    ReadFromCard(ReadModelCard(adapter), base);
   }
   return base;
 }

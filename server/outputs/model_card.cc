@@ -76,6 +76,9 @@ Json Data(const v1::Job& job) {
   Json data = {{"train", Rows(job.preparation().train())}};
   if (job.preparation().has_eval()) data["eval"] = Rows(job.preparation().eval());
   if (HasTemplateFile(job.spec())) data["template_sha256"] = job.inputs().chat_template().sha256();
+  // By name alone, so that `trainctl generate` knows what to look for in summary.json.
+  if (job.spec().data().has_system()) data["unpublished"].push_back("system");
+  if (job.spec().data().has_prompt_format()) data["unpublished"].push_back("prompt_format");
   return data;
 }
 

@@ -165,6 +165,8 @@ COMPLETIONS = {
     "get --det": "get --det",
     "submit my-j": "submit my-job.yaml",
     "get my-j": "get my-j",
+    "generate --prompts my-j": "generate --prompts my-job.yaml",
+    "chat --temper": "chat --temperature",
     "deltas 7 --measure b_": "deltas 7 --measure b_delta",
     "deltas 7 --measure=b_": "deltas 7 --measure=b_delta",
     "fetch 7 --out my-": "fetch 7 --out my-folder",

@@ -2,7 +2,6 @@
 
 #include "absl/strings/ascii.h"
 #include "common/status_macros.h"
-#include "model/utf8.h"
 #include "worker/data/report/setting_fault.h"
 #include "worker/data/templates/framed_rows.h"
 #include "worker/data/templates/polyfills.h"
@@ -192,7 +191,9 @@ absl::StatusOr<EncodedRow> RowEncoder::EncodeTranscript(const Transcript& transc
 
 // The text is tokenised once, as a whole. A token is trained if any of its bytes is.
 absl::StatusOr<Example> RowEncoder::Label(const Transcript& transcript, Framing framing) const {
-  ASSIGN_OR_RETURN(const std::vector<Token> tokens, EncodeEnough(transcript.text, framing));
+  ASSIGN_OR_RETURN(
+      const std::vector<Token> tokens,
+      text_->EncodeUpTo(ExactLengthLimit(options_.max_length), transcript.text, framing));
   Example example;
   auto range = transcript.trained.begin();
   for (const Token& token : tokens) {
@@ -203,19 +204,6 @@ absl::StatusOr<Example> RowEncoder::Label(const Transcript& transcript, Framing 
     example.labels.push_back(trained ? token.id : kUntrained);
   }
   return example;
-}
-
-// Tokenising takes a hundred times a text's size in memory, so a huge row is judged by its start.
-absl::StatusOr<std::vector<Token>> RowEncoder::EncodeEnough(std::string_view text,
-                                                            Framing framing) const {
-  constexpr int64_t kBytesPerToken = 8;
-  const int64_t limit = ExactLengthLimit(options_.max_length);
-  for (size_t size = kBytesPerToken * limit; size < text.size(); size *= 2) {
-    while (IsInsideCharacter(text[size])) --size;
-    ASSIGN_OR_RETURN(std::vector<Token> tokens, text_->Encode(text.substr(0, size), framing));
-    if (std::ssize(tokens) > limit) return tokens;
-  }
-  return text_->Encode(text, framing);
 }
 
 absl::Status RowEncoder::CheckVocabulary(const Example& example) const {

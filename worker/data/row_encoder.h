@@ -61,7 +61,6 @@ class RowEncoder {
                                                      const Json& json) const;
   absl::StatusOr<EncodedRow> EncodeTranscript(const Transcript& transcript) const;
   absl::StatusOr<Example> Label(const Transcript& transcript, Framing framing) const;
-  absl::StatusOr<std::vector<Token>> EncodeEnough(std::string_view text, Framing framing) const;
   absl::Status CheckVocabulary(const Example& example) const;
 
   const RowParser parser_;

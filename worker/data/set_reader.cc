@@ -23,13 +23,6 @@ absl::StatusOr<std::vector<EncodedRow>> Encode(RowEncoder& encoder, const RawRow
   return pieces;
 }
 
-std::string SourceOfTemplates(const TextModel* text) {
-  if (text == nullptr) return "";
-  const bool has_second = text->tool_template && text->tool_template->ok();
-  return absl::StrCat(text->chat_template ? text->chat_template->source() : "",
-                      has_second ? (*text->tool_template)->source() : "");
-}
-
 }  // namespace
 
 struct SetReader::Batch {
@@ -59,7 +52,8 @@ absl::StatusOr<v1::DataReport> SetReader::Read(std::span<const DataFile> files,
   }
   ASSIGN_OR_RETURN(v1::DataReport report, tally.Finish(warnings_));
   if (key == kTrainKey) RETURN_IF_ERROR(tally.fields().CheckApplied(options_));
-  RETURN_IF_ERROR(tally.fields().ListUnread(SourceOfTemplates(text_model()), report));
+  const std::string templates = text_model() ? text_model()->TemplateSources() : "";
+  RETURN_IF_ERROR(tally.fields().ListUnread(templates, report));
   for (const v1::DataFile& file : reports) {
     if (file.rows() == 0) warnings_.push_back(file.name() + " has no rows");
     *report.add_files() = file;

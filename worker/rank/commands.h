@@ -1,7 +1,6 @@
 #ifndef TRAIND_WORKER_RANK_COMMANDS_H_
 #define TRAIND_WORKER_RANK_COMMANDS_H_
 
-#include <cstdint>
 #include <optional>
 #include <span>
 #include <string>
@@ -19,7 +18,7 @@ absl::Status RunForWorker(std::span<char> title);
 
 absl::Status PrintDevices();
 
-// What `generate` and `merge` both take.
+// What `generate`, `chat` and `merge` all take.
 struct ModelArguments {
   // A folder, or else a hub id. Unset is the adapter's base.
   std::optional<std::string> source;
@@ -31,17 +30,6 @@ struct ModelArguments {
   std::string dtype = "auto";
   bool json = false;
 };
-
-struct GenerateOptions : ModelArguments {
-  std::string prompt;
-  std::optional<std::string> system;
-  int64_t max_new_tokens = 256;
-  std::string device = "auto";
-  // Empty is what the adapter was trained against.
-  std::string quantization;
-};
-
-absl::Status Generate(const GenerateOptions& options);
 
 struct MergeOptions : ModelArguments {
   Path out;

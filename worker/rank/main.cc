@@ -5,6 +5,7 @@
 
 #include "common/printable.h"
 #include "worker/rank/commands.h"
+#include "worker/rank/generate/options.h"
 
 namespace traind::rank {
 namespace {
@@ -21,13 +22,40 @@ CLI::App& AddModelCommand(CLI::App& app, const std::string& name, ModelArguments
   return command;
 }
 
-CLI::App& AddGenerate(CLI::App& app, GenerateOptions& options) {
-  CLI::App& command = AddModelCommand(app, "generate", options);
-  command.add_option("--prompt", options.prompt);
-  command.add_option("--system", options.system);
-  command.add_option("--max-new-tokens", options.max_new_tokens)->check(CLI::Range(1, 1 << 20));
+// CLI11 would take an empty text for an absent one.
+void AddText(CLI::App& command, const std::string& flag, std::optional<std::string>& to) {
+  command.add_option_function<std::string>(flag, [&to](const std::string& text) { to = text; });
+}
+
+CLI::App& AddAnswerCommand(CLI::App& app, const std::string& name, AnswerOptions& options) {
+  CLI::App& command = AddModelCommand(app, name, options);
   command.add_option("--device", options.device);
   command.add_option("--quantization", options.quantization);
+  AddText(command, "--system", options.prompting.system);
+  AddText(command, "--prompt-format", options.prompting.prompt_format);
+  AddText(command, "--template-args", options.prompting.template_args);
+  command.add_option("--template", options.prompting.chat_template);
+  SamplingFlags& sampling = options.sampling;
+  command.add_option("--max-new-tokens", sampling.max_new_tokens);
+  command.add_option("--temperature", sampling.temperature);
+  command.add_option("--top-k", sampling.top_k);
+  command.add_option("--top-p", sampling.top_p);
+  command.add_option("--seed", sampling.seed);
+  const auto add_stop = [&sampling](const std::string& stop) { sampling.stops.push_back(stop); };
+  command.add_option_function<std::string>("--stop", add_stop)->trigger_on_parse();
+  command.add_flag("--logprobs", sampling.logprobs);
+  return command;
+}
+
+CLI::App& AddGenerate(CLI::App& app, GenerateOptions& options) {
+  CLI::App& command = AddAnswerCommand(app, "generate", options);
+  AddText(command, "--prompt", options.prompt);
+  AddText(command, "--prompts", options.prompts);
+  AddText(command, "--fields", options.prompting.fields);
+  command.add_option("--tools", options.prompting.tools);
+  command.add_option("--samples", options.sampling.samples);
+  command.add_option("--out", options.out);
+  command.add_flag("--overwrite", options.overwrite);
   return command;
 }
 
@@ -45,6 +73,7 @@ int Main(int argc, char** argv) {
   app.require_subcommand(1);
   absl::Status status;
   GenerateOptions generate;
+  AnswerOptions chat;
   MergeOptions merge;
   app.add_subcommand("run", "Run a rank for a worker")->allow_extras()->callback([&] {
     // The arguments lie end to end in memory.
@@ -55,6 +84,7 @@ int Main(int argc, char** argv) {
     status = PrintDevices();
   });
   AddGenerate(app, generate).callback([&] { status = Generate(generate); });
+  AddAnswerCommand(app, "chat", chat).callback([&] { status = Chat(chat); });
   AddMerge(app, merge).callback([&] { status = Merge(merge); });
   try {
     app.parse(argc, argv);

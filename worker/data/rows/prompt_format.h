@@ -18,6 +18,7 @@ class PromptFormat {
   // A blank cell gives no text.
   absl::StatusOr<std::string> Fill(MappedRow& row) const;
   bool HasColumnsIn(const MappedRow& row) const;
+  const std::vector<std::string>& columns() const { return columns_; }
   // A sample prompt stands for the column of a format that has just one, unless it is already in
   // the format.
   std::string FillWith(const std::string& sample) const;

@@ -27,7 +27,7 @@ constexpr std::pair<const char*, std::optional<RowFormat>> kFields[] = {
     {"labels", {}},           {"loss_mask", {}},       {"role", {}},
     {"content", {}}};
 
-// The columns that mark each format.
+// The columns that mark each format. Any second is the answer's.
 std::vector<std::string> MarksOf(RowFormat format, const MappedRow& row) {
   switch (format) {
     case kIds:
@@ -48,13 +48,15 @@ std::vector<std::string> MarksOf(RowFormat format, const MappedRow& row) {
 
 constexpr RowFormat kFormats[] = {kIds, kMessages, kPair, kShareGpt, kAlpaca, kText};
 
-bool HasColumnsOf(RowFormat format, const MappedRow& row) {
+bool HasColumnsOf(RowFormat format, const MappedRow& row, ReadFor purpose) {
+  std::vector<std::string> marks = MarksOf(format, row);
+  if (purpose == ReadFor::kPrompt) marks.resize(1);
   return std::ranges::all_of(
-      MarksOf(format, row), [&](const std::string& field) { return row.Locate(field) != nullptr; });
+      marks, [&](const std::string& field) { return row.Locate(field) != nullptr; });
 }
 
 // A table gives every row every column, so a format whose cells are filled comes first.
-std::optional<RowFormat> DetectFormat(const MappedRow& row) {
+std::optional<RowFormat> DetectFormat(const MappedRow& row, ReadFor purpose) {
   const auto is_filled = [&](const std::string& field) { return row.Has(field); };
   const auto is_there = [&](const std::string& field) { return row.Find(field) != nullptr; };
   for (const RowFormat format : kFormats) {
@@ -62,16 +64,17 @@ std::optional<RowFormat> DetectFormat(const MappedRow& row) {
   }
   for (const RowFormat format : kFormats) {
     const std::vector<std::string> marks = MarksOf(format, row);
+    if (purpose == ReadFor::kPrompt && is_filled(marks.front())) return format;
     if (std::ranges::all_of(marks, is_there) && std::ranges::any_of(marks, is_filled))
       return format;
   }
   // Nothing is whole. These give an empty row, or an error that names the gap.
   for (const RowFormat format : {kPair, kAlpaca}) {
-    if (HasColumnsOf(format, row) && std::ranges::any_of(MarksOf(format, row), is_there))
+    if (HasColumnsOf(format, row, purpose) && std::ranges::any_of(MarksOf(format, row), is_there))
       return format;
   }
   for (const RowFormat format : {kText, kPair, kAlpaca, kMessages, kShareGpt, kIds}) {
-    if (HasColumnsOf(format, row)) return format;
+    if (HasColumnsOf(format, row, purpose)) return format;
   }
   return std::nullopt;
 }
@@ -149,8 +152,10 @@ uint64_t FingerprintOf(const Row& row) {
   return fingerprint.value();
 }
 
-absl::StatusOr<RowParser> RowParser::Create(const Fields& fields, const DataOptions& options) {
+absl::StatusOr<RowParser> RowParser::Create(const Fields& fields, const DataOptions& options,
+                                            ReadFor purpose) {
   RowParser parser;
+  parser.purpose_ = purpose;
   MessageReader::Options& messages = parser.message_options_;
   for (const auto& [ours, theirs] : fields) {
     if (theirs == kIgnoredColumn) {
@@ -200,17 +205,17 @@ bool RowParser::IsIgnored(std::string_view key) const {
 
 std::optional<RowFormat> RowParser::FormatOf(const MappedRow& row) const {
   if (named_) return named_;
-  if (!prompt_format_) return DetectFormat(row);
+  if (!prompt_format_) return DetectFormat(row, purpose_);
   return row.Locate("output") && !row.Locate("completion") ? kAlpaca : kPair;
 }
 
 absl::StatusOr<Row> RowParser::Read(MappedRow& row, MessageReader& messages) const {
   const Json& json = row.json();
   std::optional<RowFormat> format = FormatOf(row);
-  const bool has_answers = format != kIds && format != kText;
+  const bool has_answers = purpose_ == ReadFor::kTraining && format != kIds && format != kText;
   if (format != kText) RETURN_IF_ERROR(RefuseMedia(json));
   absl::StatusOr<Row::Content> content =
-      format ? ReadAs(*format, row, messages, prompt_format_ ? &*prompt_format_ : nullptr)
+      format ? ReadAs(*format, row, messages, prompt_format_ ? &*prompt_format_ : nullptr, purpose_)
              : RefuseUnknownFormat(json);
   // A row that is whole without its better and worse answers is trained, and those are extra
   // columns.
@@ -237,7 +242,8 @@ absl::Status RowParser::Account(const MappedRow& row, const MessageReader& messa
   has_blank_text = plain && absl::StripAsciiWhitespace(plain->text).empty();
   const RowSettings settings{.names_format = named_ || prompt_format_,
                              .builds_prompt = prompt_format_.has_value(),
-                             .trains_context = message_options_.trains_context};
+                             .trains_context = message_options_.trains_context,
+                             .purpose = purpose_};
   for (MappedRow::Column& column : row.Unread()) {
     if (!IsIgnored(KeyOf(column.name))) {
       RETURN_IF_ERROR(RefuseIfMeant(column, row.json(), read, settings));
@@ -281,9 +287,10 @@ bool RowParser::Recognizes(const std::vector<std::string>& columns) const {
   for (const std::string& column : columns) cells.emplace_back(column, "filled");
   const MappedRow row(header, fields_);
   if (prompt_format_) {
-    return prompt_format_->HasColumnsIn(row) && (row.Has("completion") || row.Has("output"));
+    return prompt_format_->HasColumnsIn(row) &&
+           (purpose_ == ReadFor::kPrompt || row.Has("completion") || row.Has("output"));
   }
-  return named_ ? HasColumnsOf(*named_, row) : DetectFormat(row).has_value();
+  return named_ ? HasColumnsOf(*named_, row, purpose_) : DetectFormat(row, purpose_).has_value();
 }
 
 }  // namespace traind

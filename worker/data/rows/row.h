@@ -20,6 +20,10 @@ namespace traind {
 // The first that a row fits is the one that it has.
 enum class RowFormat { kIds, kMessages, kPair, kShareGpt, kAlpaca, kText };
 
+// A row that is read for its prompt needs no answer, and nothing that says how to train one
+// matters.
+enum class ReadFor { kTraining, kPrompt };
+
 struct PromptAndCompletion {
   std::string prompt;
   std::string completion;
@@ -48,7 +52,8 @@ class RowParser {
   using Fields = MappedRow::Fields;
 
   // Of `options` it takes the system prompt, the prompt's format and train_on.
-  static absl::StatusOr<RowParser> Create(const Fields& fields, const DataOptions& options = {});
+  static absl::StatusOr<RowParser> Create(const Fields& fields, const DataOptions& options = {},
+                                          ReadFor purpose = ReadFor::kTraining);
 
   absl::StatusOr<Row> Parse(const Json& row) const;
   // Whether a table with this header has the columns of some format.
@@ -62,6 +67,7 @@ class RowParser {
   absl::Status Account(const MappedRow& row, const MessageReader& messages, Row& read) const;
   bool IsIgnored(std::string_view key) const;
 
+  ReadFor purpose_ = ReadFor::kTraining;
   Fields fields_;
   // A format that data.fields names outranks whatever else a row holds.
   std::optional<RowFormat> named_;

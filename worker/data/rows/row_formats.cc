@@ -121,9 +121,12 @@ class ChatReader {
     return std::move(chat_);
   }
 
-  absl::StatusOr<Row::Content> ReadExchange(bool is_alpaca, const PromptFormat* format) && {
+  absl::StatusOr<Row::Content> ReadExchange(bool is_alpaca, const PromptFormat* format,
+                                            ReadFor purpose) && {
     ASSIGN_OR_RETURN(const Json* task, FindTask(is_alpaca));
-    ASSIGN_OR_RETURN(const Side answer, ReadAnswer(is_alpaca ? "output" : "completion", task));
+    const std::string field = is_alpaca ? "output" : "completion";
+    const absl::StatusOr<Side> answer = ReadAnswer(field, task);
+    if (purpose == ReadFor::kTraining) RETURN_IF_ERROR(answer.status());
     Side prompt;
     if (format != nullptr) {
       ASSIGN_OR_RETURN(prompt.text, format->Fill(row_));
@@ -134,25 +137,29 @@ class ChatReader {
     const size_t prompt_at = chat_.messages.size();
     RETURN_IF_ERROR(messages_.Add(prompt.AsMessages("user"), Turn::kContext, chat_));
     RETURN_IF_ERROR(PutSystemPromptFirst(prompt_at));
+    if (answer.ok()) RETURN_IF_ERROR(AddAnswer(*answer, row_.NameOf(field)));
+    RETURN_IF_ERROR(AddSettings(is_alpaca));
+    // Only these can do without a template.
+    if (prompt.messages.is_null() && prompt_at == 0 && !chat_.HasRole("system") &&
+        (!answer.ok() || answer->messages.is_null()) && chat_.tools.is_null() &&
+        chat_.template_args.is_null() && !row_.IsMapped("reasoning")) {
+      return PromptAndCompletion{prompt.text, answer.ok() ? answer->text : ""};
+    }
+    return std::move(chat_);
+  }
+
+ private:
+  absl::Status AddAnswer(const Side& answer, const std::string& name) {
     if (answer.messages.is_null() && chat_.messages.back()["role"] == "assistant") {
       return BadInput("the prompt ends within an answer, and the rest would become a second one; ",
                       "move its start into the answer's column");
     }
     const size_t answer_at = chat_.messages.size();
     RETURN_IF_ERROR(messages_.Add(answer.AsMessages("assistant"), Turn::kAnswer, chat_));
-    RETURN_IF_ERROR(
-        RemoveRepeatedPrompt(answer_at, row_.NameOf(is_alpaca ? "output" : "completion")));
-    RETURN_IF_ERROR(AddReasoning());
-    RETURN_IF_ERROR(AddSettings(is_alpaca));
-    // Only these can do without a template.
-    if (prompt.messages.is_null() && answer.messages.is_null() && chat_.messages.size() == 2 &&
-        chat_.tools.is_null() && chat_.template_args.is_null() && !row_.IsMapped("reasoning")) {
-      return PromptAndCompletion{prompt.text, answer.text};
-    }
-    return std::move(chat_);
+    RETURN_IF_ERROR(RemoveRepeatedPrompt(answer_at, name));
+    return AddReasoning();
   }
 
- private:
   // The prompt's own goes before the history.
   absl::Status PutSystemPromptFirst(size_t at) {
     const std::vector<Json>& all = chat_.messages;
@@ -401,14 +408,15 @@ absl::StatusOr<Row::Content> ReadText(RowFormat& format, MappedRow& row, Message
 }  // namespace
 
 absl::StatusOr<Row::Content> ReadAs(RowFormat& format, MappedRow& row, MessageReader& messages,
-                                    const PromptFormat* prompt_format) {
+                                    const PromptFormat* prompt_format, ReadFor purpose) {
   if (format == RowFormat::kIds) {
     ASSIGN_OR_RETURN(std::vector<Example> sequences, ReadTokenRow(row));
     return sequences;
   }
   if (format == RowFormat::kText) return ReadText(format, row, messages);
   if (format == RowFormat::kPair || format == RowFormat::kAlpaca) {
-    return ChatReader(row, messages).ReadExchange(format == RowFormat::kAlpaca, prompt_format);
+    return ChatReader(row, messages)
+        .ReadExchange(format == RowFormat::kAlpaca, prompt_format, purpose);
   }
   const std::string field = format == RowFormat::kMessages ? "messages" : "conversations";
   ASSIGN_OR_RETURN(const Json* value, row.Read(field));

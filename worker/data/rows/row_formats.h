@@ -10,7 +10,7 @@ namespace traind {
 
 // `prompt_format` may be null. A text that turns out to be a chat changes `format`.
 absl::StatusOr<Row::Content> ReadAs(RowFormat& format, MappedRow& row, MessageReader& messages,
-                                    const PromptFormat* prompt_format);
+                                    const PromptFormat* prompt_format, ReadFor purpose);
 
 }  // namespace traind
 

@@ -197,6 +197,9 @@ std::string_view KeyOf(std::string_view path) { return path.substr(path.rfind('.
 absl::Status RefuseIfMeant(const MappedRow::Column& column, const Json& json, const Row& row,
                            const RowSettings& settings) {
   const std::string_view key = KeyOf(column.name);
+  const bool shapes_prompt =
+      IsContext(key) || IsAmong(key, kPrompts) || SameName(key, "chat_template");
+  if (settings.purpose == ReadFor::kPrompt && !shapes_prompt) return absl::OkStatus();
   if (SameName(key, "train_on_inputs") || SameName(key, "train_on_input")) {
     const bool is_text = row.format == RowFormat::kText;
     if (AsFlag(*column.value) == (is_text || settings.trains_context)) return absl::OkStatus();

@@ -19,6 +19,7 @@ struct RowSettings {
   // data.prompt_format says which columns make the prompt.
   bool builds_prompt = false;
   bool trains_context = false;
+  ReadFor purpose = ReadFor::kTraining;
 };
 
 // An error if a column that was not read has a name under which trainers and datasets put part of

@@ -2,6 +2,7 @@
 #define TRAIND_WORKER_DATA_TEXT_TEXT_CODEC_H_
 
 #include <cstdint>
+#include <ctime>
 #include <optional>
 #include <span>
 #include <string>
@@ -15,11 +16,20 @@ namespace traind {
 // Text to tokens and back, for generating and for showing rows.
 class TextCodec {
  public:
-  static absl::StatusOr<TextCodec> Open(const TextFolders& folders);
+  // Any `templates` replace the folders' own, and an empty set leaves none. They see `now` as the
+  // time.
+  static absl::StatusOr<TextCodec> Open(const TextFolders& folders,
+                                        const std::optional<ChatTemplates>& templates = {},
+                                        int64_t now = std::time(nullptr));
 
   // A user's turn and the opening of the answer, exactly as training frames a prompt.
   absl::StatusOr<std::vector<int32_t>> EncodePrompt(
       const std::string& prompt, const std::optional<std::string>& system = {}) const;
+  // The ids of a prompt that is framed already. In training, white space at its end may be part of
+  // the answer's first token; with the start of an `answer`, it is left to that token here too.
+  // `limit` is as for TextModel::EncodeUpTo.
+  absl::StatusOr<std::vector<int32_t>> EncodeFramed(std::string_view prompt,
+                                                    std::string_view answer, int64_t limit) const;
   // Keeps special tokens.
   absl::StatusOr<std::string> Decode(std::span<const int32_t> ids) const {
     return model_.tokenizer.Decode(ids);
@@ -30,6 +40,7 @@ class TextCodec {
   }
   // The tokens that end an answer.
   const std::vector<int32_t>& StopTokens() const { return stop_tokens_; }
+  const TextModel& model() const { return model_; }
 
  private:
   explicit TextCodec(TextModel model) : model_(std::move(model)) {}

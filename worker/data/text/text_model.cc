@@ -1,6 +1,7 @@
 #include "worker/data/text/text_model.h"
 
 #include "common/status_macros.h"
+#include "model/utf8.h"
 #include "worker/data/text/stop_tokens.h"
 #include "worker/data/text/tokenizer_settings.h"
 
@@ -61,6 +62,18 @@ absl::StatusOr<std::vector<Token>> TextModel::Encode(std::string_view text, Fram
   return tokens;
 }
 
+// Tokenising takes a hundred times a text's size in memory, so a huge one is judged by its start.
+absl::StatusOr<std::vector<Token>> TextModel::EncodeUpTo(int64_t limit, std::string_view text,
+                                                         Framing framing) const {
+  constexpr int64_t kBytesPerToken = 8;
+  for (size_t size = kBytesPerToken * limit; size < text.size(); size *= 2) {
+    while (IsInsideCharacter(text[size])) --size;
+    ASSIGN_OR_RETURN(std::vector<Token> tokens, Encode(text.substr(0, size), framing));
+    if (std::ssize(tokens) > limit) return tokens;
+  }
+  return Encode(text, framing);
+}
+
 std::vector<int32_t> TextModel::EndTokens() const {
   std::vector<int32_t> ids;
   if (chat_template && chat_template->end_of_turn())
@@ -82,6 +95,12 @@ absl::StatusOr<const ChatTemplate*> TextModel::TemplateFor(bool has_tools) const
   if (!has_tools || !tool_template) return chat_template ? &*chat_template : nullptr;
   RETURN_IF_ERROR(At("the template named tool_use", tool_template->status()));
   return &**tool_template;
+}
+
+std::string TextModel::TemplateSources() const {
+  const bool has_second = tool_template && tool_template->ok();
+  return absl::StrCat(chat_template ? chat_template->source() : "",
+                      has_second ? (*tool_template)->source() : "");
 }
 
 absl::Status TextModel::template_status() const {

@@ -26,12 +26,17 @@ struct TextModel {
 
   // As Tokenizer::Encode, but a text that spells out its BOS does not get a second.
   absl::StatusOr<std::vector<Token>> Encode(std::string_view text, Framing framing) const;
+  // The same, but of a text with more than `limit` tokens, perhaps only a start that has more too.
+  absl::StatusOr<std::vector<Token>> EncodeUpTo(int64_t limit, std::string_view text,
+                                                Framing framing) const;
   // The tokens that training puts at the end of answers and texts.
   std::vector<int32_t> EndTokens() const;
   // Those, and any at which the model waits for its tools.
   std::vector<int32_t> StopTokens() const;
   // As transformers chooses it. Null where there is none.
   absl::StatusOr<const ChatTemplate*> TemplateFor(bool has_tools) const;
+  // The text of the templates that are in use, joined.
+  std::string TemplateSources() const;
   // Not OK once a template has passed a limit.
   absl::Status template_status() const;
 

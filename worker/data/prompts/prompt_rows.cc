@@ -1,0 +1,100 @@
+#include "worker/data/prompts/prompt_rows.h"
+
+#include <algorithm>
+
+#include "common/status_macros.h"
+#include "worker/data/rows/columns.h"
+
+namespace traind {
+namespace {
+
+// The ids before the last trained stretch. A row with no untrained start is all prompt.
+absl::StatusOr<std::vector<int32_t>> IdsBeforeAnswer(std::vector<Example> sequences) {
+  if (sequences.size() > 1) {
+    return BadInput("it packs ", sequences.size(), " sequences; write a row for each prompt");
+  }
+  auto& [ids, labels] = sequences.front();
+  if (ids.empty()) return BadInput("it has no ids; mend or remove the row");
+  const auto last = std::find_if(labels.rbegin(), labels.rend(),
+                                 [](int32_t label) { return label != kUntrained; });
+  const auto before = std::find(last, labels.rend(), kUntrained);
+  if (before != labels.rend()) ids.resize(labels.rend() - before);
+  return std::move(ids);
+}
+
+Conversation AsConversation(Row::Content content) {
+  if (auto* chat = std::get_if<Conversation>(&content)) return std::move(*chat);
+  Conversation chat;
+  if (const auto* pair = std::get_if<PromptAndCompletion>(&content)) {
+    chat.Add("user", pair->prompt, Turn::kContext);
+    chat.Add("assistant", pair->completion, Turn::kAnswer);
+  } else {
+    chat.Add("user", std::get<PlainText>(content).text, Turn::kContext);
+  }
+  return chat;
+}
+
+}  // namespace
+
+absl::StatusOr<PromptRows> PromptRows::Create(const PromptColumns& columns) {
+  RowParser::Fields usual_fields;
+  std::vector<std::string> names;
+  for (const auto& [ours, theirs] : columns.fields) {
+    const bool names_column = theirs != kIgnoredColumn && ours != "role" && ours != "content";
+    if (!columns.fields_are_the_jobs || !names_column) {
+      usual_fields[ours] = theirs;
+    } else if (ours != "completion" && ours != "output" && ours != "reasoning") {
+      names.push_back(theirs);
+    }
+  }
+  ASSIGN_OR_RETURN(RowParser named,
+                   RowParser::Create(columns.fields, {.prompt_format = columns.prompt_format},
+                                     ReadFor::kPrompt));
+  ASSIGN_OR_RETURN(RowParser usual, RowParser::Create(usual_fields, {}, ReadFor::kPrompt));
+  PromptRows rows(std::move(named), std::move(usual));
+  if (columns.prompt_format) {
+    ASSIGN_OR_RETURN(rows.format_, PromptFormat::Parse(*columns.prompt_format));
+    names.insert(names.end(), rows.format_->columns().begin(), rows.format_->columns().end());
+  }
+  rows.names_ = std::move(names);
+  return rows;
+}
+
+absl::StatusOr<Row> PromptRows::Parse(const Json& row) const {
+  absl::StatusOr<Row> read = named_.Parse(row);
+  if (read.ok() || !row.is_object()) return read;
+  std::vector<std::string> keys;
+  for (const auto& [key, value] : row.items()) keys.push_back(key);
+  const auto is_there = [&](const std::string& name) { return FindColumn(row, name) != nullptr; };
+  if (std::ranges::any_of(names_, is_there) || !usual_.Recognizes(keys)) return read;
+  ASSIGN_OR_RETURN(Row usual, usual_.Parse(row));
+  if (!format_ || (usual.format != RowFormat::kPair && usual.format != RowFormat::kText))
+    return usual;
+  Conversation chat = AsConversation(std::move(usual.content));
+  for (size_t i = 0; i < chat.messages.size(); ++i) {
+    Json& message = chat.messages[i];
+    if (message["role"] != "user") continue;
+    message["content"] = InFormat(message["content"].get<std::string>());
+    chat.written[i] = nullptr;
+  }
+  usual.content = std::move(chat);
+  return usual;
+}
+
+absl::StatusOr<PromptRows::Prompt> PromptRows::Encode(const Json& json,
+                                                      const PromptEncoder& encoder) const {
+  ASSIGN_OR_RETURN(Row row, Parse(json));
+  Prompt prompt{.use = std::move(row.use)};
+  const bool is_chat = row.format == RowFormat::kMessages || row.format == RowFormat::kShareGpt;
+  if (auto* sequences = std::get_if<std::vector<Example>>(&row.content)) {
+    ASSIGN_OR_RETURN(prompt.ids, IdsBeforeAnswer(std::move(*sequences)));
+  } else if ((is_chat || row.format == RowFormat::kAlpaca) && !encoder.text_model().chat_template) {
+    return RefuseWithoutTemplate(is_chat ? "messages need" : "an instruction needs");
+  } else {
+    ASSIGN_OR_RETURN(prompt.ids, encoder.EncodeRow(AsConversation(std::move(row.content)), json));
+  }
+  RETURN_IF_ERROR(encoder.CheckFits(prompt.ids));
+  return prompt;
+}
+
+}  // namespace traind
