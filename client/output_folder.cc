@@ -26,6 +26,7 @@ constexpr std::string_view kStagingName = ".traind-partial";
 // What a job may leave at the top of the folder.
 constexpr const char* kResults[] = {"adapter",
                                     "merged",
+                                    "gguf",
                                     "trials",
                                     "tensorboard",
                                     "metrics.jsonl",

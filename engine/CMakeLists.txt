@@ -21,7 +21,8 @@ traind_library(traind_engine_base FOLDER base OPTIMIZE -O2
   PUBLIC traind_engine_parallel PRIVATE xxhash::xxhash)
 traind_library(traind_engine_stages FOLDER stages PUBLIC traind_engine_base absl::inlined_vector)
 traind_library(traind_engine_core FOLDER core PUBLIC traind_engine_stages)
-traind_library(traind_engine_export FOLDER export OPTIMIZE -O2 PUBLIC traind_engine_core)
+traind_library(traind_engine_export FOLDER export OPTIMIZE -O2
+  PUBLIC traind_engine_core PRIVATE traind_gguf)
 traind_library(traind_engine_generate FOLDER generate
   PUBLIC traind_engine_core traind_engine_cuda traind_engine_twin_check)
 traind_library(traind_engine_train FOLDER train

@@ -10,6 +10,7 @@
 #include "model/adapters/expert_adapters.h"
 #include "model/adapters/peft_tokens.h"
 #include "model/adapters/target_names.h"
+#include "model/gguf/architecture.h"
 #include "model/quantization/packed_layout.h"
 
 namespace traind {
@@ -38,6 +39,11 @@ absl::Status Choose(const v1::JobSpec& spec, std::string_view name, T& to,
 
 absl::Status ChooseMergeInto(const v1::JobSpec& spec, bool& original) {
   return Choose(spec, "output.merge_into", original, {{"quantized", false}, {"original", true}});
+}
+
+absl::Status CheckGguf(ModelConfig model, const LoraConfig& lora) {
+  if (lora.targets.back().module == Module::kHead) model.tied = false;
+  return At("output.gguf", ChooseGgufArchitecture(model).status());
 }
 
 engine::TokenRows TokenRowsOf(const google::protobuf::RepeatedPtrField<v1::TokenIds>& rows) {
@@ -138,6 +144,11 @@ absl::StatusOr<LoraConfig> LoraConfigOf(const v1::PreparedJob& job, const ModelC
   return lora;
 }
 
+std::map<std::string, std::optional<GgufType>> GgufTypeChoices() {
+  using enum GgufType;
+  return {{"auto", std::nullopt}, {"bf16", kBf16}, {"fp16", kF16}, {"fp32", kF32}, {"q8_0", kQ8}};
+}
+
 DeviceKind DeviceKindOf(v1::DeviceKind kind) {
   return kind == v1::DEVICE_KIND_CUDA ? DeviceKind::kCuda : DeviceKind::kCpu;
 }
@@ -186,7 +197,9 @@ absl::StatusOr<PlanRequest> PlanRequestOf(const v1::PreparedJob& job) {
   request.forward_only = spec.has_evaluation();
   bool into_original = false;
   RETURN_IF_ERROR(ChooseMergeInto(spec, into_original));
-  if (spec.output().merged() && into_original && IsNf4(request.model.stored_quantization)) {
+  if (spec.output().gguf()) RETURN_IF_ERROR(CheckGguf(request.model, request.lora));
+  const bool merges = spec.output().merged() || spec.output().gguf();
+  if (merges && into_original && IsNf4(request.model.stored_quantization)) {
     return BadInput(
         "output.merge_into is original, but the model holds only 4-bit weights; remove the key, or "
         "train from the model that it was made from");
@@ -240,6 +253,10 @@ absl::StatusOr<engine::JobOptions> JobOptionsOf(const v1::RunTask& run) {
   if (spec.output().include_rows()) options.wrong_rows = kWrongRowsShown;
   if (train.has_checkpoint_every()) options.checkpoints.every = train.checkpoint_every();
   RETURN_IF_ERROR(Choose(spec, "output.merged_dtype", options.merged_dtype, DTypeChoices()));
+  if (spec.output().gguf()) {
+    RETURN_IF_ERROR(
+        Choose(spec, "output.gguf_dtype", options.gguf.emplace().type, GgufTypeChoices()));
+  }
   RETURN_IF_ERROR(ChooseMergeInto(spec, options.merge_into_original));
   return options;
 }

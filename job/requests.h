@@ -16,6 +16,7 @@ namespace traind {
 
 // Also for the flags of `generate` and `merge`.
 std::map<std::string, std::optional<DType>> DTypeChoices();
+std::map<std::string, std::optional<GgufType>> GgufTypeChoices();
 DeviceKind DeviceKindOf(v1::DeviceKind kind);
 BatchOptions BatchOptionsOf(const v1::JobSpec& spec);
 // Without the trainable tokens, whose ids only the preparation knows; and with them.

@@ -1,4 +1,5 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+list(FILTER sources EXCLUDE REGEX "/gguf_file\\.cc$")
 traind_library(traind_model SOURCES ${sources}
   PUBLIC common absl::time
   PRIVATE nlohmann_json::nlohmann_json CURL::libcurl OpenSSL::Crypto absl::cord absl::synchronization
@@ -10,3 +11,5 @@ set_source_files_properties(dtype.cc quantization/nf4.cc quantization/nf4_source
 # The linker takes a unit whole. With these apart, only programs that download need libcurl.
 set_source_files_properties(model_folder.cc adapters/trained_base.cc hub/settings.cc
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# Apart, so that only the engine needs ggml.
+traind_library(traind_gguf SOURCES gguf/gguf_file.cc PUBLIC traind_model PRIVATE ggml::base)

@@ -307,7 +307,12 @@ class Grammar {
     CLI::App& merge = ModelVerb("merge", Merge, "Add an adapter into its base, on this machine");
     PassOn(merge, "--adapter", "DIR", "A PEFT adapter")->required();
     PassOn(merge, "--out", "DIR", "The folder for the merged model")->required();
-    PassChoiceOn(merge, "--dtype", "output.merged_dtype", "Default: auto, which is the base's");
+    PassOn(merge, "--format", "", "Default: safetensors. gguf is for llama.cpp and Ollama")
+        ->check(CLI::IsMember({"safetensors", "gguf"}));
+    PassChoiceOn(
+        merge, "--dtype", "output.gguf_dtype",
+        "Default: auto, which is the base's, or 16 bits for gguf. fp16 and q8_0 need gguf");
+    PassOn(merge, "--system", "TEXT", "For gguf: the system prompt, such as the job's data.system");
     PassChoiceOn(merge, "--into", "output.merge_into",
                  "Default: what the adapter was trained against");
     merge.add_flag("--overwrite", to_.overwrite, "Replace the model in that folder");

@@ -58,6 +58,7 @@ constexpr std::string_view kExamples[] = {
     "chat --adapter out/adapter",
     "chat --model OWNER/NAME --system 'Be brief.' --temperature 0.7",
     "merge --adapter out/adapter --out merged",
+    "merge --adapter out/adapter --format gguf --dtype q8_0 --out gguf",
     "doctor",
     "doctor --server head:7070 --json",
     "completion bash > ~/.local/share/bash-completion/completions/trainctl",

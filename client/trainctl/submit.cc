@@ -63,8 +63,10 @@ std::string Locations(const v1::Job& job, const OutputFolder& folder,
   }
   if (const v1::OutputSpec& output = job.spec().output();
       output.has_uri() && job.state() == v1::JOB_STATE_SUCCEEDED) {
-    const bool only_there = output.merged() && !job.has_sweep();
-    facts.Add("stored", Printable(output.uri()) + (only_there ? " (merged/ is only there)" : ""));
+    std::string stored = Printable(output.uri());
+    if (output.merged() && !job.has_sweep()) stored += " (merged/ is only there)";
+    if (output.gguf() && !job.has_sweep()) stored += " (gguf/ is only there)";
+    facts.Add("stored", stored);
   }
   if (job.profile() && job.state() == v1::JOB_STATE_SUCCEEDED) {
     facts.Add("trace", Printable(ShownPath(folder.path() / "trace.json")) + " (Perfetto opens it)");

@@ -76,6 +76,7 @@ std::string Transport(const v1::Job& job) {
 void AddFindings(const v1::Job& job, const Screen& screen, Facts& facts) {
   facts.Add("outcome", Describe(LastFinding(job, v1::Finding::kOutcome)));
   facts.Add("merge", Printable(Describe(LastFinding(job, v1::Finding::kMerge))));
+  facts.Add("gguf", Printable(Describe(LastFinding(job, v1::Finding::kGguf))));
   for (const v1::Finding& finding : job.findings()) {
     if (!finding.has_guard()) continue;
     facts.Add("warning", screen.Paint(Style::kYellow, Printable(Describe(finding))));

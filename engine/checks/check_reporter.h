@@ -21,6 +21,7 @@ inline constexpr char kGuardsCheck[] = "guards";
 inline constexpr char kKeepBestCheck[] = "keep_best";
 inline constexpr char kExportCheck[] = "export";
 inline constexpr char kMergedExportCheck[] = "merged_export";
+inline constexpr char kGgufExportCheck[] = "gguf_export";
 
 // Reports how a check came out. Each call gives the status with which the job goes on, or stops.
 struct CheckReporter {

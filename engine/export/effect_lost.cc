@@ -17,25 +17,14 @@ TokenRows SeededRows(int64_t vocab_size) {
   return rows;
 }
 
-void Round(std::span<float> values, DType dtype) {
-  constexpr int64_t kPiece = 4096;
-  float narrow[kPiece];
-  for (int64_t first = 0; first < std::ssize(values); first += kPiece) {
-    const int64_t count = std::min(kPiece, std::ssize(values) - first);
-    ConvertElements(&values[first], DType::kF32, narrow, dtype, count);
-    ConvertElements(narrow, dtype, &values[first], DType::kF32, count);
-  }
-}
-
 }  // namespace
 
 absl::StatusOr<double> EffectLost(const ModelConfig& model, WeightReader base, WeightReader merged,
-                                  DType dtype, TokenRows rows, int threads) {
-  if (dtype == DType::kF32) return 0;
+                                  WeightRounder round, TokenRows rows, int threads) {
   if (rows.empty()) rows = SeededRows(model.vocab_size);
   const auto rounded = [&](const std::string& name, int64_t first, std::span<float> values) {
     const absl::Status status = merged(name, first, values);
-    Round(values, dtype);
+    round(name, values);
     return status;
   };
   ASSIGN_OR_RETURN(const std::vector<float> before, StreamedLogProbs(model, base, rows, threads));

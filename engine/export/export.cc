@@ -66,25 +66,29 @@ absl::Status FactorForVllm(const RankTask& task, const Path& folder,
   return to == folder ? absl::OkStatus() : At("adapter/vllm", Compare(to, task.request, trained));
 }
 
-absl::Status ExportMerged(const RankTask& task, DType base_dtype, int64_t step,
+absl::Status ExportMerged(const RankTask& task, DType base_dtype,
+                          const std::optional<GgufOptions>& gguf, int64_t step,
                           Observer& observer) {
-  const CheckReporter reporter{observer, kMergedExportCheck};
+  const CheckReporter reporter{observer, gguf ? kGgufExportCheck : kMergedExportCheck};
+  const char* const folder = gguf ? "gguf" : "merged";
   MergeTask merge{.model = task.request.model,
                   .model_folder = task.model_folder,
                   .adapter_folder = task.output_folder / "adapter",
-                  .output_folder = task.output_folder / "merged",
+                  .output_folder = task.output_folder / folder,
                   .dtype = task.merged_dtype,
                   .threads = task.threads,
                   .auto_dtype = base_dtype,
-                  .probe_rows = task.probe_rows};
+                  .probe_rows = task.probe_rows,
+                  .gguf = gguf};
   if (!task.merge_into_original) merge.quantization = BaseQuantization(task.request);
   const absl::StatusOr<MergeOutcome> report = Merge(merge);
   if (!report.ok()) return reporter.Fail(std::string(report.status().message()));
   observer.OnFinding({step, *report});
   return reporter.Pass(absl::StrFormat(
-      "merged/ reopens as the %sbase plus the adapter, and keeps %.1f%% of its effect in %s%s%s",
-      report->into_quantized ? "quantized " : "", 100 * (1 - report->effect_lost),
-      NameOf(report->dtype), report->widened.empty() ? "" : "; ", report->widened));
+      "%s/ reopens as the %sbase plus the adapter, and keeps %.1f%% of its effect in %s%s%s",
+      folder, report->into_quantized ? "quantized " : "", 100 * (1 - report->effect_lost),
+      gguf ? NameOf(*report->gguf_type) : NameOf(report->dtype),
+      report->widened.empty() ? "" : "; ", report->widened));
 }
 
 }  // namespace
@@ -121,8 +125,11 @@ absl::Status Export(const RankTask& task, DType base_dtype, const TrainedAdapter
   RETURN_IF_ERROR(FactorForVllm(task, folder, trained));
   RETURN_IF_ERROR(CarryImageAdapters(task.initial_adapter, folder, task.request.model));
   RETURN_IF_ERROR(CheckExport(folder, task.request, trained, observer));
-  if (!task.write_merged) return absl::OkStatus();
-  return ExportMerged(task, base_dtype, trained.last_step, observer);
+  if (task.write_merged) {
+    RETURN_IF_ERROR(ExportMerged(task, base_dtype, std::nullopt, trained.last_step, observer));
+  }
+  if (!task.gguf) return absl::OkStatus();
+  return ExportMerged(task, base_dtype, task.gguf, trained.last_step, observer);
 }
 
 }  // namespace traind::engine

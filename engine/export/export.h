@@ -21,7 +21,7 @@ struct TrainedAdapter {
   std::vector<float> base_rows;
 };
 
-// Writes adapter/ and, where the task asks, merged/, and checks each by opening it again.
+// Writes adapter/ and, where the task asks, merged/ and gguf/, and checks each by opening it again.
 absl::Status Export(const RankTask& task, DType base_dtype, const TrainedAdapter& trained,
                     Observer& observer);
 

@@ -5,14 +5,14 @@
 #include <map>
 #include <utility>
 
-#include "absl/strings/str_format.h"
 #include "common/bytes.h"
 #include "common/status_macros.h"
 #include "engine/device/catch_errors.h"
 #include "engine/device/cpu_device.h"
 #include "engine/entry_points.h"
-#include "engine/export/effect_lost.h"
+#include "engine/export/gguf_export.h"
 #include "engine/export/quantized_base.h"
+#include "engine/export/rounding.h"
 #include "model/adapters/expert_adapters.h"
 #include "model/adapters/image_adapters.h"
 #include "model/weights/checkpoint.h"
@@ -22,10 +22,6 @@ namespace traind::engine {
 namespace {
 
 constexpr int64_t kChunkElements = 1 << 18;
-// Shares of the adapter's effect: worth twice the bytes to keep, and too much to lose even in a
-// dtype that the user named. An adapter loses less on its own rows than on ordinary text.
-constexpr double kNotableLoss = 0.1;
-constexpr double kRuinousLoss = 0.25;
 
 // The base's tensors with the adapter added in, computed as they are read. Of the adapter it holds
 // only the part for the tensor in hand.
@@ -133,14 +129,18 @@ class MergedTensors : public TensorSource {
   std::vector<float> rows_;
 };
 
-// Sums of squares, over the weights that the adapter changes.
-struct Rounding {
-  double update = 0;
-  double error = 0;
-};
+void Round(std::span<float> values, DType dtype) {
+  constexpr int64_t kPiece = 4096;
+  float narrow[kPiece];
+  for (int64_t first = 0; first < std::ssize(values); first += kPiece) {
+    const int64_t count = std::min(kPiece, std::ssize(values) - first);
+    ConvertElements(&values[first], DType::kF32, narrow, dtype, count);
+    ConvertElements(narrow, dtype, &values[first], DType::kF32, count);
+  }
+}
 
 absl::Status CompareChunk(const std::string& name, int64_t first, int64_t count, DType dtype,
-                          MergedTensors& merged, TensorSource& written, Rounding& rounding) {
+                          MergedTensors& merged, TensorSource& written, RoundingError& rounding) {
   std::vector<float> exact(count), base(count), found(count);
   RETURN_IF_ERROR(merged.Read(name, first, count, DType::kF32, exact.data()));
   RETURN_IF_ERROR(merged.ReadBase(name, first, count, DType::kF32, base.data()));
@@ -148,13 +148,12 @@ absl::Status CompareChunk(const std::string& name, int64_t first, int64_t count,
   // A unit in the last place; fp16 also has a smallest step.
   const float precision = dtype == DType::kF32 ? 0x1p-23f : 0x1p-7f;
   for (int64_t i = 0; i < count; ++i) {
-    const double error = found[i] - exact[i], update = exact[i] - base[i];
+    const double error = found[i] - exact[i];
     if (!(std::abs(error) <= precision * std::abs(exact[i]) + 0x1p-24)) {
       return absl::DataLossError(
           absl::StrCat(name, " of the merged model is not the base plus the adapter"));
     }
-    rounding.update += update * update;
-    if (update != 0) rounding.error += error * error;
+    rounding.Add(base[i], exact[i], found[i]);
   }
   return absl::OkStatus();
 }
@@ -162,48 +161,30 @@ absl::Status CompareChunk(const std::string& name, int64_t first, int64_t count,
 absl::StatusOr<double> ShareLost(const Path& folder, const ModelConfig& model, DType dtype,
                                  MergedTensors& merged) {
   ASSIGN_OR_RETURN(const auto written, OpenCheckpoint(folder, model));
-  Rounding rounding;
+  RoundingError rounding;
   for (const TensorSpec& tensor : ListTensors(model)) {
     for (int64_t first = 0; first < tensor.elements(); first += kChunkElements) {
       const int64_t count = std::min(kChunkElements, tensor.elements() - first);
       RETURN_IF_ERROR(CompareChunk(tensor.name, first, count, dtype, merged, *written, rounding));
     }
   }
-  return rounding.update > 0 ? std::min(1.0, std::sqrt(rounding.error / rounding.update)) : 0;
+  return rounding.ShareOfUpdate();
 }
 
-// The one rule for a job's merge and for `trainctl merge`.
-absl::StatusOr<MergeOutcome> ChooseDType(const MergeTask& task, const ModelConfig& model,
-                                         MergedTensors& merged) {
+absl::StatusOr<MergeOutcome> ExportAsFolder(const MergeTask& task, const ModelConfig& model,
+                                            WeightReader before, WeightReader after,
+                                            MergedTensors& merged) {
   const DType dtype = task.dtype.value_or(task.auto_dtype.value_or(model.stored_dtype));
-  const auto before = [&](const std::string& name, int64_t first, std::span<float> values) {
-    return merged.ReadBase(name, first, std::ssize(values), DType::kF32, values.data());
-  };
-  const auto after = [&](const std::string& name, int64_t first, std::span<float> values) {
-    return merged.Read(name, first, std::ssize(values), DType::kF32, values.data());
-  };
-  ASSIGN_OR_RETURN(const double lost,
-                   EffectLost(model, before, after, dtype, task.probe_rows, task.threads));
-  // A job's disk was checked before training, but only for the narrow form.
-  const int64_t bytes = 4 * CountParameters(model);
-  const bool may_widen =
-      !task.dtype &&
-      std::cmp_greater(std::filesystem::space(task.output_folder.parent_path()).available, bytes);
-  if (lost <= (may_widen ? kNotableLoss : kRuinousLoss)) {
-    return MergeOutcome{.dtype = dtype, .effect_lost = lost};
-  }
-  const std::string cause = absl::StrFormat(
-      "rounding to %s would lose %.0f%% of the adapter's effect on the model's outputs",
-      NameOf(dtype), 100 * lost);
-  if (may_widen) return MergeOutcome{.dtype = DType::kF32, .widened = cause};
-  if (task.dtype) {
-    return absl::DataLossError(cause +
-                               ". Merge in fp32, with `output.merged_dtype: fp32` or `trainctl "
-                               "merge --dtype fp32`, or serve the adapter unmerged");
-  }
-  return absl::DataLossError(
-      absl::StrCat(cause, ", and the disk has no room for ", FormatBytes(bytes),
-                   " in fp32. Run `trainctl merge` where there is, or serve the adapter unmerged"));
+  const auto round = [&](const std::string&, std::span<float> values) { Round(values, dtype); };
+  ASSIGN_OR_RETURN(MergeOutcome report, JudgeRounding(task, model, before, after,
+                                                      {NameOf(dtype), task.dtype.has_value(),
+                                                       "output.merged_dtype", round}));
+  report.dtype = report.widened.empty() ? dtype : DType::kF32;
+  // What the forward passes freed would otherwise add to the peak of writing.
+  ::malloc_trim(0);
+  RETURN_IF_ERROR(WriteModel(task.output_folder, task.model_folder, model, report.dtype, merged));
+  ASSIGN_OR_RETURN(report.update_lost, ShareLost(task.output_folder, model, report.dtype, merged));
+  return report;
 }
 
 absl::StatusOr<MergeOutcome> WriteMerged(const MergeTask& task) {
@@ -223,12 +204,16 @@ absl::StatusOr<MergeOutcome> WriteMerged(const MergeTask& task) {
   ModelConfig model = task.model;
   model.stored_quantization = Quantization::kNone;
   if (lora.targets.back().module == Module::kHead) model.tied = false;
-  ASSIGN_OR_RETURN(MergeOutcome report, ChooseDType(task, model, merged));
-  // What the forward passes freed would otherwise add to the peak of writing.
-  ::malloc_trim(0);
+  const auto before = [&](const std::string& name, int64_t first, std::span<float> values) {
+    return merged.ReadBase(name, first, std::ssize(values), DType::kF32, values.data());
+  };
+  const auto after = [&](const std::string& name, int64_t first, std::span<float> values) {
+    return merged.Read(name, first, std::ssize(values), DType::kF32, values.data());
+  };
+  ASSIGN_OR_RETURN(MergeOutcome report, task.gguf
+                                            ? ExportAsGguf(task, model, before, after)
+                                            : ExportAsFolder(task, model, before, after, merged));
   report.into_quantized = into_quantized;
-  RETURN_IF_ERROR(WriteModel(task.output_folder, task.model_folder, model, report.dtype, merged));
-  ASSIGN_OR_RETURN(report.update_lost, ShareLost(task.output_folder, model, report.dtype, merged));
   return report;
 }
 

@@ -1,19 +1,13 @@
 #ifndef TRAIND_ENGINE_EXPORT_STREAMED_MODEL_H_
 #define TRAIND_ENGINE_EXPORT_STREAMED_MODEL_H_
 
-#include <span>
-#include <string>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "engine/task.h"
+#include "model/weights/weight_reader.h"
 
 namespace traind::engine {
-
-// Fills `values` with a tensor's elements from `first` on.
-using WeightReader = absl::FunctionRef<absl::Status(const std::string& name, int64_t first,
-                                                    std::span<float> values)>;
 
 // The log-probability of each token of a few short rows, in fp32 on the CPU. The weights are read
 // as they are used, a few megabytes at a time, so the model may be of any size.

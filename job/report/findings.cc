@@ -48,6 +48,8 @@ std::string Describe(const v1::Finding& finding) {
       return DescribeOutcome(finding.outcome(), finding.step());
     case v1::Finding::kMerge:
       return DescribeMerge(finding.merge());
+    case v1::Finding::kGguf:
+      return DescribeMerge(finding.gguf());
     default:
       return "";
   }

@@ -83,7 +83,8 @@ void ApplyStart(const v1::Attempt& attempt, v1::Job& job) {
   auto& findings = *job.mutable_findings();
   const auto is_void = [&](const v1::Finding& finding) {
     return finding.step() >= attempt.first_step() || attempt.first_step() <= 1 ||
-           finding.has_outcome() || finding.has_merge() || finding.has_wrong_row();
+           finding.has_outcome() || finding.has_merge() || finding.has_gguf() ||
+           finding.has_wrong_row();
   };
   findings.erase(std::remove_if(findings.begin(), findings.end(), is_void), findings.end());
   if (!job.checkpoints().empty()) *job.mutable_last_step() = job.checkpoints().rbegin()->step();

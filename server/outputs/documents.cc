@@ -185,6 +185,8 @@ std::string Summary(const v1::Job& job, const StepTotals& totals) {
   summary["wrong_rows"] = WrongRowsJson(job);
   const v1::Finding& merge = LastFinding(job, v1::Finding::kMerge);
   summary["merge"] = merge.has_merge() ? MessageJson(merge.merge()) : Json();
+  const v1::Finding& gguf = LastFinding(job, v1::Finding::kGguf);
+  summary["gguf"] = gguf.has_gguf() ? MessageJson(gguf.gguf()) : Json();
   summary["fallbacks"] = Fallbacks(job);
   summary["attempts"] = Attempts(job);
   summary["plan"] = job.attempts().empty() ? Json() : MessageJson(job.attempts().rbegin()->plan());

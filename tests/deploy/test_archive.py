@@ -55,6 +55,7 @@ def test_it_loads_only_its_own_libraries_the_wheels_and_glibc(installed, home, w
     loaded = {Path(path).resolve() for path in re.findall(r"calling init: (.+)", trace)}
     names = {path.name.partition(".so")[0] for path in loaded}
     assert {"libtorch_cuda", "libgrpc", "libucc_tl_ucp", "libuct_cma", "libstdc++"} <= names
+    assert "libggml-base" in names
     foreign = [path for path in loaded if home not in path.parents and wheels not in path.parents]
     assert [path for path in foreign if not SYSTEMS.fullmatch(path.name.partition(".so")[0])] == []
 

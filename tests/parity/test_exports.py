@@ -200,7 +200,7 @@ def test_a_file_that_the_export_needs_is_checked_before_training(
     assert str(model / name) in shared_cluster.trainctl("validate", job, code=2).stderr
 
 
-def peak_of_merge(trainctl, base, adapter, out):
+def peak_of_merge(trainctl, base, adapter, out, *flags):
     """In bytes. A process of its own starts it, since a child inherits its parent's peak."""
     measure = (
         "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
@@ -208,7 +208,7 @@ def peak_of_merge(trainctl, base, adapter, out):
     )
     merge = [program("trainctl"), "merge", "--model", base, "--adapter", adapter, "--out", out]
     printed = subprocess.check_output(
-        [sys.executable, "-c", measure, *merge], env=trainctl.environment()
+        [sys.executable, "-c", measure, *merge, *flags], env=trainctl.environment()
     )
     return 1024 * int(printed.split()[-1])
 
@@ -218,9 +218,16 @@ def test_merging_needs_no_more_memory_than_a_block(trainctl, tiny_models, tmp_pa
     sizes = {"hidden_size": 1536, "intermediate_size": 6144, "num_hidden_layers": 3}
     large = save_random_model(tmp_path / "model", "bfloat16", **FAMILIES["llama2"] | sizes)
     block = (large / "model.safetensors").stat().st_size / 3
+    small = shutil.copytree(tiny_models["llama2"], tmp_path / "small")
     peaks = []
-    for base, r in [(tiny_models["llama2"], 1), (large, 192)]:
+    for base, r in [(small, 1), (large, 192)]:
+        write_tokenizer(base)
         adapter = oracle.write_adapter(tmp_path / f"adapter-{r}", base, r=r)
-        peaks.append(peak_of_merge(trainctl, base, adapter, tmp_path / f"merged-{r}"))
+        peaks.append(
+            [
+                peak_of_merge(trainctl, base, adapter, tmp_path / f"{form}-{r}", "--format", form)
+                for form in ("safetensors", "gguf")
+            ]
+        )
     assert (adapter / "adapter_model.safetensors").stat().st_size > block
-    assert peaks[1] - peaks[0] < block
+    assert all(grown - least < block for least, grown in zip(*peaks, strict=True))

@@ -57,9 +57,11 @@ def test_run_leaves_what_trainctl_would(result, shared_cluster, tmp_path):
 
 def test_a_sweep_runs_as_a_job_does_and_lists_its_trials(client, result, tiny_models, tmp_path):
     sections = {"train": {"max_steps": 2}, "sweep": {"lora.r": [2, 4]}}
-    swept = client.run(write_job(tmp_path, tiny_models["llama2"], token_rows(8), **sections))
+    job = write_job(tmp_path, tiny_models["chat"], token_rows(8), **sections)
+    swept = client.run(job, {"output.gguf": True})
     best = swept.folder / "trials" / str(swept.job.sweep.best_trial)
-    assert contents(swept.folder / "adapter") == contents(best / "adapter") != {}
+    for name in ("adapter", "gguf"):
+        assert contents(swept.folder / name) == contents(best / name) != {}
     assert [trial.spec.lora.r for trial in client.list(parent=swept.job.id)] == [4, 2]
 
 

@@ -16,7 +16,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR
 list(REMOVE_ITEM sources template_program/main.cc)
 traind_library(traind_data SOURCES ${sources}
   PUBLIC traind_plan traind_proto
-  PRIVATE nlohmann_json::nlohmann_json "${text_library}" ${CMAKE_DL_LIBS})
+  PRIVATE nlohmann_json::nlohmann_json re2::re2 "${text_library}" ${CMAKE_DL_LIBS})
 add_dependencies(traind_data traind_text)
 
 # The process that a chat template runs in. Whatever renders one needs it.

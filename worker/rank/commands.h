@@ -35,6 +35,9 @@ struct MergeOptions : ModelArguments {
   Path out;
   // Empty is what the adapter was trained against.
   std::string into;
+  std::string format = "safetensors";
+  // For GGUF.
+  std::optional<std::string> system;
   bool overwrite = false;
 };
 

@@ -15,6 +15,7 @@
 #include "model/model_files.h"
 #include "model/quantization/packed_layout.h"
 #include "model/tokenizer_files.h"
+#include "worker/data/gguf/gguf_text.h"
 #include "worker/data/text/probe_rows.h"
 #include "worker/data/text/tokenizer_export.h"
 #include "worker/rank/local_model.h"
@@ -31,6 +32,13 @@ absl::Status CheckDestination(const MergeOptions& options) {
   if (!fs::is_directory(options.out)) return BadInput("--out ", out, " is not a folder");
   if (options.overwrite || fs::is_empty(options.out)) return absl::OkStatus();
   return BadInput("--out ", out, " is not empty; choose another folder, or add --overwrite");
+}
+
+absl::Status CheckFormat(const MergeOptions& options) {
+  if (options.format == "gguf") return absl::OkStatus();
+  if (options.system) return BadInput("--system needs --format gguf");
+  if (DTypeChoices().contains(options.dtype)) return absl::OkStatus();
+  return BadInput("--dtype ", options.dtype, " needs --format gguf");
 }
 
 // A merge replaces only files at the top of `out`, to which an input may have links.
@@ -59,11 +67,34 @@ std::vector<Path> ListFolder(const Path& folder) {
   return {fs::directory_iterator(folder), fs::directory_iterator()};
 }
 
-void MoveInto(const Path& staging, const Path& out) {
+void RemoveStaleFiles(const Path& out) {
   for (const Path& old : ListFolder(out)) {
     if (IsStale(old.filename())) fs::remove_all(old);
   }
-  for (const Path& file : ListFolder(staging)) fs::rename(file, out / file.filename());
+}
+
+absl::StatusOr<engine::MergeOutcome> MergeAsFolder(const MergeOptions& options,
+                                                   engine::MergeTask task) {
+  task.dtype = DTypeChoices().at(options.dtype);
+  ASSIGN_OR_RETURN(const engine::MergeOutcome report, engine::Merge(task));
+  RETURN_IF_ERROR(
+      ExportTokenizer({.folders = {task.model_folder, options.adapter}}, task.output_folder));
+  RemoveStaleFiles(options.out);
+  return report;
+}
+
+absl::StatusOr<engine::MergeOutcome> MergeAsGguf(const MergeOptions& options,
+                                                 engine::MergeTask task) {
+  const auto describe_text = [&](GgufMetadata& metadata) {
+    const Path exported = task.output_folder / "tokenizer";
+    RETURN_IF_ERROR(ExportTokenizer({.folders = {task.model_folder, options.adapter}}, exported));
+    RETURN_IF_ERROR(ExportGgufText({{task.model_folder, exported}, options.system}, task.model,
+                                   task.output_folder, metadata));
+    fs::remove_all(exported);
+    return absl::OkStatus();
+  };
+  task.gguf = {GgufTypeChoices().at(options.dtype), describe_text};
+  return engine::Merge(task);
 }
 
 void PrintReport(const MergeOptions& options, const engine::MergeOutcome& report) {
@@ -71,9 +102,11 @@ void PrintReport(const MergeOptions& options, const engine::MergeOutcome& report
     std::cerr << "The model is in fp32, since " << report.widened << ".\n";
   const std::string out = Printable(options.out.native());
   const char* base = report.into_quantized ? "quantized" : "original";
+  const std::string_view dtype =
+      report.gguf_type ? NameOf(*report.gguf_type) : NameOf(report.dtype);
   if (options.json) {
     std::cout << nlohmann::ordered_json{{"out", out},
-                                        {"dtype", NameOf(report.dtype)},
+                                        {"dtype", dtype},
                                         {"update_lost", report.update_lost},
                                         {"effect_lost", report.effect_lost},
                                         {"base", base}}
@@ -82,13 +115,17 @@ void PrintReport(const MergeOptions& options, const engine::MergeOutcome& report
     std::cout << absl::StrFormat(
         "Wrote %s in %s; it keeps %.1f%% of the adapter's effect. It was merged into the %s "
         "base.\n",
-        out, NameOf(report.dtype), 100 * (1 - report.effect_lost), base);
+        report.gguf_type ? absl::StrCat(Printable((options.out / kGgufFile).native()), " and its ",
+                                        kModelfile, ",")
+                         : out,
+        dtype, 100 * (1 - report.effect_lost), base);
   }
 }
 
 }  // namespace
 
 absl::Status Merge(const MergeOptions& options) {
+  RETURN_IF_ERROR(CheckFormat(options));
   RETURN_IF_ERROR(CheckDestination(options));
   ASSIGN_OR_RETURN(const LocalModel model, OpenArgument(options));
   const Quantization stored = model.config.stored_quantization;
@@ -115,15 +152,15 @@ absl::Status Merge(const MergeOptions& options) {
                          .output_folder = staging,
                          .threads = UsableCores()};
   task.probe_rows = EncodeProbeRows({model.path, options.adapter}, model.config.vocab_size);
-  task.dtype = DTypeChoices().at(options.dtype);
   if (options.into != "original") {
     const bool nf4 =
         model.trained.nf4 || (options.into == "quantized" && stored == Quantization::kNone);
     task.quantization = HeldQuantization(stored, nf4 ? Quantization::kNf4 : Quantization::kNone);
   }
-  ASSIGN_OR_RETURN(const engine::MergeOutcome report, engine::Merge(task));
-  RETURN_IF_ERROR(ExportTokenizer({.folders = {model.path, options.adapter}}, staging));
-  MoveInto(staging, options.out);
+  ASSIGN_OR_RETURN(const engine::MergeOutcome report, options.format == "gguf"
+                                                          ? MergeAsGguf(options, task)
+                                                          : MergeAsFolder(options, task));
+  for (const Path& file : ListFolder(staging)) fs::rename(file, options.out / file.filename());
   PrintReport(options, report);
   return absl::OkStatus();
 }

@@ -97,8 +97,8 @@ void Fill(const engine::RunOutcome& outcome, v1::Finding& finding) {
 }
 
 void Fill(const engine::MergeOutcome& merge, v1::Finding& finding) {
-  v1::MergeOutcome& out = *finding.mutable_merge();
-  out.set_dtype(NameOf(merge.dtype));
+  v1::MergeOutcome& out = merge.gguf_type ? *finding.mutable_gguf() : *finding.mutable_merge();
+  out.set_dtype(merge.gguf_type ? NameOf(*merge.gguf_type) : NameOf(merge.dtype));
   out.set_update_lost(merge.update_lost);
   out.set_effect_lost(merge.effect_lost);
   out.set_base(merge.into_quantized ? "quantized" : "original");

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cstdio>
+#include <functional>
 
 #include "common/status_macros.h"
 #include "engine/entry_points.h"
@@ -34,6 +35,12 @@ absl::StatusOr<engine::RankTask> TaskOf(const v1::RankOrder& order) {
   task.model_folder = order.model_folder();
   task.initial_adapter = order.initial_adapter();
   task.output_folder = order.output_folder();
+  if (task.gguf) {
+    const GgufText text = GgufTextOf(order.run().prepared().spec(),
+                                     {task.model_folder, task.output_folder / "adapter"});
+    task.gguf->describe_text =
+        std::bind_front(ExportGgufText, text, task.request.model, task.output_folder / "gguf");
+  }
   return task;
 }
 

@@ -2,6 +2,7 @@
 #define TRAIND_WORKER_TASK_EXPORT_TOKENIZER_H_
 
 #include "traind/v1/rank.pb.h"
+#include "worker/data/gguf/gguf_text.h"
 #include "worker/data/text/tokenizer_export.h"
 
 namespace traind {
@@ -16,6 +17,12 @@ inline TrainedText TrainedTextOf(const v1::PreparedJob& job, TextFolders folders
   for (const v1::NamedToken& token : job.trained_special_tokens()) {
     text.tokens_in_rows.insert(token.id());
   }
+  return text;
+}
+
+inline GgufText GgufTextOf(const v1::JobSpec& spec, TextFolders folders) {
+  GgufText text{.folders = std::move(folders)};
+  if (spec.data().has_system()) text.system = spec.data().system();
   return text;
 }
 

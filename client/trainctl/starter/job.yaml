@@ -47,3 +47,4 @@ resources:
 output:
   # dir: out                    # otherwise out/<name>-<id>
   merged: false                 # true also writes the base with the adapter added in
+  # gguf: true                  # also writes that for llama.cpp and Ollama

@@ -9,8 +9,8 @@ function outcomeText(job) {
   ]);
 }
 
-function mergeText(job) {
-  const merge = findingsOf(job, "merge").at(-1)?.merge;
+function mergeText(job, kind) {
+  const merge = findingsOf(job, kind).at(-1)?.[kind];
   return merge && `into the ${merge.base} base as ${merge.dtype}; ` + ("effect_lost" in merge
     ? `it keeps ${percentage(1 - merge.effect_lost)} of the adapter's effect`
     : `rounding lost ${percentage(merge.update_lost)} of the update`);

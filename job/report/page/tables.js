@@ -124,7 +124,8 @@ function runFacts(job) {
     ["Recomputed", plan && !job.spec.evaluation && plural(plan.recomputed_blocks, "block")],
     ["Fallbacks", distinct("fallbacks")],
     ["Adapter", outcomeText(job)],
-    ["Merge", mergeText(job)],
+    ["Merge", mergeText(job, "merge")],
+    ["GGUF", mergeText(job, "gguf")],
   ]);
 }
 

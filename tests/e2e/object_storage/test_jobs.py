@@ -53,7 +53,7 @@ def twins(tmp_path_factory, s3, shared_gateway, lab):
     (model / "merges.txt").touch()
     train = {"max_steps": 3, "global_batch_size": 2, "allow_untrained_loss": True}
     held = [{"prompt": "What is the sea?", "completion": "Blue."}]
-    job = write_job(folder, model, ROWS, held, train=train, output={"merged": True})
+    job = write_job(folder, model, ROWS, held, train=train, output={"merged": True, "gguf": True})
     in_s3 = settings(
         model_source=s3.put_folder("team/models/chat", model) + "/",
         data_train=s3.put("team/data/train é+1.jsonl", (folder / "train.jsonl").read_bytes()),
@@ -87,9 +87,11 @@ def test_the_server_wants_credentials_and_listens_only_on_loopback(s3):
 def test_a_job_in_s3_equals_the_same_job_from_local_files(twins):
     local = files_in(twins.local.folder)
     stored = {name: data for name, data in twins.stored.items() if not name.startswith(".traind/")}
-    weights = [name for name in local if name.startswith(("adapter/", "merged/"))]
-    assert {name for name in stored if name.startswith(("adapter/", "merged/"))} == set(weights)
-    assert ADAPTER in weights
+    weights = [name for name in local if name.startswith(("adapter/", "merged/", "gguf/"))]
+    assert {name for name in stored if name.startswith(("adapter/", "merged/", "gguf/"))} == set(
+        weights
+    )
+    assert {ADAPTER, "gguf/model.gguf", "gguf/Modelfile"} <= set(weights)
     assert any(name.startswith("merged/") and name.endswith(".safetensors") for name in weights)
     assert len(stored) == len(local)
     naming_the_base = {"adapter/adapter_config.json", "adapter/README.md", "merged/README.md"}
@@ -109,7 +111,7 @@ def test_a_job_in_s3_equals_the_same_job_from_local_files(twins):
 def test_the_uri_has_all_that_was_fetched_and_alone_has_the_merged_model(twins, s3):
     fetched = files_in(twins.fetched.folder)
     only_stored = {name.split("/")[0] for name in twins.stored.keys() - fetched.keys()}
-    assert only_stored == {".traind", "merged"}
+    assert only_stored == {".traind", "merged", "gguf"}
     assert {name: twins.stored[name] for name in fetched} == fetched
     assert not twins.fetched.merged.exists()
     assert f"{TEAM}/twin" in twins.stdout

@@ -166,6 +166,12 @@ absl::Status PrepareRows(TaskContext& context, const ModelFolder& model, EvalRow
   if (job.spec().output().merged()) RETURN_IF_ERROR(ReadStopTokens(model.path).status());
   const TrainedText text = TrainedTextOf(job, {model.path, options.adapter_folder});
   RETURN_IF_ERROR(ExportTokenizer(text, rehearsal));
+  if (job.spec().output().gguf()) {
+    GgufMetadata unused;
+    RETURN_IF_ERROR(
+        At("output.gguf", ExportGgufText(GgufTextOf(job.spec(), {model.path, rehearsal}),
+                                         model.config, rehearsal / "gguf", unused)));
+  }
   RETURN_IF_ERROR(
       At("train.sample_prompts", EncodeSamplePrompts(context, model, options, rehearsal, job)));
   if (job.preparation().has_eval() && job.stop_tokens().empty()) {

@@ -31,6 +31,11 @@ absl::Status CheckDisk(const TaskContext& context) {
     const DType dtype = job.merged_dtype == DType::kF32 ? DType::kF32 : BaseDType(job.request);
     needed += preparation.model_parameters() * SizeOf(dtype);
   }
+  if (job.gguf) {
+    const std::optional<GgufType> type = job.gguf->type;
+    const int64_t bytes_of_32 = type == GgufType::kF32 ? 128 : type == GgufType::kQ8 ? 34 : 64;
+    needed += preparation.model_parameters() / 32 * bytes_of_32;
+  }
   std::error_code error;
   const auto free = static_cast<int64_t>(fs::space(context.folder, error).available);
   if (error || needed <= free) return absl::OkStatus();
@@ -167,29 +172,39 @@ absl::StatusOr<v1::TaskEnd> Train(TaskContext& context, std::span<const v1::Rank
 
 // A merge reads the base's files again, and its own check compares with those too.
 v1::JobError RefuseMerge(const TaskContext& context) {
-  const std::string cause =
-      absl::StrCat("the files of ", context.task.spec().model().source(),
-                   " changed while the job ran, so merged/ might not be built on the base that was "
-                   "trained; with that base in place, use trainctl merge");
-  FailCheck(context, "merged_export", cause).IgnoreError();
+  const std::string folder = context.task.spec().output().merged() ? "merged" : "gguf";
+  const std::string cause = absl::StrCat("the files of ", context.task.spec().model().source(),
+                                         " changed while the job ran, so ", folder,
+                                         "/ might not be built on the base that was "
+                                         "trained; with that base in place, use trainctl merge");
+  FailCheck(context, folder + "_export", cause).IgnoreError();
   v1::JobError error =
       ToJobError(At("worker " + context.node.name, FailCheck(context, kSameBaseCheck, cause)));
   error.set_worker(context.node.name);
   return error;
 }
 
+// These folders are large, and `trainctl merge` can make them again.
+std::error_code RemoveMerges(const Path& folder) {
+  std::error_code error;
+  for (const char* name : {"merged", "gguf"}) {
+    if (!error) fs::remove_all(folder / name, error);
+  }
+  return error;
+}
+
 // Training is the costly part, and `trainctl merge` can do the rest.
 void SalvageAdapter(TaskContext& context, const Path& folder, v1::TaskEnd& end) {
-  std::error_code error;
-  fs::remove_all(folder / "merged", error);
-  if (error || !UploadOutputs(context, folder, end).ok()) end.clear_outputs();
+  if (RemoveMerges(folder) || !UploadOutputs(context, folder, end).ok()) end.clear_outputs();
 }
 
 // Leaves in `folder` only what the coordinator keeps too. A failure becomes the error of `end`.
 absl::Status MoveToOutputUri(TaskContext& context, const Path& folder, v1::TaskEnd& end) {
   const absl::Status stored = StoreResults(context, folder, ListOutputs(folder));
   RETURN_IF_ERROR(context.CheckStop());
-  fs::remove_all(folder / "merged");
+  if (const std::error_code error = RemoveMerges(folder)) {
+    return absl::ErrnoToStatus(error.value(), "cannot remove a merged model");
+  }
   if (stored.ok()) return absl::OkStatus();
   *end.mutable_error() = ToJobError(At("worker " + context.node.name, stored));
   end.mutable_error()->set_worker(context.node.name);
@@ -207,11 +222,12 @@ absl::StatusOr<v1::TaskEnd> RunAttempt(TaskContext& context) {
   ASSIGN_OR_RETURN(const std::vector<v1::RankOrder> orders, MakeOrders(context));
   bool has_adapter = false;
   ASSIGN_OR_RETURN(v1::TaskEnd end, Train(context, orders, base, has_adapter));
-  if (has_adapter && context.task.spec().output().merged() && base.HasChanged()) {
+  const v1::OutputSpec& output = context.task.spec().output();
+  if (has_adapter && (output.merged() || output.gguf()) && base.HasChanged()) {
     *end.mutable_error() = RefuseMerge(context);
   }
   const bool has_results = !end.has_error() && !end.stopped() && first;
-  if (has_results && context.task.spec().output().has_uri()) {
+  if (has_results && output.has_uri()) {
     RETURN_IF_ERROR(MoveToOutputUri(context, orders.front().output_folder(), end));
   }
   if (end.has_error() && has_adapter) SalvageAdapter(context, orders.front().output_folder(), end);

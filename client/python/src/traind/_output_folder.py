@@ -19,7 +19,7 @@ _LIST_HEADER = "traind files, version 1"
 _STAGING = ".traind-partial"
 # What a job may leave at the top of the folder.
 _RESULTS = (
-    *("adapter", "merged", "trials", "tensorboard", "metrics.jsonl", "deltas.jsonl"),
+    *("adapter", "merged", "gguf", "trials", "tensorboard", "metrics.jsonl", "deltas.jsonl"),
     *("summary.json", "report.html", "trace.json", "held_out.jsonl", "held_out_index.json"),
 )
 
