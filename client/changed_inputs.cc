@@ -4,7 +4,7 @@
 #include "common/printable.h"
 #include "common/sha256.h"
 #include "common/status_macros.h"
-#include "job/spec/s3_uri.h"
+#include "job/spec/dataset_uri.h"
 
 namespace traind::client {
 
@@ -17,7 +17,7 @@ absl::Status RefuseChangedInputs(const v1::Job& job) {
       {data.template_(), inputs.chat_template().sha256()}};
   const auto add_list = [&](const auto& names, const auto& uploaded) {
     for (int index = 0; const std::string& name : names) {
-      if (!IsS3Uri(name)) files.emplace_back(name, uploaded.at(index++).sha256());
+      if (!IsRemoteData(name)) files.emplace_back(name, uploaded.at(index++).sha256());
     }
   };
   add_list(data.train_files(), inputs.train_files());

@@ -3,8 +3,8 @@
 #include "client/paths.h"
 #include "common/status_macros.h"
 #include "job/spec/adapter_files.h"
+#include "job/spec/dataset_uri.h"
 #include "job/spec/job_spec.h"
-#include "job/spec/s3_uri.h"
 
 namespace traind::client {
 namespace {
@@ -23,12 +23,12 @@ absl::StatusOr<v1::JobInputs> UploadInputs(const Client& client, const v1::JobSp
   std::vector<std::pair<Path, v1::FileRef*>> files;
   const v1::DataSpec& data = spec.data();
   for (const std::string& file : TrainFiles(spec)) {
-    if (IsS3Uri(file)) continue;
+    if (IsRemoteData(file)) continue;
     files.emplace_back(
         file, data.train_files().empty() ? inputs.mutable_train() : inputs.add_train_files());
   }
   for (const std::string& file : EvalFiles(spec)) {
-    if (IsS3Uri(file)) continue;
+    if (IsRemoteData(file)) continue;
     files.emplace_back(file,
                        data.eval_files().empty() ? inputs.mutable_eval() : inputs.add_eval_files());
   }

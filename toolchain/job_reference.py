@@ -130,6 +130,15 @@ class SpecFile:
         return Key(entry["name"], kind, meaning, setting_of(entry), keys)
 
 
+# A hub dataset, by the arguments of load_dataset.
+DATASET_SCHEMA: Json = {
+    "required": ["path"],
+    "additionalProperties": False,
+    "properties": {"path": {"type": "string"}}
+    | {name: {"type": ["string", "number", "null"]} for name in ("name", "split", "revision")},
+}
+
+
 def section_schema(keys: list[Key]) -> Json:
     schema: Json = {"additionalProperties": False}
     if required := [key.name for key in keys if key.required]:
@@ -146,9 +155,12 @@ def value_schema(key: Key) -> Json:
             return {"type": ["object"], "additionalProperties": scalar}
         case "struct":
             return {"type": ["object"]}
-        case "list" | "files":
-            items = ["string", "integer"] if key.kind == "list" else ["string"]
+        case "list":
+            items = ["string", "integer"]
             return {"type": [*items, "array"], "items": {"type": items} | key.bounds, "minItems": 1}
+        case "files":
+            entry = {"type": ["string", "object"]} | DATASET_SCHEMA
+            return entry | {"type": ["string", "object", "array"], "items": entry, "minItems": 1}
         case "number":
             # To a reader of YAML 1.1, such as PyYAML, 2e-4 is a string.
             return {"type": ["number", "string"], "pattern": r"^[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?$"}

@@ -12,6 +12,7 @@
 #include "absl/strings/str_replace.h"
 #include "client/paths.h"
 #include "job/spec/adapter_files.h"
+#include "job/spec/dataset_uri.h"
 #include "job/spec/job_spec.h"
 #include "job/spec/s3_uri.h"
 #include "job/spec/template_source.h"
@@ -96,9 +97,12 @@ class PathResolver {
 
   // A file whose name only looks like a pattern is that file.
   std::vector<std::string> FilesNamedBy(const std::string& key, const std::string& name) {
-    if (IsS3Uri(name)) return {name};
+    if (IsRemoteData(name)) return {name};
     std::error_code ignored;
     const Path path = Absolute(name);
+    if (LooksLikeDatasetId(name) && !IsPresent(path) && Matches(folder_, name).empty()) {
+      return {DatasetNamedBy(key, name)};
+    }
     if (name.find_first_of("*?[") == name.npos || fs::exists(path, ignored)) {
       RequireFile(key, path);
       return {path};
@@ -116,6 +120,23 @@ class PathResolver {
     }
     for (std::string& file : files) RequireFile(key, MakeAbsolute(&file));
     return files;
+  }
+
+  static bool IsPresent(const Path& path) {
+    std::error_code ignored;
+    return fs::exists(fs::symlink_status(path, ignored));
+  }
+
+  // Within a folder that exists, it is more likely a mistyped path, which the hub need not see.
+  std::string DatasetNamedBy(const std::string& key, const std::string& name) {
+    const std::string uri = kDatasetScheme + name;
+    if (IsPresent(Absolute(name.substr(0, name.find('/'))))) {
+      RequireFile(key, Absolute(name),
+                  "relative paths start at the job file, and the hub's dataset would be " + uri);
+    } else if (const absl::Status status = DatasetUri::Parse(uri).status(); !status.ok()) {
+      findings_.Add(key, std::string(status.message()));
+    }
+    return uri;
   }
 
   // An absolute folder need only exist on a worker.

@@ -1,13 +1,33 @@
 #include "client/views/wording.h"
 
+#include <algorithm>
 #include <map>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "common/rpc/message_json.h"
+#include "job/spec/dataset_uri.h"
 
 namespace traind::views {
+namespace {
+
+// A line for each of a key's first few hub datasets, which have their commits by now.
+std::string DatasetLines(const std::string& first,
+                         const google::protobuf::RepeatedPtrField<std::string>& all) {
+  constexpr size_t kShown = 4;
+  std::vector<std::string> names(all.begin(), all.end());
+  if (names.empty()) names = {first};
+  std::erase_if(names, [](const std::string& name) { return !IsHubUri(name); });
+  std::string lines;
+  for (size_t index = 0; index < std::min(names.size(), kShown); ++index) {
+    absl::StrAppend(&lines, "\n", Printable(names[index]));
+  }
+  return names.size() > kShown ? absl::StrCat(lines, "\nand ", names.size() - kShown, " more")
+                               : lines;
+}
+
+}  // namespace
 
 std::string Elapsed(const v1::Job& job, absl::Time now) {
   const absl::Time end = job.has_end_time() ? FromTimestamp(job.end_time()) : now;
@@ -32,7 +52,7 @@ std::string LiveTitle(const v1::Job& job, absl::Time now, const Screen& screen) 
 std::string PhaseName(v1::Phase phase) {
   switch (phase) {
     case v1::PHASE_DOWNLOAD:
-      return "downloading the model";
+      return "downloading the model or data";
     case v1::PHASE_TOKENIZE:
       return "tokenizing the data";
     case v1::PHASE_START:
@@ -146,8 +166,13 @@ void AddPreparation(const v1::JobSpec& spec, const v1::Preparation& preparation,
                                     Plural(spec.data().max_length(), "token")));
     return;
   }
-  facts.Add("train", DataCounts(preparation.train()));
-  if (preparation.has_eval()) facts.Add("eval", DataCounts(preparation.eval()));
+  const v1::DataSpec& data = spec.data();
+  facts.Add("train",
+            DataCounts(preparation.train()) + DatasetLines(data.train(), data.train_files()));
+  if (preparation.has_eval()) {
+    facts.Add("eval",
+              DataCounts(preparation.eval()) + DatasetLines(data.eval(), data.eval_files()));
+  }
   facts.Add("read as", Printable(preparation.train().reading()));
   facts.Add("steps", absl::StrCat(FormatCount(preparation.total_steps()), ", each of ",
                                   Plural(spec.train().global_batch_size(), "row"), "; ",

@@ -149,19 +149,6 @@ void FieldReader::ReadLayers(const YAML::Node& node, const std::string& key, v1:
   lora.mutable_layers()->Assign(layers.begin(), layers.end());
 }
 
-void FieldReader::ReadDataFiles(const YAML::Node& node, const std::string& key, const Field& field,
-                                Message& to) {
-  const google::protobuf::Reflection& reflection = *to.GetReflection();
-  const Field& all = *to.GetDescriptor()->FindFieldByName(absl::StrCat(field.name(), "_files"));
-  reflection.ClearField(&to, &field);
-  reflection.ClearField(&to, &all);
-  if (node.IsNull()) return;
-  if (!node.IsSequence()) return ReadScalar(node, key, field, to);
-  ReadList(node, key, all, to);
-  if (reflection.FieldSize(to, &all) == 0) return;
-  reflection.SetString(&to, &field, reflection.GetRepeatedString(to, &all, 0));
-}
-
 void FieldReader::ReadMap(const YAML::Node& node, const std::string& key, const Field& field,
                           Message& to) {
   if (!node.IsMap() || node.size() > kMaxEntries) {

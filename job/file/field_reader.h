@@ -39,6 +39,8 @@ class FieldReader {
   void ReadLayers(const YAML::Node& node, const std::string& key, v1::LoraSpec& lora);
   void ReadDataFiles(const YAML::Node& node, const std::string& key, const Field& field,
                      Message& to);
+  // Spells `load_dataset`'s arguments, as in {path: OWNER/NAME, split: train}, as one entry.
+  std::string ReadDataset(const YAML::Node& node, const std::string& key);
   void ReadAxis(const YAML::Node& node, const std::string& name, const std::string& place,
                 v1::SweepSpec& sweep);
   void ReadMap(const YAML::Node& node, const std::string& key, const Field& field, Message& to);

@@ -10,6 +10,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "common/status_macros.h"
+#include "job/spec/dataset_uri.h"
 #include "job/spec/job_spec.h"
 #include "job/spec/s3_uri.h"
 #include "job/spec/sweep.h"
@@ -58,6 +59,12 @@ absl::Status CheckText(const v1::Setting& setting, const std::string& text) {
   if (setting.format() != v1::Setting::FORMAT_PROSE &&
       std::ranges::any_of(text, absl::ascii_iscntrl)) {
     return BadInput("must not hold control characters");
+  }
+  if (setting.format() == v1::Setting::FORMAT_FILES) {
+    if (IsHubUri(text)) return DatasetUri::Parse(text).status();
+    if (text.starts_with("https://huggingface.co/datasets/")) {
+      return BadInput("is a web address; write OWNER/NAME:SPLIT or hf://datasets/OWNER/NAME/FILE");
+    }
   }
   if (!IsS3Uri(text) || (!setting.path() && !setting.s3())) return absl::OkStatus();
   if (!setting.s3()) return BadInput("cannot be read from object storage; name a local path");

@@ -13,7 +13,7 @@ namespace traind::hub {
 // Hears how many of a file's bytes are here, also while waiting. An error stops the work.
 using Progress = std::function<absl::Status(int64_t bytes)>;
 
-// One file of a model, in a cache that many processes and machines may share.
+// One file of a model or a dataset, in a cache that many processes and machines may share.
 struct Blob {
   // MODEL/blobs/NAME.
   Path path;
@@ -21,7 +21,7 @@ struct Blob {
   Path link;
   Path lock;
   int64_t size = 0;
-  // Set for weights, which count towards the cache's limit and may later be removed.
+  // Set for weights and data, which count towards the cache's limit and may later be removed.
   Lease* lease = nullptr;
   // Appends what `partial` lacks. After kDataLoss, its bytes are not used again.
   std::function<absl::Status(File& partial)> complete;

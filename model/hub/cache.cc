@@ -82,14 +82,22 @@ absl::StatusOr<bool> IsIntact(const File& file, const RemoteFile& remote,
 
 }  // namespace
 
-Cache::Cache(const Path& root, const std::string& id) {
-  const std::string name = "models--" + absl::StrReplaceAll(id, {{"/", "--"}});
+Cache::Cache(const Path& root, const std::string& id, RepoType type) {
+  const std::string name = (type == RepoType::kModel ? "models--" : "datasets--") +
+                           absl::StrReplaceAll(id, {{"/", "--"}});
   folder_ = root / name;
   locks_ = root / ".locks" / name;
 }
 
 bool Cache::Has(const std::string& commit, const std::string& name) const {
   return Exists(Snapshot(commit) / name);
+}
+
+std::optional<Path> Cache::BlobOf(const std::string& commit, const std::string& name) const {
+  std::error_code no_link;
+  const Path target = fs::read_symlink(Snapshot(commit) / name, no_link);
+  if (no_link) return std::nullopt;
+  return folder_ / "blobs" / target.filename();
 }
 
 std::optional<std::string> Cache::Recall(const std::string& revision) const {

@@ -12,15 +12,17 @@
 
 namespace traind::hub {
 
-// One model's part of huggingface_hub's cache. The layout and the locks are that library's, so both
-// can use it at once: blobs/ETAG holds a file, snapshots/COMMIT/NAME links to it, and refs/REVISION
-// holds a commit. traind/ holds our own records.
+// One repository's part of huggingface_hub's cache. The layout and the locks are that library's, so
+// both can use it at once: blobs/ETAG holds a file, snapshots/COMMIT/NAME links to it, and
+// refs/REVISION holds a commit. traind/ holds our own records.
 class Cache {
  public:
-  Cache(const Path& root, const std::string& id);
+  Cache(const Path& root, const std::string& id, RepoType type = RepoType::kModel);
 
   Path Snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
   bool Has(const std::string& commit, const std::string& name) const;
+  // What the snapshot's file links to, if it is a link.
+  std::optional<Path> BlobOf(const std::string& commit, const std::string& name) const;
   // The commit that `revision` last stood for, if it has a snapshot.
   std::optional<std::string> Recall(const std::string& revision) const;
   absl::Status Remember(const std::string& revision, const std::string& commit) const;

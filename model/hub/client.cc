@@ -58,13 +58,28 @@ bool IsCommitHash(const std::string& text) {
   return text.size() == 40 && std::ranges::all_of(text, absl::ascii_isxdigit);
 }
 
+bool IsAway(const absl::Status& failure) {
+  return absl::IsUnavailable(failure) || absl::IsDeadlineExceeded(failure);
+}
+
+std::string DescribeAbsence(const absl::Status& failure) {
+  return absl::StrCat(
+      absl::IsDeadlineExceeded(failure) ? "the hub is busy: " : "the hub cannot be reached: ",
+      failure.message());
+}
+
 absl::StatusOr<Commit> Client::Resolve(const std::string& revision) const {
   std::string body;
   const auto collect = [&](std::string_view bytes) {
     body += bytes;
-    return std::ssize(body) > kMaxAnswerBytes ? Unexpected("size") : absl::OkStatus();
+    if (std::ssize(body) <= kMaxAnswerBytes) return absl::OkStatus();
+    return BadInput("the hub's list of its files is larger than the limit of ",
+                    FormatBytes(kMaxAnswerBytes),
+                    "; download those that you need, and name them by their paths");
   };
-  const std::string path = absl::StrCat("/api/models/", id_, "/revision/", EscapeSegment(revision));
+  const std::string path =
+      absl::StrCat(type_ == RepoType::kModel ? "/api/models/" : "/api/datasets/", id_, "/revision/",
+                   EscapeSegment(revision));
   RETURN_IF_ERROR(Ask({.path = path, .sink = collect}).status());
   const absl::StatusOr<Json> answer = ParseJsonObject(body);
   if (!answer.ok()) return Unexpected("JSON");
@@ -77,7 +92,9 @@ absl::StatusOr<Commit> Client::Resolve(const std::string& revision) const {
 
 absl::StatusOr<RemoteFile> Client::Describe(const std::string& commit,
                                             const std::string& name) const {
-  RemoteFile file{.name = name, .path = absl::StrCat("/", id_, "/resolve/", commit)};
+  RemoteFile file{.name = name,
+                  .path = absl::StrCat(type_ == RepoType::kModel ? "/" : "/datasets/", id_,
+                                       "/resolve/", commit)};
   for (const Path& part : Path(name))
     absl::StrAppend(&file.path, "/", EscapeSegment(part.native()));
   // A large file lives on another host, whose ETag is no hash of it. The hub describes the file in
@@ -157,7 +174,8 @@ absl::Status Client::Explain(const Response& response) const {
   if (code == "RevisionNotFound") return BadInput("the hub has no such revision of it");
   if (code == "EntryNotFound") return BadInput("the hub has no such file");
   if (reason == "Access to this resource is disabled.") {
-    return BadInput("the hub has disabled it; use another model");
+    return BadInput("the hub has disabled it; use another ",
+                    type_ == RepoType::kModel ? "model" : "dataset");
   }
   if (reason == "Invalid credentials in Authorization header") {
     return BadInput("the hub does not accept the worker's HF_TOKEN; give it a new one");
@@ -171,8 +189,10 @@ absl::Status Client::Explain(const Response& response) const {
     return response.redirected ? absl::UnavailableError(bare) : BadInput(bare);
   }
   if (response.status == 401 || response.status == 404) {
-    return BadInput("it was not found on the hub; check its name and revision, or if it is ",
-                    "private or gated, ", token_cure);
+    return BadInput(
+        "it was not found on the hub; check its name and revision, or if it is ",
+        "private or gated, ", token_cure,
+        type_ == RepoType::kModel ? "" : "; if you meant a local file, none has that path");
   }
   return absl::UnavailableError(absl::StrCat("the hub answered with status ", response.status));
 }

@@ -11,6 +11,8 @@
 
 namespace traind::hub {
 
+enum class RepoType { kModel, kDataset };
+
 struct Commit {
   std::string hash;
   std::vector<std::string> files;
@@ -26,6 +28,9 @@ struct RemoteFile {
 };
 
 bool IsCommitHash(const std::string& text);
+// Whether a Client failed because the hub is busy or cannot be reached, and that as a clause.
+bool IsAway(const absl::Status& failure);
+std::string DescribeAbsence(const absl::Status& failure);
 
 // How a client waits for a hub that is busy.
 struct Waiting {
@@ -37,13 +42,16 @@ struct Waiting {
   std::function<void(std::string_view)> warn;
 };
 
-// The hub's answers about one model. What the user can cure, such as a wrong name or a missing
+// The hub's answers about one repository. What the user can cure, such as a wrong name or a missing
 // token, is bad input. A hub that is away is kUnavailable. One that limits our rate or reports a
 // fault of its own is asked again, and is kDeadlineExceeded once the patience is spent.
 class Client {
  public:
-  Client(Settings settings, std::string id, Waiting waiting)
-      : settings_(std::move(settings)), id_(std::move(id)), waiting_(std::move(waiting)) {}
+  Client(Settings settings, RepoType type, std::string id, Waiting waiting)
+      : settings_(std::move(settings)),
+        type_(type),
+        id_(std::move(id)),
+        waiting_(std::move(waiting)) {}
 
   absl::StatusOr<Commit> Resolve(const std::string& revision) const;
   absl::StatusOr<RemoteFile> Describe(const std::string& commit, const std::string& name) const;
@@ -57,6 +65,7 @@ class Client {
   absl::Status Explain(const Response& response) const;
 
   Settings settings_;
+  RepoType type_;
   std::string id_;
   Waiting waiting_;
 };

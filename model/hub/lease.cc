@@ -128,6 +128,15 @@ absl::StatusOr<std::vector<Path>> Lease::HeldByOthers() const {
   return held;
 }
 
+int64_t Lease::Limit() const {
+  if (limit_) return *limit_;
+  // The first download has yet to make it.
+  CreateFolders(cache_).IgnoreError();
+  std::error_code unknown;
+  const fs::space_info disk = fs::space(cache_, unknown);
+  return unknown ? INT64_MAX : static_cast<int64_t>(disk.capacity / 2);
+}
+
 absl::Status Lease::MakeRoom(int64_t bytes, const Tick& tick) {
   ASSIGN_OR_RETURN(const std::optional<File> turn, AwaitTurn(tick));
   std::error_code unknown;
@@ -153,7 +162,7 @@ absl::Status Lease::MakeRoom(int64_t bytes, const Tick& tick) {
   // A download that the disk could never take is no reason to remove anything.
   const int64_t lacking = bytes - static_cast<int64_t>(disk.available);
   if (lacking > removable) return absl::OkStatus();
-  const int64_t limit = limit_.value_or(static_cast<int64_t>(disk.capacity / 2));
+  const int64_t limit = Limit();
   int64_t excess = std::max(lacking, used + bytes - limit);
   std::ranges::sort(files, {}, &OwnFile::last_use);
   for (const OwnFile& file : files) {

@@ -16,9 +16,9 @@
 
 namespace traind::hub {
 
-// Keeps weights in the cache for as long as it lives, against every process that shares the cache.
-// It is a file that is touched now and then, since locks may not reach other machines. While that
-// file cannot be written it holds nothing, says so, and keeps trying.
+// Keeps weights or data in the cache for as long as it lives, against every process that shares the
+// cache. It is a file that is touched now and then, since locks may not reach other machines. While
+// that file cannot be written it holds nothing, says so, and keeps trying.
 class Lease {
  public:
   // Is called during a wait, which an error stops.
@@ -34,6 +34,8 @@ class Lease {
   // Removes the weights that were used longest ago and that nobody holds, until `bytes` more fit
   // the limit and the disk. If the held ones leave too little, the limit is passed.
   absl::Status MakeRoom(int64_t bytes, const Tick& tick);
+  // In bytes.
+  int64_t Limit() const;
 
  private:
   Lease(std::optional<int64_t> limit, Log log);

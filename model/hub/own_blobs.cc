@@ -75,7 +75,7 @@ std::vector<OwnFile> ListOwnFiles(const Path& cache) {
   std::vector<OwnFile> files;
   for (const Path& folder : Children(cache)) {
     const std::string name = folder.filename();
-    if (name.starts_with("models--")) AddOwnFiles(folder, files);
+    if (name.starts_with("models--") || name.starts_with("datasets--")) AddOwnFiles(folder, files);
     // Models from object storage lie one level deeper.
     if (!name.starts_with("traind-")) continue;
     for (const Path& model : Children(folder)) AddOwnFiles(model, files);

@@ -7,8 +7,9 @@
 
 #include "common/file.h"
 
-// The record of which weights in the cache traind downloaded itself, and so may remove. The rest
-// are the user's. Wherever a record is lost or cannot be written, the blob counts as theirs.
+// The record of which weights and data in the cache traind downloaded itself, and so may remove.
+// The rest are the user's. Wherever a record is lost or cannot be written, the blob counts as
+// theirs.
 namespace traind::hub {
 
 // A partial download's name is its blob's, this, and more. huggingface_hub's have other names.

@@ -17,8 +17,7 @@ absl::StatusOr<Path> FetchSnapshot(const std::string& id, const FetchOptions& op
                                    Lease& lease);
 
 // The same, with only the files that hold chat templates. The model may be of any kind.
-absl::StatusOr<Path> FetchTemplates(const std::string& id, const FetchOptions& options,
-                                    Lease& lease);
+absl::StatusOr<Path> FetchTemplates(const std::string& id, const FetchOptions& options);
 
 }  // namespace traind::hub
 

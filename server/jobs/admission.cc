@@ -13,6 +13,7 @@
 #include "common/rpc/errors.h"
 #include "common/status_macros.h"
 #include "job/spec/adapter_files.h"
+#include "job/spec/dataset_uri.h"
 #include "job/spec/job_spec.h"
 #include "job/spec/s3_uri.h"
 
@@ -36,7 +37,7 @@ absl::Status CheckInput(const Input& input, const BlobStore& blobs) {
   const bool given = !input.file.sha256().empty();
   if (given != input.named) {
     return BadInput(input.field, " must be given exactly where ", input.key, " names a file,",
-                    " and no s3:// URI");
+                    " and no s3:// or hf:// URI");
   }
   if (!given) return absl::OkStatus();
   if (input.file.size() > input.max_bytes) {
@@ -50,8 +51,9 @@ absl::Status CheckList(const char* field, const char* key,
                        const google::protobuf::RepeatedPtrField<std::string>& names,
                        const google::protobuf::RepeatedPtrField<v1::FileRef>& files,
                        const BlobStore& blobs) {
-  if (std::ranges::count_if(names, std::not_fn(IsS3Uri)) != files.size()) {
-    return BadInput(field, " must have an entry for each of ", key, " that is no s3:// URI");
+  if (std::ranges::count_if(names, std::not_fn(IsRemoteData)) != files.size()) {
+    return BadInput(field, " must have an entry for each of ", key,
+                    " that is no s3:// or hf:// URI");
   }
   for (const v1::FileRef& file : files)
     RETURN_IF_ERROR(CheckInput({field, key, true, file}, blobs));
@@ -90,9 +92,10 @@ absl::Status AdmitForPlanning(const v1::JobSpec& spec, const v1::JobInputs& inpu
   const bool continues = spec.lora().has_init_from();
   const Input expected[] = {
       {"inputs.train", "data.train",
-       data.has_train() && data.train_files().empty() && !IsS3Uri(data.train()), inputs.train()},
+       data.has_train() && data.train_files().empty() && !IsRemoteData(data.train()),
+       inputs.train()},
       {"inputs.eval", "data.eval",
-       data.has_eval() && data.eval_files().empty() && !IsS3Uri(data.eval()), inputs.eval()},
+       data.has_eval() && data.eval_files().empty() && !IsRemoteData(data.eval()), inputs.eval()},
       {"inputs.chat_template", "data.template", HasTemplateFile(spec), inputs.chat_template(),
        kMiB},
       {"inputs.adapter_config", "lora.init_from", continues, inputs.adapter_config(), kMiB},

@@ -13,6 +13,17 @@ v1::Task TaskOf(const v1::Job& job) {
   return task;
 }
 
+// A sweep can vary neither, so a trial takes the first one's commits of the model and the data.
+void PinAs(const v1::JobSpec& first, v1::JobSpec& trial) {
+  trial.mutable_model()->set_revision(first.model().revision());
+  const v1::DataSpec& pinned = first.data();
+  v1::DataSpec& data = *trial.mutable_data();
+  if (pinned.has_train()) data.set_train(pinned.train());
+  if (pinned.has_eval()) data.set_eval(pinned.eval());
+  *data.mutable_train_files() = pinned.train_files();
+  *data.mutable_eval_files() = pinned.eval_files();
+}
+
 }  // namespace
 
 Gang::Member MakePrepareTask(const v1::Job& job, const TrialOrders& orders,
@@ -23,8 +34,7 @@ Gang::Member MakePrepareTask(const v1::Job& job, const TrialOrders& orders,
   if (orders.same_data != nullptr) *prepare.mutable_same_data() = *orders.same_data;
   if (orders.same_base != nullptr) {
     *prepare.mutable_same_base() = *orders.same_base;
-    member.task.mutable_spec()->mutable_model()->set_revision(
-        orders.same_base->spec().model().revision());
+    PinAs(orders.same_base->spec(), *member.task.mutable_spec());
   }
   // An evaluation has no checkpoint to tell it that the base has changed between its attempts.
   prepare.set_hash_weights(job.spec().has_evaluation() ||

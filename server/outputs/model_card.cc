@@ -8,6 +8,7 @@
 #include "common/rpc/message_json.h"
 #include "job/report/findings.h"
 #include "job/report/scores.h"
+#include "job/spec/dataset_uri.h"
 #include "job/spec/job_spec.h"
 #include "job/spec/s3_uri.h"
 #include "model/families.h"
@@ -34,11 +35,20 @@ bool HasHubModel(const v1::JobSpec& spec) {
   return !HasLocalModel(spec) && !IsS3Uri(spec.model().source());
 }
 
+std::string DatasetsLine(const v1::JobSpec& spec) {
+  Json ids = Json::array();
+  for (const std::string& name : TrainFiles(spec)) {
+    const absl::StatusOr<DatasetUri> uri = DatasetUri::Parse(name);
+    if (uri.ok() && std::count(ids.begin(), ids.end(), Json(uri->id)) == 0) ids.push_back(uri->id);
+  }
+  return ids.empty() ? "" : absl::StrCat("datasets: ", Escaped(ids), "\n");
+}
+
 // The hub refuses a base_model that is not one of its ids.
 std::string FrontMatter(const v1::JobSpec& spec, Export kind) {
   return absl::StrCat(
       "---\n", HasHubModel(spec) ? "base_model: " + Escaped(spec.model().source()) + "\n" : "",
-      "library_name: ", kind == Export::kAdapter ? "peft" : "transformers",
+      DatasetsLine(spec), "library_name: ", kind == Export::kAdapter ? "peft" : "transformers",
       "\npipeline_tag: text-generation\ntags: [lora, traind]\n---\n");
 }
 
@@ -60,21 +70,26 @@ Json Base(const v1::Job& job, Export kind) {
   return base;
 }
 
-Json Rows(const v1::DataReport& data) {
+// `names` are the spec's, in which a hub dataset has its commit.
+Json Rows(const v1::DataReport& data, std::vector<std::string> names) {
   Json files = Json::array();
   for (const v1::DataFile& file : data.files()) {
     files.push_back({{"name", LastName(file.name())}, {"sha256", file.sha256()}});
   }
-  return {{"files", files},
-          {"rows", data.rows()},
-          {"tokens", data.tokens()},
-          {"trained_tokens", data.trained_tokens()},
-          {"reading", data.reading()}};
+  Json rows = {{"files", files},
+               {"rows", data.rows()},
+               {"tokens", data.tokens()},
+               {"trained_tokens", data.trained_tokens()},
+               {"reading", data.reading()}};
+  std::erase_if(names, [](const std::string& name) { return !IsHubUri(name); });
+  if (!names.empty()) rows["datasets"] = names;
+  return rows;
 }
 
 Json Data(const v1::Job& job) {
-  Json data = {{"train", Rows(job.preparation().train())}};
-  if (job.preparation().has_eval()) data["eval"] = Rows(job.preparation().eval());
+  Json data = {{"train", Rows(job.preparation().train(), TrainFiles(job.spec()))}};
+  if (job.preparation().has_eval())
+    data["eval"] = Rows(job.preparation().eval(), EvalFiles(job.spec()));
   if (HasTemplateFile(job.spec())) data["template_sha256"] = job.inputs().chat_template().sha256();
   // By name alone, so that `trainctl generate` knows what to look for in summary.json.
   if (job.spec().data().has_system()) data["unpublished"].push_back("system");

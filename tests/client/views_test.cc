@@ -67,9 +67,9 @@ TEST(JobProgressTest, ADownloadsTimeLeftFollowsItsRateSinceItWasTakenUp) {
     return Apply(progress, absl::StrCat("time { seconds: ", second, " } progress { done: ", done,
                                         " total: 1000 phase: PHASE_DOWNLOAD }"));
   };
-  EXPECT_EQ(at(10, 400), "downloading the model\n");
+  EXPECT_EQ(at(10, 400), "downloading the model or data\n");
   EXPECT_EQ(at(11, 410), "");
-  EXPECT_EQ(at(20, 600), "downloading the model  600 B of 1000 B  20s left\n");
+  EXPECT_EQ(at(20, 600), "downloading the model or data  600 B of 1000 B  20s left\n");
   EXPECT_THAT(Live(progress), HasSubstr("██████████████░░░░░░░░░░  600 B of 1000 B  20s left"));
 }
 

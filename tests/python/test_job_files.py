@@ -263,6 +263,33 @@ def test_uris_pass_untouched_and_are_not_uploaded(idle):
     assert hashes(job) == {}
 
 
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [
+        ("lab/rows", "lab/rows"),
+        ("lab/rows@v1:en:train[:10%]", "lab/rows@v1:en:train[:10%]"),
+        ("hf://datasets/lab/rows/**/*.jsonl", "lab/rows/**/*.jsonl"),
+        ({"path": "lab/rows", "name": "en", "split": "test[:9]"}, "lab/rows:en:test[:9]"),
+        ([{"path": "hf://datasets/lab/rows", "revision": "a/b"}], "lab/rows@a%2Fb"),
+    ],
+)
+def test_a_hub_dataset_is_left_to_a_worker(tmp_path, idle, written, read):
+    job = write(tmp_path, yaml.dump({"model": {"source": "a/b"}, "data": {"train": written}}))
+    with traind.Client(idle.address) as client:
+        submitted = client.submit(job)
+    assert (submitted.spec.data.train, hashes(submitted)) == (f"hf://datasets/{read}", {})
+
+
+def test_a_local_path_wins_over_a_datasets_id(tmp_path):
+    (tmp_path / "lab").mkdir()
+    (tmp_path / "lab/rows").touch()
+    job = write(tmp_path, LEAST)
+    assert traind.load_job(job, {"data.train": "lab/rows"}).data.train == str(tmp_path / "lab/rows")
+    for mistyped in ("lab/rwos", "lba/rows.jsonl", "lba/rows.CSV:train"):
+        with pytest.raises(traind.BadInput, match=f"needs {tmp_path / mistyped}"):
+            traind.load_job(job, {"data.train": mistyped})
+
+
 def schema_keys():
     schema = json.loads((ROOT / "configs/job.schema.json").read_text())
     for section, keys in schema["properties"].items():

@@ -1,4 +1,4 @@
-"""A model hub on loopback. Like the real one, it sends large files to a second host."""
+"""The hub, on loopback. Like the real one, it sends large files to a second host."""
 
 import hashlib
 import json
@@ -7,6 +7,9 @@ import threading
 import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, unquote, urlsplit
+
+LARGE = (".safetensors", ".parquet", ".gz")
 
 
 @dataclass
@@ -37,8 +40,9 @@ class Refusal:
 
 class MockHub:
     def __init__(self, home):
+        # By name, which for a dataset starts with "datasets/".
         self.repositories = {}
-        # By name and commit, all that was ever published.
+        # By name and commit or other revision, all that was ever published.
         self.history = {}
         # By old name, the new one.
         self.renamed = {}
@@ -73,6 +77,16 @@ class MockHub:
         self.repositories[name] = self.history[name, commit] = Repository(files, commit, token)
         return commit
 
+    def publish_dataset(self, name, files, token=None, revision="main"):
+        """As `publish`, with each file's text or bytes by its path."""
+        name = f"datasets/{name}"
+        files = {path: c.encode() if isinstance(c, str) else c for path, c in files.items()}
+        repository = Repository(files, hashlib.sha1(repr(files).encode()).hexdigest(), token)
+        self.history[name, repository.commit] = self.history[name, revision] = repository
+        if revision == "main":
+            self.repositories[name] = repository
+        return repository.commit
+
     def url(self, host):
         name = "127.0.0.1" if host == "hub" else "localhost"
         return f"http://{name}:{self._servers[host].server_port}"
@@ -93,6 +107,21 @@ def _git_hash(content):
     return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
 
 
+def _tree(files, folder, recursive):
+    """The files and folders within `folder`, which is empty for the top."""
+    entries = {}
+    for name, content in files.items():
+        entries[name] = {"type": "file", "size": len(content), "oid": _git_hash(content)}
+        while name := name.rpartition("/")[0]:
+            entries[name] = {"type": "directory", "oid": _git_hash(name.encode())}
+    start = f"{folder}/" if folder else ""
+    return [
+        entry | {"path": path}
+        for path, entry in entries.items()
+        if path.startswith(start) and (recursive or "/" not in path.removeprefix(start))
+    ]
+
+
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub = self.server.hub
@@ -102,52 +131,63 @@ class _Handler(BaseHTTPRequestHandler):
         hub.requests.append(
             Request(self.server.host, self.command, self.path, authorization, first_byte)
         )
-        asked = re.fullmatch(
-            r"(?:/api/models)?/([^/]+/[^/]+)/(?:revision|resolve|tree)/([^/]+)(?:/(.+))?",
-            self.path.split("?")[0],
+        url = urlsplit(self.path)
+        found = re.fullmatch(
+            r"(?:/api/models|/api)?/((?:datasets/)?[^/]+/[^/]+)"
+            r"(?:/(revision|resolve|tree|paths-info)/([^/]+)(?:/(.+))?)?",
+            url.path,
         )
-        repository = hub.repositories.get(asked[1]) if asked else None
-        if repository and asked[2] not in ("main", repository.commit):
-            repository = hub.history.get((asked[1], asked[2]), repository)
+        name, verb, revision, file = map(unquote, found.groups("")) if found else [""] * 4
+        main = hub.repositories.get(name)
+        is_main = main and revision in ("", "main", main.commit)
+        repository = main if is_main else hub.history.get((name, revision))
         if hub.refusals and hub.refusals[0].host == self.server.host:
             refusal = hub.refusals.pop(0)
             self.answer(refusal.status, refusal.headers)
-        elif asked and asked[1] in hub.renamed:
-            self.answer(307, {"Location": self.path.replace(asked[1], hub.renamed[asked[1]])})
-        elif repository is None:
+        elif name in hub.renamed:
+            self.answer(307, {"Location": self.path.replace(name, hub.renamed[name])})
+        elif main is None:
             self.refuse(401, "RepoNotFound")
-        elif asked[2] not in ("main", repository.commit):
+        elif repository is None:
             self.refuse(404, "RevisionNotFound")
-        elif "/tree/" in self.path:
-            tree = [
-                {"type": "file", "path": name, "size": len(content), "oid": _git_hash(content)}
-                for name, content in repository.files.items()
-            ]
-            self.answer(200, {}, json.dumps(tree).encode())
-        elif asked[3] is None:
-            siblings = [{"rfilename": name} for name in repository.files]
-            self.answer(
-                200,
-                {},
-                json.dumps(
-                    {"id": asked[1], "sha": repository.commit, "siblings": siblings}
-                ).encode(),
-            )
+        elif verb == "tree":
+            recursive = "recursive=true" in url.query.lower()
+            self.send_entries(repository, _tree(repository.files, file, recursive))
+        elif verb == "paths-info":
+            form = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())
+            entries = _tree(repository.files, "", recursive=True)
+            self.send_json([entry for entry in entries if entry["path"] in form["paths"]])
+        elif not file:
+            siblings = [{"rfilename": path} for path in repository.files]
+            short_name = name.removeprefix("datasets/")
+            self.send_json({"id": short_name, "sha": repository.commit, "siblings": siblings})
         elif self.server.host == "storage":
-            self.send_stored(repository.files[asked[3]], first_byte if hub.honours_ranges else 0)
+            self.send_stored(repository.files[file], first_byte if hub.honours_ranges else 0)
         elif repository.token and authorization != f"Bearer {repository.token}":
             self.refuse(401, "GatedRepo")
-        elif asked[3] not in repository.files:
-            self.answer(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": repository.commit})
+        elif file not in repository.files:
+            self.send_missing(repository)
         else:
-            self.resolve(repository, asked[3])
+            self.resolve(repository, file)
 
-    do_HEAD = do_GET
+    do_HEAD = do_POST = do_GET
+
+    def send_json(self, value):
+        self.answer(200, {}, json.dumps(value).encode())
+
+    def send_entries(self, repository, entries):
+        if entries:
+            self.send_json(entries)
+        else:
+            self.send_missing(repository)
+
+    def send_missing(self, repository):
+        self.answer(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": repository.commit})
 
     def resolve(self, repository, name):
         content = repository.files[name]
         headers = {"X-Repo-Commit": repository.commit}
-        if name.endswith(".safetensors"):
+        if name.endswith(LARGE):
             headers["Location"] = self.server.hub.url("storage") + self.path
             headers["X-Linked-Etag"] = f'"{hashlib.sha256(content).hexdigest()}"'
             headers["X-Linked-Size"] = len(content)
@@ -179,7 +219,7 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in ({"Content-Length": len(body)} | headers).items():
             self.send_header(name, str(value))
         self.end_headers()
-        if self.command == "GET":
+        if self.command != "HEAD":
             self.wfile.write(body)
 
     def log_message(self, *_):

@@ -23,6 +23,9 @@ struct DataFile {
   std::string name;
   int64_t size = 0;
   std::string sha256;
+  // Only these rows are read, counted from 0.
+  int64_t first_row = 0;
+  int64_t end_row = INT64_MAX;
 };
 
 struct DataRequest {

@@ -39,13 +39,15 @@ absl::StatusOr<std::vector<RawRow>> RowFile::Next(int64_t batch_bytes) {
   ASSIGN_OR_RETURN(const std::string bytes,
                    ffi::Take(ffi::traind_rows_next(handle_.get(), batch_bytes, &state_)));
   std::vector<RawRow> rows;
-  for (size_t at = 0; at < bytes.size();) {
+  for (size_t at = 0; at < bytes.size() && rows_read_ < kept_.second;) {
     RowHead head{};
     std::memcpy(&head, &bytes[at], sizeof(head));
-    RawRow& row = rows.emplace_back(head.number, bytes.substr(at + sizeof(head), head.size));
+    const size_t text = at + sizeof(head);
+    at = text + head.size;
+    if (rows_read_++ < kept_.first) continue;
+    RawRow& row = rows.emplace_back(head.number, bytes.substr(text, head.size));
     if (head.kind == RowHead::kError) row.json = BadInput(*row.json);
     row.lost_nulls = head.kind == RowHead::kJsonLessNulls;
-    at += sizeof(head) + head.size;
   }
   return rows;
 }

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -39,9 +40,12 @@ class RowFile {
 
   static absl::StatusOr<RowFile> Open(const Path& path, const Options& options);
 
+  // From now on it gives only these rows, counted from 0, and ends after them.
+  void KeepTo(int64_t first_row, int64_t end_row) { kept_ = {first_row, end_row}; }
+
   // May be empty before the end. An error comes after all the rows that precede its cause.
   absl::StatusOr<std::vector<RawRow>> Next(int64_t batch_bytes = kMiB);
-  bool ended() const { return state_.ended; }
+  bool ended() const { return state_.ended || rows_read_ >= kept_.second; }
   // Of the file as it is stored.
   int64_t bytes_read() const { return state_.bytes_read; }
   // Such as "CSV, gzip".
@@ -55,6 +59,8 @@ class RowFile {
   std::unique_ptr<ffi::Rows, void (*)(ffi::Rows*)> handle_;
   std::string format_;
   ffi::RowsState state_;
+  std::pair<int64_t, int64_t> kept_ = {0, INT64_MAX};
+  int64_t rows_read_ = 0;
 };
 
 }  // namespace traind

@@ -93,6 +93,7 @@ absl::StatusOr<v1::DataFile> SetReader::ReadFile(const DataFile& file, Tally& ta
                                                  const Sink& sink) {
   absl::StatusOr<RowFile> opened = Open(file);
   if (!opened.ok()) return tally.GiveUp(At(file.name, opened.status()));
+  opened->KeepTo(file.first_row, file.end_row);
   v1::DataFile report;
   report.set_name(file.name);
   report.set_format(opened->format());

@@ -12,7 +12,7 @@ model:
 
 data:
   # JSONL, CSV or Parquet. A row is such as {"prompt": "…", "completion": "…"} or {"messages": […]}.
-  train: train.jsonl
+  train: train.jsonl            # or a hub dataset, as OWNER/NAME:SPLIT
   # fields: {prompt: prompt, completion: completion}  # on the right, your own columns' names
   # prompt_format: "Answer this: {prompt}"            # builds the prompt from columns
   # system: You are helpful.    # for rows that have no system prompt

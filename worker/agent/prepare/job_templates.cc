@@ -90,8 +90,7 @@ absl::StatusOr<Path> FolderOf(TaskContext& context, const std::string& model) {
   RETURN_IF_ERROR(context.node.models.Check(model));
   if (model.starts_with('/')) return Path(model);
   const FetchOptions options = context.DefaultFetchOptions();
-  ASSIGN_OR_RETURN(const auto lease, hub::Lease::Take(options.log));
-  const absl::StatusOr<Path> folder = hub::FetchTemplates(model, options, *lease);
+  const absl::StatusOr<Path> folder = hub::FetchTemplates(model, options);
   context.watchdog.Excuse(absl::ZeroDuration());
   RETURN_IF_ERROR(
       At(model + " is no file beside the job, so it was taken as a hub id", folder.status()));

@@ -5,8 +5,10 @@
 #include "common/printable.h"
 #include "common/status_macros.h"
 #include "job/requests.h"
+#include "job/spec/dataset_uri.h"
 #include "job/spec/job_spec.h"
 #include "job/spec/s3_uri.h"
+#include "worker/agent/datasets/hub_rows.h"
 #include "worker/agent/files/stored_files.h"
 #include "worker/agent/files/tokenizer_hash.h"
 #include "worker/agent/prepare/job_templates.h"
@@ -36,12 +38,14 @@ std::vector<v1::FileRef> UploadsOf(const google::protobuf::RepeatedPtrField<v1::
 
 // Brings the files to this machine. A lone stored object is noted in `report`.
 absl::StatusOr<std::vector<DataFile>> Fetch(TaskContext& context, const Sources& sources,
-                                            v1::DataReport& report) {
+                                            const HubRows& hub, v1::DataReport& report) {
   std::vector<DataFile> files;
   auto upload = sources.uploads.begin();
   for (const std::string& name : sources.names) {
     const Path path = context.folder / absl::StrCat(sources.key, ".", files.size());
-    if (IsS3Uri(name)) {
+    if (IsHubUri(name)) {
+      std::ranges::copy(hub.files.at(name), std::back_inserter(files));
+    } else if (IsS3Uri(name)) {
       const absl::StatusOr<v1::StoredObject> object = FetchStoredRows(context, name, path);
       RETURN_IF_ERROR(At(sources.key, object.status()));
       if (sources.names.size() == 1) *report.mutable_object() = *object;
@@ -56,7 +60,8 @@ absl::StatusOr<std::vector<DataFile>> Fetch(TaskContext& context, const Sources&
   return files;
 }
 
-absl::StatusOr<DataRequest> FetchAll(TaskContext& context, v1::PreparedJob& job) {
+absl::StatusOr<DataRequest> FetchAll(TaskContext& context, const HubRows& hub,
+                                     v1::PreparedJob& job) {
   const v1::JobSpec& spec = job.spec();
   const v1::JobInputs& inputs = context.task.inputs();
   const Sources train{"data.train", TrainFiles(spec),
@@ -71,9 +76,9 @@ absl::StatusOr<DataRequest> FetchAll(TaskContext& context, v1::PreparedJob& job)
   DataRequest request{.train_tokens = context.folder / kTrainTokens,
                       .eval_tokens = context.folder / kEvalTokens};
   v1::Preparation& preparation = *job.mutable_preparation();
-  ASSIGN_OR_RETURN(request.train, Fetch(context, train, *preparation.mutable_train()));
+  ASSIGN_OR_RETURN(request.train, Fetch(context, train, hub, *preparation.mutable_train()));
   if (!eval.names.empty()) {
-    ASSIGN_OR_RETURN(request.eval, Fetch(context, eval, *preparation.mutable_eval()));
+    ASSIGN_OR_RETURN(request.eval, Fetch(context, eval, hub, *preparation.mutable_eval()));
   }
   if (spec.data().has_eval_fraction()) request.eval_fraction = spec.data().eval_fraction();
   return request;
@@ -81,7 +86,8 @@ absl::StatusOr<DataRequest> FetchAll(TaskContext& context, v1::PreparedJob& job)
 
 absl::Status Tokenize(TaskContext& context, const ModelConfig& model, const DataOptions& options,
                       EvalRows& eval_rows, v1::PreparedJob& job) {
-  ASSIGN_OR_RETURN(DataRequest request, FetchAll(context, job));
+  ASSIGN_OR_RETURN(const HubRows hub, FetchHubRows(context, options, job));
+  ASSIGN_OR_RETURN(DataRequest request, FetchAll(context, hub, job));
   RETURN_IF_ERROR(eval_rows.Follow(request));
   const auto progress = [&](int64_t done, int64_t total) {
     // Many batches of rows may come from one read of a compressed file.

@@ -12,7 +12,7 @@ from typing import Any
 
 from traind._credentials import StrPath
 from traind._errors import BadInput, Error
-from traind._local_job import LocalJob, named_paths
+from traind._local_job import LocalJob, dataset_id, named_paths
 from traind.v1.job_service_pb2 import ReadJobRequest, ReadJobResponse
 from traind.v1.job_spec_pb2 import JobSpec
 
@@ -44,7 +44,7 @@ def read_job(job: JobSource, overrides: Mapping[str, Any] | None, reader: Reader
     response = reader(request)
     if response.faults:
         raise BadInput(response.faults)
-    _check_named(request, response.spec)
+    _check_named(request, response.spec, folder)
     # In a JobSpec, as in the API, a source that is not absolute is a hub id.
     return LocalJob(response, folder, find_model=not isinstance(job, JobSpec))
 
@@ -89,7 +89,7 @@ def _to_yaml(value: object, key: str = "", depth: int = 0) -> str:
     raise BadInput(f"{key} cannot be a value of the type {type(value).__name__}")
 
 
-def _check_named(request: ReadJobRequest, spec: JobSpec) -> None:
+def _check_named(request: ReadJobRequest, spec: JobSpec, folder: Path) -> None:
     """A coordinator must not choose what is uploaded, or where results go."""
 
     def words(text: bytes) -> bytes:
@@ -101,13 +101,20 @@ def _check_named(request: ReadJobRequest, spec: JobSpec) -> None:
     def pattern(text: bytes) -> bytes:
         return re.sub(rb"[^][!]", b"", text)
 
-    def paths(spec: JobSpec) -> set[str]:
-        return {path for _, path in named_paths(spec)}
+    def written_part(key: str, path: str) -> str:
+        """The reader joins a dataset's id to its split, and nothing is uploaded for a dataset."""
+        if key not in ("data.train", "data.eval"):
+            return path
+        uri = re.match(r"hf://[^@:]*", path)
+        return uri[0] if uri else dataset_id(path, folder) or path
 
     uncommented = re.sub(rb"(?m)(?:^|\s)#[^\"'\n]*$", b"", request.text)
     written = b"\n".join([uncommented, *request.overrides])
-    for path in paths(spec) - paths(request.base):
-        named = path.encode()
+    in_base = {path for _, path in named_paths(request.base)}
+    for key, path in named_paths(spec):
+        if path in in_base:
+            continue
+        named = written_part(key, path).encode()
         # Brackets part YAML's words, but in a path they match other names.
         if words(named) not in words(written) or pattern(named) not in pattern(written):
             raise Error(f"the job came back with the path {path!r}, which it does not name")

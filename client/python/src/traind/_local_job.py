@@ -11,6 +11,24 @@ from traind.v1.job_service_pb2 import ReadJobResponse
 from traind.v1.job_spec_pb2 import JobSpec, setting
 
 _MAX_DATA_FILES = 1000
+_DATASET_SCHEME = "hf://datasets/"
+_REMOTE_SCHEMES = ("s3://", "hf://")
+_HUB_NAME = r"[A-Za-z0-9_-][A-Za-z0-9_.-]{0,95}"
+_DATA_FILE = re.compile(
+    r"\.(jsonl?|ndjson|csv|tsv|tab|te?xt|md|gz|gzip|parquet|zstd?|zip|xlsx|arrow)$", re.IGNORECASE
+)
+
+
+def dataset_id(text: str, folder: Path) -> str | None:
+    """The OWNER/NAME with which `text` starts, if it is no path in `folder` and unlike a file's.
+
+    LooksLikeDatasetId, in job/spec/dataset_uri.h, has the same rule.
+    """
+    found = re.match(rf"{_HUB_NAME}/{_HUB_NAME}(?=[@:]|$)", text)
+    if not found or "--" in found[0] or _DATA_FILE.search(found[0]) or _DATA_FILE.search(text):
+        return None
+    is_local = os.path.lexists(folder / text) or glob.glob(text, root_dir=folder)  # noqa: PTH207
+    return None if is_local else found[0]
 
 
 def named_paths(spec: JobSpec) -> Iterator[tuple[str, str]]:
@@ -82,9 +100,16 @@ class LocalJob:
 
     def _matches(self, text: str, key: str) -> list[str]:
         """A file whose name only looks like a pattern is that file."""
-        if text.startswith("s3://"):
+        if text.startswith(_REMOTE_SCHEMES):
             return [text]
         path = self._absolute(text)
+        if dataset_id(text, self.folder):
+            uri = _DATASET_SCHEME + text
+            # Within a folder that exists, it is more likely a mistyped path.
+            if os.path.lexists(self.folder / text.partition("/")[0]):
+                message = f"needs {path}, which does not exist; the hub's dataset would be {uri}"
+                self._refuse(key, message)
+            return [uri]
         if not re.search(r"[*?[]", text) or os.path.exists(path):  # noqa: PTH110
             return [path]
         if "**" in text:
@@ -110,7 +135,7 @@ class LocalJob:
             getattr(data, f"{name}_files")[:] = files if len(files) > 1 else []
         field = f"{name}_files" if len(files) > 1 else name
         for file in files:
-            if not file.startswith("s3://"):
+            if not file.startswith(_REMOTE_SCHEMES):
                 self._add(field, key, Path(file), f"relative paths start at {self.folder}")
 
     def _find_template(self) -> None:
