@@ -24,18 +24,10 @@ constexpr std::string_view kListName = ".traind-files";
 constexpr std::string_view kListHeader = "traind files, version 1";
 constexpr std::string_view kStagingName = ".traind-partial";
 // What a job may leave at the top of the folder.
-constexpr const char* kResults[] = {"adapter",
-                                    "merged",
-                                    "gguf",
-                                    "trials",
-                                    "tensorboard",
-                                    "metrics.jsonl",
-                                    "deltas.jsonl",
-                                    "summary.json",
-                                    "report.html",
-                                    "trace.json",
-                                    "held_out.jsonl",
-                                    "held_out_index.json"};
+constexpr const char* kResults[] = {"adapter",      "merged",         "gguf",
+                                    "trials",       "tensorboard",    "metrics.jsonl",
+                                    "deltas.jsonl", "summary.json",   "report.html",
+                                    "trace.json",   "held_out.jsonl", "held_out_index.json"};
 
 // A relative path that stays inside the folder, and clear of our hidden files.
 bool IsSafeName(std::string_view name) {

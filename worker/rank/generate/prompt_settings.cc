@@ -88,8 +88,7 @@ absl::StatusOr<std::optional<ChatTemplates>> TemplatesNamed(const std::string& n
     return ChatTemplates{{kDefaultTemplate, text}};
   }
   if (source != TemplateSource::kHub) return BadInput("no such file; write ", TemplateChoices());
-  ASSIGN_OR_RETURN(const auto lease, hub::Lease::Take(PrintWarning));
-  ASSIGN_OR_RETURN(const Path folder, hub::FetchTemplates(name, {}, *lease));
+  ASSIGN_OR_RETURN(const Path folder, hub::FetchTemplates(name, {.warn = PrintWarning}));
   return TemplatesOfModel(folder);
 }
 
