@@ -16,7 +16,7 @@ from bench.cases import Settings
 from bench.limit import promising_dtypes
 from bench.peers import TCMALLOC
 from bench.report import Ratio, Report
-from bench.workloads import ROOT, TRAINCTL
+from bench.workloads import ROOT, TRAINCTL, Unavailable
 
 OURS: list[str | Path] = [ROOT / "build" / "bench" / "sample_speed"]
 PEER: list[str | Path] = [sys.executable, Path(__file__).with_name("generate_peer.py")]
@@ -105,22 +105,31 @@ def sample(settings: Settings) -> Report:
 
 
 def decode(settings: Settings) -> Report:
-    """128 new tokens after one GSM8K prompt, beside llama.cpp, both in bf16."""
+    """128 new tokens after one GSM8K prompt, beside llama.cpp in its faster 16-bit type."""
+    if "LLAMA_BENCH" not in os.environ:
+        raise Unavailable(
+            "it needs $LLAMA_BENCH, a llama-bench that was built for this CPU; conda-forge's "
+            "uses no AVX, and is several times slower"
+        )
     prompts = gsm8k_prompts(settings.model, 1)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         flags = flags_for(settings.model, prompts, folder)
         adapter = save_fresh_adapter(settings.model, folder / "adapter")
         merge = ["merge", f"--model={settings.model}", f"--adapter={adapter}", "--json"]
-        output_of(TRAINCTL, *merge, "--format=gguf", "--dtype=bf16", f"--out={folder / 'gguf'}")
+        dtypes = ("bf16", "fp16")
+        for dtype in dtypes:
+            output_of(
+                TRAINCTL, *merge, "--format=gguf", f"--dtype={dtype}", "--out", folder / dtype
+            )
 
         def ours(*more: str) -> float:
             result = output_of(*OURS, *flags, *more)
             return float((NEW_TOKENS - 1) / (result["seconds"] - result["first_token_seconds"]))
 
-        def llama_cpp(flash_attention: int) -> float:
+        def llama_cpp(dtype: str, flash_attention: int) -> float:
             options = {
-                "model": folder / "gguf" / "model.gguf",
+                "model": folder / dtype / "model.gguf",
                 "n-prompt": 0,
                 "n-depth": len(prompts[0]),
                 "n-gen": NEW_TOKENS,
@@ -130,11 +139,12 @@ def decode(settings: Settings) -> Report:
                 "output": "json",
             }
             words = [word for key, value in options.items() for word in (f"--{key}", str(value))]
-            return float(output_of("llama-bench", *words)[0]["avg_ts"])
+            return float(output_of(os.environ["LLAMA_BENCH"], *words)[0]["avg_ts"])
 
         peers: dict[str, Callable[[], float]] = {
-            "llama.cpp": partial(llama_cpp, 0),
-            "llama.cpp, with flash attention": partial(llama_cpp, 1),
+            f"llama.cpp {dtype}" + ", flash attention" * flash: partial(llama_cpp, dtype, flash)
+            for dtype in dtypes
+            for flash in (0, 1)
         }
         runs = {"traind": ours, "traind, with an adapter": partial(ours, f"--adapter={adapter}")}
         speeds = in_turns({**runs, **peers}, 3 * settings.rounds)
