@@ -79,20 +79,23 @@ int64_t WorkspaceBytes(const PlanRequest& request, const StageList& stages, cons
 
 }  // namespace
 
-RankMemory MemoryBesideBase(const PlanRequest& request, const StageList& stages, const Plan& plan) {
+int64_t AdapterBytes(const PlanRequest& request, const Plan& plan) {
   const AdapterLayout adapters = LayOutAdapters(request.model, request.lora);
   // Values and gradients; and a copy for the products, where those are not fp32.
   const int64_t bytes_each = 8 + (plan.activation_dtype == DType::kF32 ? 0 : 2);
+  return adapters.elements * bytes_each +
+         (request.forward_only ? 0 : 4 * OptimizerFloats(adapters, request.adafactor));
+}
+
+RankMemory MemoryBesideBase(const PlanRequest& request, const StageList& stages, const Plan& plan) {
   const WorkspaceLayout space = LayOutWorkspace(stages, request, plan);
   int64_t attention = 0;
   for (const LayerConfig& layer : request.model.layers) {
     attention = std::max(attention, AttentionBytes(request, layer, plan.micro_batch_tokens));
   }
-  RankMemory memory{
-      .adapters = adapters.elements * bytes_each +
-                  (request.forward_only ? 0 : 4 * OptimizerFloats(adapters, request.adafactor)),
-      .activations = WorkspaceBytes(request, stages, plan, space.bytes) + attention,
-      .runtime = RuntimeBytes(request, stages, plan)};
+  RankMemory memory{.adapters = AdapterBytes(request, plan),
+                    .activations = WorkspaceBytes(request, stages, plan, space.bytes) + attention,
+                    .runtime = RuntimeBytes(request, stages, plan)};
   (request.device == DeviceKind::kCpu ? memory.activations : memory.host) +=
       OffloadedLayers(plan) * space.buffers[stages.layer_inputs.front()].bytes();
   return memory;

@@ -10,6 +10,9 @@
 // What a plan's choices cost.
 namespace traind {
 
+// The adapters' values and gradients, with any optimizer's state.
+int64_t AdapterBytes(const PlanRequest& request, const Plan& plan);
+
 // The same on every rank: all but the base and the gather buffers.
 RankMemory MemoryBesideBase(const PlanRequest& request, const StageList& stages, const Plan& plan);
 

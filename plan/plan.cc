@@ -118,6 +118,12 @@ std::vector<std::string> Cures(const PlanRequest& request) {
   if (request.reference_ops) {
     offer([](PlanRequest& r) { r.reference_ops = false; }, "train.kernels: auto");
   }
+  if (request.sample_positions > request.data.longest_row) {
+    offer([](PlanRequest& r) { r.sample_positions = r.data.longest_row; },
+          request.forward_only
+              ? "a smaller --max-new-tokens"
+              : "shorter train.sample_prompts or a smaller train.sample_max_tokens");
+  }
   for (auto length = static_cast<int64_t>(std::bit_floor<uint64_t>(request.data.longest_row - 1));
        length >= 64; length /= 2) {
     const auto shorten = [&](PlanRequest& r) { r.data.longest_row = length; };
@@ -156,6 +162,13 @@ absl::Status Refusal(const PlanRequest& request, const StageList& stages) {
     ++rank;
   }
   const RankMemory& needs = smallest.ranks[rank];
+  PlanRequest unsampled = request;
+  unsampled.sample_positions = 0;
+  const std::string longest =
+      MemoryBesideBase(unsampled, stages, smallest).activations <
+              MemoryBesideBase(request, stages, smallest).activations
+          ? absl::StrCat("a prompt with its answer (", request.sample_positions, " tokens)")
+          : absl::StrCat("the longest row (", request.data.longest_row, " tokens)");
   std::vector<std::string> cures = Cures(request);
   PlanRequest equal = request;
   std::ranges::fill(equal.budgets, 1);
@@ -166,9 +179,9 @@ absl::Status Refusal(const PlanRequest& request, const StageList& stages) {
                   " and has ", FormatBytes(request.budgets[rank]), ". That is ",
                   FormatBytes(needs.base + needs.gather_buffers), " for the base, ",
                   FormatBytes(needs.adapters), " for the adapters, ",
-                  FormatBytes(needs.activations), " for the longest row (",
-                  request.data.longest_row, " tokens) and ", FormatBytes(needs.runtime),
-                  " for the runtime. It would fit with ", absl::StrJoin(cures, ", or with "));
+                  FormatBytes(needs.activations), " for ", longest, " and ",
+                  FormatBytes(needs.runtime), " for the runtime. It would fit with ",
+                  absl::StrJoin(cures, ", or with "));
 }
 
 // The ranks' shares in lowest terms, since only their ratios within a copy of the base decide a

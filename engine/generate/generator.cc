@@ -9,6 +9,7 @@
 #include "engine/entry_points.h"
 #include "engine/parallel/single_rank.h"
 #include "model/weights/checkpoint.h"
+#include "plan/footprint.h"
 #include "plan/held_base.h"
 #include "plan/sampling_plan.h"
 
@@ -39,8 +40,7 @@ absl::StatusOr<int64_t> RoomForSampling(const PlanRequest& request, const Plan& 
   const StageList stages = DeclareStages(request, plan.base_dtype);
   const BaseMemory base =
       HeldBase(request.model, stages.base, plan.quantization).MemoryOfRanks(plan).front();
-  const int64_t model =
-      base.shard + base.buffers() + 10 * LayOutAdapters(request.model, request.lora).elements;
+  const int64_t model = base.shard + base.buffers() + AdapterBytes(request, plan);
   const int64_t room = (free - model) / 5 * 4;
   if (room >= SamplingBytes(request, stages, plan, SmallestCache(kPageTokens))) return room;
   return BadInput("the model needs ", FormatBytes(model), " and room for its cache, but the ",

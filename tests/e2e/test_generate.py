@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -60,6 +61,22 @@ def test_an_answer_depends_on_its_seed_and_on_no_other_row(trainctl, generate, p
     assert not {line["text"] for line in other} & {line["text"] for line in lines}
 
 
+def test_a_prompt_that_is_repeated_draws_anew(trainctl, generate, endless, tmp_path):
+    out, flags = tmp_path / "out.jsonl", (*DRAWN, "--seed", 5)
+    rows = write_rows(tmp_path / "rows.jsonl", [ROWS[0], ROWS[1], ROWS[0], ROWS[0]])
+    words = (*generate, *flags, "--prompts", rows, "--out", out)
+    trainctl(*words)
+    whole = read_rows(out)
+    texts = [whole[row]["text"] for row in (0, 2, 3)]
+    assert len(set(texts)) == 3
+    out.write_text("".join(out.read_text().splitlines(keepends=True)[:3]))
+    trainctl(*words)
+    assert read_rows(out) == whole
+    with piped("\n/undo\n".join([ROWS[0]["prompt"]] * 3)) as stdin:
+        retried = trainctl.json_lines("chat", "--model", endless, *flags, stdin=stdin)
+    assert [line["text"] for line in retried] == texts
+
+
 def test_a_seed_that_was_not_given_is_reported(trainctl, generate):
     line = trainctl.json(*generate, *DRAWN, "--prompt", "Hi")
     assert trainctl.json(*generate, *DRAWN, "--prompt", "Hi", "--seed", line["seed"]) == line
@@ -84,6 +101,12 @@ def test_standard_input_is_one_prompt(trainctl, generate):
     for flags in ([], ["--prompt", "-"]):
         with piped("Two\nlines\n") as stdin:
             assert trainctl.json(*words, *flags, stdin=stdin) == expected
+
+
+@pytest.mark.parametrize("verb", ["generate", "chat"])
+def test_input_without_an_end_is_refused(trainctl, endless, verb):
+    with Path("/dev/zero").open() as stdin:
+        assert "over 16 MiB" in trainctl(verb, "--model", endless, stdin=stdin, code=2).stderr
 
 
 def test_a_pipe_gets_a_line_for_each_answer(trainctl, generate, prompts):

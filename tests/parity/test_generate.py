@@ -13,7 +13,7 @@ from tests.parity.test_reasoning_and_calls import MARKERS, OWN, TOOLS, call, cal
 from tests.support.answers import piped, without_template
 from tests.support.jobs import UNTRAINED, run_job, write_job, write_rows
 from tests.support.models import save_random_model
-from tests.support.tokenizer import END_OF_TURN, write_tokenizer
+from tests.support.tokenizer import CHAT_TEMPLATE, END_OF_TURN, write_tokenizer
 
 pytestmark = pytest.mark.usefixtures("utc")
 
@@ -269,6 +269,30 @@ def test_so_do_its_merged_model_one_prompt_and_a_chat(trainctl, classifier, tmp_
     assert (
         ids_of(trainctl, *adapter, "--prompts", other, "--fields", "{prompt: Body}") == trained[1:2]
     )
+
+
+@pytest.mark.parametrize("framed", [True, False], ids=["own template", "no template"])
+def test_held_out_rows_get_the_prompts_of_their_evaluation(shared_cluster, model, framed, tmp_path):
+    trainctl = shared_cluster.trainctl
+    (tmp_path / "t.jinja").write_text("{{ mood }}" + CHAT_TEMPLATE)
+    rows = [{"Id": n, "Subject": f"Case {n}", "Body": "Help", "Team": "post"} for n in range(12)]
+    data = {"prompt_format": "{Subject}: {Body} ", "fields": {"completion": "Team"}}
+    data |= {"eval_fraction": 0.4, "template": "none"}
+    if framed:
+        data |= {"template": "t.jinja", "template_args": {"mood": "calm"}, "system": "Route."}
+    train = {"max_steps": 1, "allow_untrained_loss": True}
+    output = run_job(trainctl, tmp_path, model, rows, data=data, train=train)
+    previewed = trainctl.json_lines("preview", tmp_path / "job.yaml", "--eval")
+    words = ("--adapter", output.adapter, "--prompts", output.folder / "held_out.jsonl")
+    prompts = ids_of(trainctl, *words)
+    assert len(prompts) > 1 and prompts == [before_last_answer(row) for row in previewed]
+    typed = trainctl("generate", *words[:2], "--prompt", "Help", *ONE_TOKEN, "--json")
+    assert "the prompt format names several columns" in typed.stderr
+    if framed:
+        decode = load_tokenizer(model).decode
+        assert decode(prompts[0]).startswith("calm") and "Route." in decode(prompts[0])
+        other = ids_of(trainctl, *words, "--template-args", "{mood: grim}")
+        assert decode(other[0]) == decode(prompts[0]).replace("calm", "grim")
 
 
 def test_an_adapter_without_its_summary_says_what_it_lacks(

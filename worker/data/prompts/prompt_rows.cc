@@ -60,6 +60,12 @@ absl::StatusOr<PromptRows> PromptRows::Create(const PromptColumns& columns) {
   return rows;
 }
 
+bool PromptRows::NeedsColumns() const {
+  if (!format_) return false;
+  const std::vector<std::string>& columns = format_->columns();
+  return std::ranges::count(columns, columns.front()) < std::ssize(columns);
+}
+
 absl::StatusOr<Row> PromptRows::Parse(const Json& row) const {
   absl::StatusOr<Row> read = named_.Parse(row);
   if (read.ok() || !row.is_object()) return read;

@@ -39,6 +39,8 @@ class PromptRows {
   std::string InFormat(const std::string& prompt) const {
     return format_ ? format_->FillWith(prompt) : prompt;
   }
+  // Whether there is a format, and no bare prompt can fill it.
+  bool NeedsColumns() const;
 
  private:
   PromptRows(RowParser named, RowParser usual)

@@ -111,6 +111,13 @@ absl::Status Answerer::Load() {
   return absl::OkStatus();
 }
 
+void Answerer::WarnOfUnusedFormat() const {
+  if (!rows_.NeedsColumns()) return;
+  PrintWarning(
+      "the prompt format names several columns, so what you type is not put into it; type the "
+      "whole prompt, or give a file with those columns to generate --prompts");
+}
+
 std::optional<int64_t> Answerer::seed() const {
   return flags_.temperature > 0 ? std::optional(seed_) : std::nullopt;
 }
@@ -139,14 +146,20 @@ absl::StatusOr<std::string> Answerer::HashSettings() const {
   return Sha256().Add(CompactJson(settings)).Finish().substr(0, 16);
 }
 
+// With one key for all prompts, their answers would all take the same chances.
+uint64_t Answerer::NextKey(const Ids& prompt) {
+  if (!seed()) return 0;
+  uint64_t key = Mix(seed_, prompt.size());
+  for (const int32_t id : prompt) key = Mix(key, id);
+  return Mix(key, times_asked_[key]++);
+}
+
 absl::Status Answerer::Answer(std::span<const Ids> prompts, const OnToken& on_token) {
   engine::Sampling sampling{
       .decode = [&](std::span<const int32_t> ids) { return codec_.Decode(ids); },
       .on_token = on_token};
   for (const Ids& prompt : prompts) {
-    // With one key for all prompts, their answers would all take the same chances.
-    uint64_t key = Mix(seed_, prompt.size());
-    for (const int32_t id : prompt) key = Mix(key, id);
+    const uint64_t key = NextKey(prompt);
     for (int64_t sample = 0; sample < flags_.samples; ++sample) {
       sampling.requests.push_back(
           {.prompt = prompt,

@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -33,13 +34,19 @@ class Answerer {
   const PromptEncoder& encoder() const { return encoder_; }
   int64_t context() const { return model_.config.max_positions; }
 
+  // For a command whose prompts are typed, and have no columns.
+  void WarnOfUnusedFormat() const;
+
   // Nothing where decoding is greedy.
   std::optional<int64_t> seed() const;
   // Stands for the weights, and for all but the seed that shapes the line of a given prompt.
   absl::StatusOr<std::string> HashSettings() const;
 
-  // An answer's draws follow from the seed, its prompt and its number among that prompt's samples.
+  // An answer's draws follow from the seed, its prompt, how often that was asked before, and its
+  // number among the samples. So other prompts change nothing, and one that is repeated draws anew.
   absl::Status Answer(std::span<const Ids> prompts, const OnToken& on_token);
+  // Counts a prompt that an earlier run answered.
+  void Skip(const Ids& prompt) { NextKey(prompt); }
 
   // Up to any stop string. Of an answer that has not ended, only what is certain to stay.
   absl::StatusOr<std::string> TextOf(const engine::Completion& answer) const;
@@ -57,6 +64,7 @@ class Answerer {
   Answerer(const AnswerOptions& options, LocalModel model, engine::GeneratorOptions loading,
            TextCodec codec, PromptRows rows, PromptDefaults defaults);
 
+  uint64_t NextKey(const Ids& prompt);
   absl::StatusOr<Json> Describe(const AnswerText& reading, const engine::Completion& answer) const;
 
   const SamplingFlags flags_;
@@ -66,6 +74,8 @@ class Answerer {
   const PromptRows rows_;
   const PromptEncoder encoder_;
   const int64_t seed_;
+  // By each prompt's hash.
+  std::unordered_map<uint64_t, int64_t> times_asked_;
   std::unique_ptr<engine::Generator> generator_;
 };
 

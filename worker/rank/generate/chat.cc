@@ -49,7 +49,7 @@ class ChatSession {
       const absl::Status status = LooksLikeCommand(word) ? Obey(word) : Answer(**message);
       if (status.ok()) continue;
       // A person can try again, but a script's later lines count on this one.
-      if (!has_person_ || !absl::IsInvalidArgument(status)) {
+      if (!has_person_ || !(absl::IsInvalidArgument(status) || absl::IsResourceExhausted(status))) {
         return At(absl::StrCat("line ", line_), status);
       }
       std::cerr << "error: " << PrintableLines(status.message()) << "\n";
@@ -158,6 +158,7 @@ absl::Status Chat(const AnswerOptions& options) {
   if (!answerer->encoder().text_model().chat_template) {
     return WithFlagsAsCures(RefuseWithoutTemplate("a conversation needs"));
   }
+  answerer->WarnOfUnusedFormat();
   RETURN_IF_ERROR(answerer->Load());
   return ChatSession(options, *answerer).Run();
 }

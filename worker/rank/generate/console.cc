@@ -11,6 +11,7 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "common/bytes.h"
 #include "common/printable.h"
 #include "common/status_macros.h"
 
@@ -32,6 +33,27 @@ std::string PrintableWithTabs(std::string_view text) {
   return absl::StrJoin(
       absl::StrSplit(text, '\t'), "\t",
       [](std::string* out, std::string_view part) { *out += PrintableLines(part); });
+}
+
+// Up to `end`, which is left off, or to the end of the input. Nothing if that came first.
+absl::StatusOr<std::optional<std::string>> ReadInputUpTo(int end) {
+  // As for a row of a data file.
+  constexpr int64_t kLongestPrompt = 16 * kMiB;
+  std::string text;
+  int next = 0;
+  while ((next = std::getchar()) != EOF && next != end) {
+    if (std::ssize(text) == kLongestPrompt) {
+      return BadInput("standard input holds a prompt of over 16 MiB; for a file of prompts, use ",
+                      "generate --prompts -");
+    }
+    text += static_cast<char>(next);
+  }
+  const int error = std::ferror(stdin) ? errno : 0;
+  if (error != 0) std::clearerr(stdin);
+  if (error == EINTR) return absl::CancelledError("interrupted");
+  if (error != 0) return absl::ErrnoToStatus(error, "cannot read standard input");
+  if (next == EOF && text.empty()) return std::nullopt;
+  return text;
 }
 
 }  // namespace
@@ -60,16 +82,14 @@ absl::StatusOr<std::optional<std::string>> ReadInputLine(std::string_view cue) {
   HandleInterrupt(/*restarts_calls=*/false);
   std::cerr << cue;
   RETURN_IF_ERROR(CheckInterrupt());
-  std::string line;
-  int next = 0;
-  while ((next = std::getchar()) != EOF && next != '\n') line += static_cast<char>(next);
-  const int error = std::ferror(stdin) ? errno : 0;
-  if (error != 0) std::clearerr(stdin);
-  if (error == EINTR) return absl::CancelledError("interrupted");
-  if (error != 0) return absl::ErrnoToStatus(error, "cannot read standard input");
-  if (next == EOF && line.empty()) return std::nullopt;
-  if (line.ends_with('\r')) line.pop_back();
+  ASSIGN_OR_RETURN(std::optional<std::string> line, ReadInputUpTo('\n'));
+  if (line && line->ends_with('\r')) line->pop_back();
   return line;
+}
+
+absl::StatusOr<std::string> ReadInput() {
+  ASSIGN_OR_RETURN(const std::optional<std::string> text, ReadInputUpTo(EOF));
+  return text.value_or("");
 }
 
 void CatchInterrupt() {

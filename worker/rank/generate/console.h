@@ -25,6 +25,9 @@ absl::Status PrintResult(std::string_view text);
 // the input, and kCancelled after Ctrl-C.
 absl::StatusOr<std::optional<std::string>> ReadInputLine(std::string_view cue);
 
+// All of standard input.
+absl::StatusOr<std::string> ReadInput();
+
 // From now on, CheckInterrupt is kCancelled after one Ctrl-C, and a second ends the process.
 // Calling this again forgets the first.
 void CatchInterrupt();

@@ -1,8 +1,5 @@
 #include <unistd.h>
 
-#include <iostream>
-#include <iterator>
-
 #include "absl/strings/strip.h"
 #include "common/bytes.h"
 #include "common/status_macros.h"
@@ -21,8 +18,7 @@ constexpr int64_t kPromptTokensInMemory = 1 << 22;
 
 absl::StatusOr<std::string> ReadOnePrompt(const std::optional<std::string>& flag) {
   if (flag && flag != kStandardInput) return *flag;
-  std::string input;
-  if (flag || !IsTerminal(STDIN_FILENO)) input.assign(std::istreambuf_iterator<char>(std::cin), {});
+  ASSIGN_OR_RETURN(const std::string input, flag || !IsTerminal(STDIN_FILENO) ? ReadInput() : "");
   // The line break is echo's or an editor's.
   const std::string_view prompt =
       absl::StripSuffix(absl::StripSuffix(WithoutByteOrderMark(input), "\n"), "\r");
@@ -33,6 +29,7 @@ absl::StatusOr<std::string> ReadOnePrompt(const std::optional<std::string>& flag
 
 absl::StatusOr<PromptList> ListOnePrompt(const std::string& text, const Answerer& answerer) {
   RETURN_IF_ERROR(At("the prompt", CheckIsText(text)));
+  answerer.WarnOfUnusedFormat();
   Conversation conversation;
   conversation.Add("user", answerer.rows().InFormat(text), Turn::kContext);
   ASSIGN_OR_RETURN(const Answerer::Ids ids,
@@ -82,7 +79,12 @@ absl::Status AnswerAll(const PromptList& prompts, int64_t samples, Answerer& ans
   const auto hear = [&](int64_t answer, const engine::Completion& completion) {
     return writer.Hear(answer, completion);
   };
-  for (int64_t row = writer.rows_done(); row < prompts.size;) {
+  int64_t row = 0;
+  while (row < writer.rows_done()) {
+    ASSIGN_OR_RETURN(const Answerer::Ids answered, prompts.read(row++));
+    answerer.Skip(answered);
+  }
+  while (row < prompts.size) {
     std::vector<Answerer::Ids> part;
     int64_t tokens = 0;
     while (row < prompts.size && std::ssize(part) * samples < kAnswersInMemory &&
