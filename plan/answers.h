@@ -11,6 +11,10 @@
 // What an evaluation row asks of a model that generates.
 namespace traind {
 
+// The sampler runs part empty at the end of each call, so an evaluation gives it many answers at a
+// time: up to about this many tokens of rows and of room, which are on the host meanwhile.
+inline constexpr int64_t kAnswerTokensAtOnce = 1 << 20;
+
 struct AnswerRules {
   std::vector<int32_t> stop_tokens;
   // Unset is twice the expected answer's tokens, and 32 more.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "plan/answers.h"
 #include "plan/sampling_plan.h"
 #include "plan/workspace_layout.h"
 
@@ -26,6 +27,14 @@ constexpr int64_t kBytesPerRow = 24;
 constexpr int64_t kBytesPerStepToken = 8;
 // A rank that trains nothing decodes as it samples, so it holds the tokenizer beside its workspace.
 constexpr int64_t kTokenizerBytesPerToken = 1 * kKiB;
+// Two copies of an answer's ids and log-probabilities, in vectors that grow.
+constexpr int64_t kBytesPerAnswerToken = 24;
+
+int64_t AnsweringBytes(const PlanRequest& request) {
+  if (!request.forward_only) return 0;
+  const int64_t tokens = std::min(kAnswerTokensAtOnce, request.samples * request.sample_positions);
+  return request.model.vocab_size * kTokenizerBytesPerToken + tokens * kBytesPerAnswerToken;
+}
 
 // The twins hold a dozen or so fp32 temporaries at once, and cut large ones into chunks of 8 MiB.
 int64_t TwinBytes(const PlanRequest& request, const StageList& stages, int64_t tokens) {
@@ -48,7 +57,7 @@ int64_t RuntimeBytes(const PlanRequest& request, const StageList& stages, const 
   }
   return kCpuProcessBytes + (request.budgets.size() > 1 ? kUccBytes : 0) +
          request.data.rows * kBytesPerRow + request.data.largest_step_tokens * kBytesPerStepToken +
-         (request.forward_only ? request.model.vocab_size * kTokenizerBytesPerToken : 0) + twins;
+         AnsweringBytes(request) + twins;
 }
 
 // Attention's backward pass keeps each query head's share of the keys' and values' gradients. A CPU

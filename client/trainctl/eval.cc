@@ -57,10 +57,11 @@ absl::StatusOr<v1::JobSpec> EvaluationSpecOf(const Arguments& arguments) {
   }
   if (arguments.adapter) RETURN_IF_ERROR(SetAdapter(*arguments.adapter, spec));
   for (const v1::SweepAxis& axis : spec.sweep().axes()) {
-    const bool adapter_tells = arguments.adapter && axis.key().starts_with("model.");
-    if (adapter_tells || !(axis.key().starts_with("data.") || axis.key().starts_with("model."))) {
-      continue;
-    }
+    // An adapter says how its base was held.
+    const bool matters = axis.key().starts_with("model.")
+                             ? !arguments.adapter
+                             : axis.key().starts_with("data.") && axis.key() != "data.shuffle";
+    if (!matters) continue;
     Note(absl::StrCat("warning: the sweep varies ", axis.key(),
                       ", and an evaluation does not; give a trial's value with --set"));
   }
@@ -161,6 +162,7 @@ void PrintEvaluation(const v1::Job& job, const PredictionsFile* file, const Argu
     result.update(scoring::ResultJson(job.evaluation()));
     result["adapter"] = lora.has_init_from() ? views::Json(lora.init_from()) : views::Json();
     result["predictions"] = file != nullptr ? views::Json(file->path().native()) : views::Json();
+    result["warnings"] = MessageJson(job)["warnings"];
     return PrintResult(views::JsonLine(result));
   }
   views::Facts facts;

@@ -15,8 +15,15 @@ std::string ValueLine(const v1::ValueScore& score) {
                       " parse and ", ShareText(score.equal()), " are equal as values");
 }
 
-void AddPredictionScores(const v1::PredictionScores& scores, Facts& facts) {
-  facts.Add("exact match", ShareText(scores.exact_match()));
+void AddPredictionScores(const v1::EvaluationResult& result, Facts& facts) {
+  const v1::PredictionScores& scores = result.scores();
+  std::string match = ShareText(scores.exact_match());
+  // They differ where answers have reasoning or are cut off, and where rows have no prompt.
+  if (const std::string forced = ShareText(result.teacher_forced().exact_match());
+      forced != match) {
+    absl::StrAppend(&match, "; by a job's measure, which counts every trained token, ", forced);
+  }
+  facts.Add("exact match", match);
   facts.Add("JSON", ValueLine(scores.json()));
   facts.Add("tool calls", ValueLine(scores.tool_calls()));
   if (scores.cut_off() == 0) return;
@@ -44,7 +51,7 @@ void AddEvaluation(const v1::Job& job, Facts& facts) {
     facts.Add("loss", absl::StrFormat("%.4f", result.teacher_forced().loss()));
     facts.Add("token accuracy", ShareText(result.teacher_forced().token_accuracy()));
   }
-  if (result.has_scores()) AddPredictionScores(result.scores(), facts);
+  if (result.has_scores()) AddPredictionScores(result, facts);
 }
 
 std::string LabelTable(const v1::Job& job, const Screen& screen) {

@@ -12,10 +12,7 @@
 namespace traind::engine {
 namespace {
 
-// The sampler runs part empty at the end of each call, so a call gets many answers. Their prompts
-// are on the host meanwhile, outside the plan.
 constexpr int64_t kAnswersAtOnce = 4096;
-constexpr int64_t kPromptTokensAtOnce = 1 << 20;
 
 absl::Status LoadAdapter(Run& run) {
   ASSIGN_OR_RETURN(const std::vector<float> base_rows, ReadBaseRows(run));
@@ -46,11 +43,13 @@ absl::StatusOr<std::vector<Question>> QuestionsFrom(int64_t row, const TokenFile
                           task.request.model.max_positions};
   std::vector<Question> questions;
   for (int64_t answers = 0, tokens = 0;
-       row < rows.size() && answers < kAnswersAtOnce && tokens < kPromptTokensAtOnce; ++row) {
+       row < rows.size() && answers < kAnswersAtOnce && tokens < kAnswerTokensAtOnce; ++row) {
     ASSIGN_OR_RETURN(const Example example, rows.Read(row));
     questions.push_back({row, example.ids, AnswersOf(example, rules)});
-    answers += std::ssize(questions.back().answers);
-    tokens += std::ssize(questions.back().answers) * rows.length(row);
+    for (const ExpectedAnswer& answer : questions.back().answers) {
+      ++answers;
+      tokens += rows.length(row) + answer.room;
+    }
   }
   return questions;
 }

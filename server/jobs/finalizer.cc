@@ -11,6 +11,20 @@
 #include "server/sweeps/results.h"
 
 namespace traind::server {
+namespace {
+
+// An evaluation that has lost a prediction fails, and gives no scores of the rest.
+absl::Status AddScores(const v1::Job& job, JobStore& store, Ending& ending) {
+  if (ending.event.state().state() != v1::JOB_STATE_SUCCEEDED) return absl::OkStatus();
+  const absl::StatusOr<v1::PredictionScores> scores = ScorePredictions(job, store);
+  if (scores.ok()) *ending.scores.emplace().mutable_evaluated()->mutable_scores() = *scores;
+  if (!absl::IsDataLoss(scores.status())) return scores.status();
+  ending =
+      Ending::Failure(MakeJobError(v1::ERROR_REASON_STORAGE_FAILED, scores.status().message()));
+  return absl::OkStatus();
+}
+
+}  // namespace
 
 void Finalizer::EndJobs() {
   std::vector<std::pair<v1::Job, Ending>> endings;
@@ -26,19 +40,16 @@ void Finalizer::EndJobs() {
 }
 
 absl::Status Finalizer::End(v1::Job job, Ending ending) {
+  if (job.spec().has_evaluation()) RETURN_IF_ERROR(AddScores(job, store_, ending));
   *ending.event.mutable_time() = ToTimestamp(absl::Now());
   ASSIGN_OR_RETURN(const bool may_end, uploader_.Deliver(job, ending));
   if (!may_end) return absl::OkStatus();
-  if (job.spec().has_evaluation() && ending.event.state().state() == v1::JOB_STATE_SUCCEEDED) {
-    ASSIGN_OR_RETURN(*ending.scores.emplace().mutable_evaluated()->mutable_scores(),
-                     ScorePredictions(job, store_));
-    RETURN_IF_ERROR(ApplyEvent(*ending.scores, job));
-  }
+  if (ending.scores) RETURN_IF_ERROR(ApplyEvent(*ending.scores, job));
   RETURN_IF_ERROR(ApplyEvent(ending.event, job));
   absl::StatusOr<std::vector<v1::FileRef>> files = WriteResults(job, ending.result, store_, blobs_);
-  // On a full disk, a job with a trained adapter waits for room. Any other job ends without its
-  // files, so that it can be deleted.
-  if (!ending.result.outputs().empty() && !IsLostForGood(files.status())) {
+  // On a full disk, a job with a trained adapter or with scores waits for room. Any other job ends
+  // without its files, so that it can be deleted.
+  if ((!ending.result.outputs().empty() || ending.scores) && !IsLostForGood(files.status())) {
     RETURN_IF_ERROR(files.status());
   }
   WarnOnError(job, files.status());

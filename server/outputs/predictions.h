@@ -8,6 +8,7 @@
 // An evaluation's predictions, which are stored as its events.
 namespace traind::server {
 
+// kDataLoss unless every evaluation row has one.
 absl::StatusOr<v1::PredictionScores> ScorePredictions(const v1::Job& job, JobStore& store);
 // Appends a line for each.
 absl::Status WritePredictions(const v1::Job& job, JobStore& store, File& file);

@@ -154,6 +154,15 @@ TEST(ViewsTest, AReportOpensWithTheExportedAdaptersScoresAndItsWrongRows) {
   EXPECT_LT(report.size(), 1000);
 }
 
+TEST(ViewsTest, AnEvaluationGivesAJobsExactMatchTooWhereThatDiffers) {
+  auto job = Parse<v1::Job>(R"(
+      spec { evaluation {} } preparation { eval { rows: 4 } }
+      evaluation { rows: 4 teacher_forced { exact_match: 0.5 } scores { exact_match: 0.5 } })");
+  EXPECT_THAT(JobReport(job, {}, {}), ContainsRegex("exact match +50.0%\n"));
+  job.mutable_evaluation()->mutable_scores()->set_exact_match(0.75);
+  EXPECT_THAT(JobReport(job, {}, {}), ContainsRegex("exact match +75.0%; by a job's .* 50.0%\n"));
+}
+
 TEST(ViewsTest, AnOlderJobsReportHasTheScoresThatItKept) {
   const auto job = Parse<v1::Job>(R"(
       last_step { step: 30 eval_loss: 3 eval_token_accuracy: 1 }

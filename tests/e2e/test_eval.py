@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import shutil
 import signal
 from dataclasses import dataclass
@@ -14,7 +15,15 @@ from tests.parity import oracle
 from tests.parity.stock import load_tokenizer
 from tests.parity.test_reasoning_and_calls import MARKERS, OWN, TOOLS, call, calls, says
 from tests.support.cluster import Cluster, wait_until
-from tests.support.jobs import UNTRAINED, Output, read_rows, run_job, token_rows, write_job
+from tests.support.jobs import (
+    UNTRAINED,
+    Output,
+    read_rows,
+    run_job,
+    token_rows,
+    write_job,
+    write_rows,
+)
 from tests.support.models import save_random_model
 from tests.support.prometheus import read_url
 from tests.support.tokenizer import END_OF_TURN, write_tokenizer
@@ -60,19 +69,25 @@ def evaluate(trainctl, job, out, *flags):
     return result, lines
 
 
-def test_an_adapter_has_its_jobs_scores_and_the_answers_of_peft(shared_cluster, trained, tmp_path):
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_an_adapter_has_its_jobs_scores_and_the_answers_of_peft(
+    shared_cluster, trained, tmp_path, ranks
+):
     flags = ["--adapter", trained.output.adapter]
-    flags += ["--set", "resources.ranks=2", "--set", "resources.sharding=full_shard"]
+    flags += ["--set", f"resources.ranks={ranks}", "--set", "resources.sharding=full_shard"]
     result, lines = evaluate(shared_cluster.trainctl, trained.job, tmp_path / "p.jsonl", *flags)
     last = trained.output.metrics[-1]
     assert result["loss"] == pytest.approx(last["eval_loss"], abs=1e-5)
     assert 0 < result["exact_match"] == result["eval_exact_match"] == last["eval_exact_match"] < 1
+    assert result["warnings"] == []
+    evaluation = shared_cluster.trainctl.json("get", result["id"])
+    assert len(evaluation["ranks"]) == ranks
+    for rank in evaluation["ranks"]:
+        assert rank["peak_host_bytes"] <= rank["planned_bytes"]
 
-    model, tokenizer = (
-        oracle.load(trained.model, trained.output.adapter),
-        load_tokenizer(trained.model),
-    )
-    stop, rows = tokenizer.convert_tokens_to_ids(END_OF_TURN), tickets(80)
+    model = oracle.load(trained.model, trained.output.adapter).eval()
+    tokenizer = load_tokenizer(trained.model)
+    stop, rows, labelled = tokenizer.convert_tokens_to_ids(END_OF_TURN), tickets(80), []
     assert [rows[line["line"] - 1] for line in lines] == read_rows(
         trained.output.folder / "held_out.jsonl"
     )
@@ -80,7 +95,7 @@ def test_an_adapter_has_its_jobs_scores_and_the_answers_of_peft(shared_cluster, 
         row = rows[line["line"] - 1]
         messages = [says("system", SYSTEM), says("user", f"{row['number']}: {row['word']}")]
         ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
-        answer = model.eval().generate(
+        answer = model.generate(
             torch.tensor([ids]), do_sample=False, max_new_tokens=20, eos_token_id=stop
         )
         assert line["prompt"] == tokenizer.decode(ids)
@@ -88,6 +103,9 @@ def test_an_adapter_has_its_jobs_scores_and_the_answers_of_peft(shared_cluster, 
         assert line["predicted"] + END_OF_TURN == tokenizer.decode(answer[0, len(ids) :])
         assert line["correct"] == (line["predicted"] == line["expected"])
         assert Path(line["file"]).name == "train.jsonl"
+        expected = tokenizer.encode(row["completion"] + END_OF_TURN, add_special_tokens=False)
+        labelled.append({"input_ids": ids + expected, "labels": [UNTRAINED] * len(ids) + expected})
+    assert result["loss"] == pytest.approx(oracle.mean_loss(model, labelled), abs=1e-5)
     assert {label["label"] for label in result["labels"]} == set(LABELS.values())
 
     job = shared_cluster.trainctl.json("get", trained.output.summary["id"])
@@ -132,11 +150,71 @@ def test_the_base_has_the_loss_of_step_0_and_the_job_is_like_any_other(
 def test_without_an_adapter_it_evaluates_what_the_job_starts_from(
     shared_cluster, trained, tmp_path
 ):
-    settings = [f"lora.init_from={trained.output.adapter}", "sweep={train.seed: [1, 2]}"]
-    flags = [word for setting in settings for word in ("--set", setting)]
+    flags = ["--set", f"lora.init_from={trained.output.adapter}"]
     result = shared_cluster.trainctl.json("eval", trained.job, *flags, cwd=tmp_path)
     assert result["loss"] == pytest.approx(trained.output.metrics[-1]["eval_loss"], abs=1e-5)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_jobs_sweep_and_outputs_are_left_out(shared_cluster, trained):
+    sweep = "{lora.r: [2, 4], data.shuffle: [true, false], data.max_length: [64, 128]}"
+    settings = [f"sweep={sweep}", "output.gguf=true", "output.merged=true", "output.uri=s3://b/f"]
+    flags = [word for setting in settings for word in ("--set", setting)]
+    ran = shared_cluster.trainctl(
+        "eval", trained.job, "--adapter", trained.output.adapter, "--json", *flags
+    )
+    result = json.loads(ran.stdout)
+    assert result["loss"] == pytest.approx(trained.output.metrics[-1]["eval_loss"], abs=1e-5)
+    assert re.findall(r"the sweep varies ([\w.]+)", ran.stderr) == ["data.max_length"]
+
+
+def test_it_warns_of_rows_that_the_adapter_may_have_been_trained_on(
+    shared_cluster, trained, tmp_path
+):
+    def warns(*settings):
+        flags = [word for setting in settings for word in ("--set", setting)]
+        adapter = trained.output.adapter
+        result = shared_cluster.trainctl.json("eval", trained.job, "--adapter", adapter, *flags)
+        return any("may have been trained on" in warning for warning in result["warnings"])
+
+    assert warns("data.eval_fraction=0.5")
+    other = write_rows(tmp_path / "other.jsonl", tickets(90)[80:])
+    own = trained.job.with_name("train.jsonl")
+    assert warns(f"data.train={other}", f"data.eval={own}", "data.eval_fraction=null")
+    assert not warns(f"data.eval={other}", "data.eval_fraction=null")
+
+
+def test_a_slice_of_a_hub_dataset_has_its_own_rows_until_the_dataset_moves_on(
+    hub, trainctl, tiny_models, tmp_path
+):
+    rows = token_rows(24)
+
+    def publish(rows):
+        text = "".join(json.dumps(row) + "\n" for row in rows)
+        return hub.publish_dataset("acme/rows", {"train.jsonl": text})
+
+    commit = publish(rows)
+    trainctl.env |= hub.env
+    job = {"data": {"train": "acme/rows:train[8:]", "eval_fraction": 0.25}}
+    output = run_job(trainctl, tmp_path, tiny_models["llama2"], [], train={"max_steps": 2}, **job)
+    held = read_rows(output.folder / "held_out.jsonl")
+    places = json.loads((output.folder / "held_out_index.json").read_text())["rows"]
+    assert held == [rows[place["row"] - 1] for place in places] and len(held) == 4
+
+    command = (tmp_path / "job.yaml", tmp_path / "p.jsonl", "--adapter", output.adapter)
+    result, lines = evaluate(trainctl, *command)
+    assert result["loss"] == pytest.approx(output.metrics[-1]["eval_loss"], abs=1e-5)
+    assert result["warnings"] == []
+    for line, row in zip(lines, held, strict=True):
+        assert commit in line["file"] and rows[line["line"] - 1] == row
+        assert (
+            line["prompt"].split()
+            == [*map(str, row["input_ids"])][: row["labels"].count(UNTRAINED)]
+        )
+
+    publish(rows[::-1])
+    (warning,) = evaluate(trainctl, *command, "--overwrite")[0]["warnings"]
+    assert "may have been trained on" in warning
 
 
 def test_the_best_step_has_the_scores_and_the_wrong_rows(shared_cluster, tiny_models, tmp_path):

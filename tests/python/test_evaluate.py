@@ -1,9 +1,13 @@
 """Evaluation jobs, from the Python client."""
 
+import os
+import sys
+
 import pytest
 import traind
 
 from tests.support.jobs import Output, read_rows, token_rows, write_job
+from tests.support.pages import example, run
 
 
 def test_an_adapter_is_evaluated_and_its_predictions_come_in_order(
@@ -13,7 +17,8 @@ def test_an_adapter_is_evaluated_and_its_predictions_come_in_order(
     job = write_job(tmp_path, tiny_models["llama2"], token_rows(8), rows, train={"max_steps": 2})
     with traind.Client(shared_cluster.address, tls=False, token="") as client:
         output = Output(client.run(job).folder)
-        job_id = client.evaluate(job, adapter=output.adapter, max_new_tokens=2).id
+        left_out = {"sweep": {"lora.r": [2, 4]}, "output.gguf": True, "output.uri": "s3://b/f"}
+        job_id = client.evaluate(job, left_out, adapter=output.adapter, max_new_tokens=2).id
         predictions = list(client.predictions(job_id))
         result = client.wait(job_id).evaluation
         client.download(job_id, tmp_path / "evaluation")
@@ -24,3 +29,9 @@ def test_an_adapter_is_evaluated_and_its_predictions_come_in_order(
     assert max(len(prediction.predicted.split()) for prediction in predictions) == 2
     lines = read_rows(tmp_path / "evaluation" / "predictions.jsonl")
     assert [line["predicted"] for line in lines] == [each.predicted for each in predictions]
+
+    script = example("docs/clients.md", "client.evaluate(")
+    env = os.environ | {"TRAIND_SERVER": shared_cluster.address}
+    *wrong, scores = run([sys.executable, "-c", script], tmp_path, env).splitlines()
+    expected = [result.teacher_forced.loss, 1 - len(wrong) / len(rows)]
+    assert list(map(float, scores.split())) == pytest.approx(expected)

@@ -1,8 +1,10 @@
 #include "common/sha256.h"
+#include "job/report/listing.h"
 #include "server/jobs/events.h"
 #include "server/jobs/journal.h"
 #include "server/outputs/model_card.h"
 #include "server/outputs/outputs.h"
+#include "server/outputs/predictions.h"
 #include "server/store/blob_store.h"
 #include "server/store/job_store.h"
 #include "tests/support/testing.h"
@@ -159,7 +161,28 @@ TEST_F(StoreTest, WrongRowsAreKeptOnlyWhereTheJobIncludesRows) {
       EXPECT_EQ(Output(record.job, name).find("Ada's parcel") != std::string::npos, included);
     }
     EXPECT_THAT(ModelCard(record.job, Export::kAdapter), testing::Not(HasSubstr("Ada")));
+    report::DropDetails(record.job);
+    EXPECT_THAT(record.job.SerializeAsString(), testing::Not(HasSubstr("Ada")));
   }
+}
+
+TEST_F(StoreTest, PredictionsAreScoredOnlyWhereEveryRowHasItsOwn) {
+  JobRecord record = AfterSteps("a", 0);
+  record.job.mutable_preparation()->mutable_eval()->set_rows(2);
+  const auto predict = [&](int64_t row, bool correct) {
+    v1::Event event;
+    event.mutable_prediction()->set_row(row);
+    event.mutable_prediction()->set_correct(correct);
+    EXPECT_OK(journal_->Record(record, {.events = {event}}));
+    return ScorePredictions(record.job, *store_);
+  };
+  EXPECT_THAT(predict(0, true).status(), FailsWith(StatusCode::kDataLoss, "evaluate again"));
+  EXPECT_FALSE(predict(0, false).ok());
+  EXPECT_EQ(Must(predict(1, false)).exact_match(), 0.5);
+  ASSERT_OK(Must(Database::Open(folder_ / "db"))
+                .Run("UPDATE events SET event = x'ff' WHERE sequence = ?", {record.sequence}));
+  EXPECT_THAT(ScorePredictions(record.job, *store_).status(),
+              FailsWith(StatusCode::kDataLoss, "evaluate again"));
 }
 
 TEST_F(StoreTest, AHeldOutFileThatIsLostCostsNoOtherResult) {

@@ -67,7 +67,7 @@ absl::Status SetReader::Revisit(std::span<const DataFile> files, std::span<const
   for (const DataFile& file : files) {
     if (sources.empty()) break;
     ASSIGN_OR_RETURN(RowFile rows, Open(file));
-    for (const int64_t first = source; !rows.ended() && !sources.empty();) {
+    for (const int64_t first = source - file.first_row; !rows.ended() && !sources.empty();) {
       ASSIGN_OR_RETURN(const std::vector<RawRow> batch, rows.Next());
       for (const RawRow& row : batch) {
         const int64_t pieces = std::ranges::upper_bound(sources, source++) - sources.begin();
@@ -85,7 +85,10 @@ absl::Status SetReader::Revisit(std::span<const DataFile> files, std::span<const
 
 absl::StatusOr<RowFile> SetReader::Open(const DataFile& file) const {
   const auto recognizes = [&](const auto& columns) { return parser_.Recognizes(columns); };
-  return RowFile::Open(file.path, {file.name, spare_path_, options_.text_rows, recognizes});
+  absl::StatusOr<RowFile> rows =
+      RowFile::Open(file.path, {file.name, spare_path_, options_.text_rows, recognizes});
+  if (rows.ok()) rows->KeepTo(file.first_row, file.end_row);
+  return rows;
 }
 
 // While the pool encodes one batch, this thread stores the one before and reads the one after.
@@ -93,7 +96,6 @@ absl::StatusOr<v1::DataFile> SetReader::ReadFile(const DataFile& file, Tally& ta
                                                  const Sink& sink) {
   absl::StatusOr<RowFile> opened = Open(file);
   if (!opened.ok()) return tally.GiveUp(At(file.name, opened.status()));
-  opened->KeepTo(file.first_row, file.end_row);
   v1::DataFile report;
   report.set_name(file.name);
   report.set_format(opened->format());

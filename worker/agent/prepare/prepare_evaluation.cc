@@ -1,9 +1,12 @@
 #include "worker/agent/prepare/prepare_evaluation.h"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
+#include <set>
 
 #include "common/status_macros.h"
 #include "job/spec/job_spec.h"
+#include "model/adapters/card_sections.h"
 #include "plan/answers.h"
 #include "worker/agent/prepare/job_templates.h"
 #include "worker/agent/prepare/prepare_rows.h"
@@ -62,6 +65,35 @@ absl::Status LabelAnswers(DataRequest request, const ModelConfig& model, DataOpt
         "is continued from its middle, as plain text is");
   }
   return absl::OkStatus();
+}
+
+void WarnOfTrainedRows(const Path& adapter, v1::PreparedJob& job) {
+  if (adapter.empty()) return;
+  const Json card = CardSection(ReadModelCard(adapter), "Data");
+  const Json* trained = FindField(card, "train");
+  const Json* files = trained != nullptr ? FindField(*trained, "files") : nullptr;
+  if (files == nullptr) return;
+  std::multiset<std::string> names, hashes, own_hashes;
+  for (const Json& file : *files) {
+    names.insert(JsonFields(file).Text("name", ""));
+    hashes.insert(JsonFields(file).Text("sha256", ""));
+  }
+  const v1::DataReport& train = job.preparation().train();
+  for (const v1::DataFile& file : train.files()) own_hashes.insert(file.sha256());
+  const int64_t rows = JsonFields(*trained).Integer("rows", 0, 0, INT64_MAX);
+  // The evaluation rows have been compared with these very rows.
+  if (hashes == own_hashes && rows == train.rows()) return;
+  const bool holds_out = job.spec().data().has_eval_fraction();
+  for (const v1::DataFile& file : (holds_out ? train : job.preparation().eval()).files()) {
+    // A file that has been edited keeps only its name.
+    if (!hashes.contains(file.sha256()) && !names.contains(Path(file.name()).filename())) continue;
+    return job.add_warnings(absl::StrCat(
+        "the adapter may have been trained on some evaluation rows, which flatters its scores: "
+        "they come from ",
+        file.name(),
+        ", and its job read another version or another part of that. Use the data that its "
+        "README.md records, or give new rows as data.eval"));
+  }
 }
 
 absl::Status MeasureAnswers(const Path& folder, const ModelConfig& model, v1::PreparedJob& job) {

@@ -22,6 +22,9 @@ absl::Status LabelAnswers(DataRequest request, const ModelConfig& model, DataOpt
                           const PreparedData& trained, const ProgressFn& progress,
                           v1::PreparedJob& job);
 
+// Warns where the adapter's model card shows that it may have been trained on the evaluation rows.
+void WarnOfTrainedRows(const Path& adapter, v1::PreparedJob& job);
+
 // Sets `answers` and `answer_positions`, from the token files in `folder`.
 absl::Status MeasureAnswers(const Path& folder, const ModelConfig& model, v1::PreparedJob& job);
 

@@ -116,6 +116,7 @@ absl::Status PrepareTokens(TaskContext& context, const ModelFolder& model, EvalR
   if (!job.spec().has_evaluation()) return absl::OkStatus();
   job.mutable_preparation()->clear_total_steps();
   job.mutable_preparation()->clear_steps_per_epoch();
+  WarnOfTrainedRows(context.InitialAdapterFolder(), job);
   return MeasureAnswers(context.folder, model.config, job);
 }
 
