@@ -312,7 +312,8 @@ class Grammar {
     PassChoiceOn(
         merge, "--dtype", "output.gguf_dtype",
         "Default: auto, which is the base's, or 16 bits for gguf. fp16 and q8_0 need gguf");
-    PassOn(merge, "--system", "TEXT", "For gguf: the system prompt, such as the job's data.system");
+    PassOn(merge, "--system", "TEXT",
+           "For gguf: the system prompt. Default: the job's data.system");
     PassChoiceOn(merge, "--into", "output.merge_into",
                  "Default: what the adapter was trained against");
     merge.add_flag("--overwrite", to_.overwrite, "Replace the model in that folder");

@@ -15,7 +15,7 @@ import yaml
 
 from tests.support.cluster import Cluster, wait_until
 from tests.support.hub import MockHub, Refusal
-from tests.support.jobs import Output, token_rows, write_job
+from tests.support.jobs import Output, read_rows, token_rows, write_job
 from tests.support.pages import example
 
 TOKEN = "hf_secretsecret"
@@ -438,6 +438,30 @@ def test_a_job_keeps_and_records_its_commit(site, served):
     text = (output.adapter / "README.md").read_text()
     assert yaml.safe_load(text.split("---")[1])["datasets"] == ["lab/moving"]
     assert f"{pinned}[:6]" in text and f"{pinned}[6:]" in text
+
+
+def test_rows_held_out_of_a_slice_are_the_ones_saved_shown_and_scored(site):
+    site.hub.publish_dataset("lab/held", {f"train{n}.jsonl": rows(10 * n, 10) for n in (1, 2, 3)})
+    trainctl = site.trainctl
+    keys = yaml.safe_load(site.job.read_text())
+    keys["data"] = {"train": ["lab/held:train[6:14]", "lab/held:train[24:]"], "eval_fraction": 0.5}
+    site.job.write_text(yaml.safe_dump(keys))
+    trained = [row["input_ids"][1] for row in trainctl.json_lines("preview", site.job)]
+    shown = trainctl.json_lines("preview", site.job, "--eval")
+    held = [row["input_ids"][1] for row in shown]
+    assert sorted(trained + held) == [*range(16, 24), *range(34, 40)] and len(held) == 7
+    name = "hf://datasets/lab/held/train{}.jsonl".format
+    places = [{"file": name(n // 10), "line": n % 10 + 1, "row": n % 10 + 1} for n in held]
+    assert [row["place"] for row in shown] == places
+
+    trainctl("submit", site.job)
+    out = site.job.parent / "out"
+    assert [row["input_ids"][1] for row in read_rows(out / "held_out.jsonl")] == held
+    assert json.loads((out / "held_out_index.json").read_text())["rows"] == places
+    assert trainctl.json("eval", site.job, "--adapter", out / "adapter")["rows"] == len(held)
+    as_eval = ("--set", "data.eval_fraction=null", "--set", "data.eval=lab/held:train[15:17]")
+    shown = trainctl.json_lines("preview", site.job, "--eval", *as_eval)
+    assert [(row["input_ids"][1], row["place"]["line"]) for row in shown] == [(25, 6), (26, 7)]
 
 
 def test_every_trial_of_a_sweep_has_the_first_ones_commit(site):

@@ -21,20 +21,10 @@ LATE_SYSTEM = (
     "{% if loop.last and messages[0].role == 'system' %}{{ messages[0].content }}\n\n{% endif %}"
     "{{ message.content }}[/INST]{% else %}{{ message.content + eos_token }}{% endif %}{% endfor %}"
 )
+TRIMMING = CHAT_TEMPLATE.replace("message.content", "message.content|trim")
 AWKWARD = [
-    '"',
-    '"""',
-    "\n",
-    "\r",
-    " ",
-    "\t",
-    "\\",
-    "{{ .X }}",
-    "}}",
-    "\xa0",
-    "é",
-    "👩‍💻",
-    "\nFROM x",
+    *('"', '"""', "\n", "\r", " ", "\t", "\\"),
+    *("{{ .X }}", "}}", "\xa0", "é", "👩‍💻", "\nFROM x"),
 ]
 
 
@@ -81,7 +71,10 @@ def assert_same_chats(base, modelfile, system=None):
     default = [{"role": "system", "content": system}] if system else []
     cases = [(start, turns[:count]) for start in ([], own) for count in (1, 3, 9)]
     (template,) = modelfile["TEMPLATE"]
-    found = render_in_go(base.parent / "chart", template, [start + rest for start, rest in cases])
+    # Ollama puts SYSTEM before a chat that has no system prompt.
+    given = [{"role": "system", "content": text} for text in modelfile.get("SYSTEM", [])]
+    chats = [(start or given) + rest for start, rest in cases]
+    found = render_in_go(base.parent / "chart", template, chats)
     tokenizer = load_tokenizer(base)
     for text, (start, rest) in zip(found, cases, strict=True):
         meant = (start or default) + rest
@@ -112,6 +105,14 @@ def test_any_system_prompt_stays_text(trainctl, tmp_path, seed):
     modelfile = read_modelfile(export_text(trainctl, base, "--system", system)[0] / "Modelfile")
     assert modelfile["FROM"] == ["./model.gguf"] and modelfile.get("SYSTEM") in (None, [system])
     assert_same_chats(base, modelfile, system)
+
+
+@pytest.mark.parametrize("template", [CHAT_TEMPLATE, TRIMMING], ids=["plain", "trimming"])
+def test_a_system_prompt_is_trimmed_only_where_the_template_does_so(trainctl, tmp_path, template):
+    base, system = tmp_path / "model", "As YAML ends a block.\n"
+    write_tokenizer(base, template)
+    out, _ = export_text(trainctl, base, "--system", system)
+    assert_same_chats(base, read_modelfile(out / "Modelfile"), system)
 
 
 def test_a_template_that_go_cannot_follow_is_left_to_the_model(trainctl, tmp_path):

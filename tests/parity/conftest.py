@@ -1,4 +1,6 @@
 import functools
+import json
+import shutil
 import time
 from pathlib import Path
 
@@ -68,3 +70,16 @@ def utc(monkeypatch):
     yield
     monkeypatch.undo()
     time.tzset()
+
+
+@pytest.fixture
+def llama2(samples, tmp_path):
+    """A tiny model with Llama 2's real tokenizer."""
+    source = samples / "model-configs" / "llama-2"
+    model = save_random_model(tmp_path / "model", model_type="llama", vocab_size=32_000)
+    shutil.copyfile(source / "tokenizer_config.json", model / "tokenizer_config.json")
+    # Three merges of this copy have lost their no-break spaces, and the library rejects them.
+    content = json.loads((source / "tokenizer.json").read_text())
+    content["model"]["merges"] = [m for m in content["model"]["merges"] if m.count(" ") == 1]
+    (model / "tokenizer.json").write_text(json.dumps(content))
+    return model

@@ -35,7 +35,7 @@ MODELS = {
     "qwen3_5": ("qwen3_5_text", DELTA_NET),
     "qwen3_5_moe": ("qwen3_5_moe", DELTA_NET),
     "gemma": ("gemma", {}),
-    "gemma2": ("gemma2", {}),
+    "gemma2": ("gemma2", {"rope_parameters": {"rope_type": "default", "rope_theta": 300.0}}),
     "gemma3": ("gemma3", {}),
     "gemma4_small": ("gemma4", {}),
     "gemma4_experts": ("gemma4_text", {}),
@@ -191,7 +191,7 @@ def test_a_job_writes_what_the_verb_does(shared_cluster, tmp_path):
         tmp_path,
         base,
         rows,
-        data={"system": "Be brief."},
+        data={"system": "Be brief.", "prompt_format": "Q: {prompt}"},
         lora={"trainable_tokens": ["<|over|>", "<|turn|>"]},
         train={"allow_untrained_loss": True, "max_steps": 3, "learning_rate": 1e-2},
         resources={"ranks": 2},
@@ -203,8 +203,12 @@ def test_a_job_writes_what_the_verb_does(shared_cluster, tmp_path):
     outcomes = {check["name"]: check["outcome"] for check in output.summary["checks"]}
     assert outcomes["gguf_export"] == "passed"
     again = tmp_path / "again"
-    flags = ("--format", "gguf", "--dtype", "fp32", "--system", "Be brief.")
-    trainctl("merge", "--adapter", output.adapter, "--out", again, *flags)
+    verb = ("merge", "--adapter", output.adapter, "--format", "gguf", "--dtype", "fp32", "--out")
+    lacking = "cannot hold data.prompt_format"
+    assert lacking in trainctl(*verb, again).stderr and lacking in str(output.summary["warnings"])
+    assert "Be brief." in (again / "Modelfile").read_text()
+    trainctl(*verb, tmp_path / "bare", "--system", "")
+    assert b"Be brief." not in (tmp_path / "bare/model.gguf").read_bytes()
     assert (again / "Modelfile").read_text() == (output.folder / "gguf/Modelfile").read_text()
     for folder in (output.folder / "gguf", again):
         assert_same_answer(folder, base, output.adapter, 1e-3)

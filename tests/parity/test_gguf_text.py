@@ -42,35 +42,10 @@ TEKKEN = (
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 PIECES = [
-    *(
-        "the",
-        " answer",
-        "Paris",
-        "camelCase",
-        "HTTPServer",
-        "I'M",
-        "it's",
-        "we'LL",
-        "1234567",
-        "3.14",
-    ),
-    *(
-        " ",
-        "  ",
-        "    ",
-        "\n",
-        "\n\n",
-        "\r\n",
-        "\t",
-        " \n ",
-        "\xa0",
-        "...",
-        "//",
-        "a/b",
-        "!?",
-        "\x7f",
-    ),
-    *("naïve", "日本語", "привет", "🙂", "👩‍💻", "½", "<think>", "<th", END_OF_TURN, TURN),
+    *("the", " answer", "Paris", "camelCase", "HTTPServer", "I'M", "it's", "we'LL"),
+    *("1234567", "3.14", " ", "  ", "    ", "\n", "\n\n", "\r\n", "\t", " \n ", "\xa0"),
+    *("...", "//", "a/b", "!?", "\x7f", "naïve", "日本語", "привет", "🙂", "👩‍💻", "½"),
+    *("<think>", "<th", END_OF_TURN, TURN),
 ]
 CHAT = [
     {"role": role, "content": text}
@@ -131,7 +106,7 @@ def gemma():
     return tokenizer
 
 
-def llama2():
+def prefixed():
     return sentencepiece(
         normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
     )
@@ -162,7 +137,7 @@ PIPELINES = {
     "qwen2": lambda: byte_level(QWEN2, normalizer=normalizers.NFC()),
     "qwen3_5": lambda: byte_level(QWEN3_5, normalizer=normalizers.NFC()),
     "tekken": lambda: byte_level(TEKKEN, ignore_merges=True),
-    "llama2": llama2,
+    "llama2": prefixed,
     "gemma": gemma,
     "gemma4": gemma,
 }
@@ -203,6 +178,22 @@ def test_the_real_tokenizer_gives_the_same_ids(trainctl, real_model, tmp_path):
     with llama_server(export_text(trainctl, base)[0]) as server:
         for text in awkward_texts(2, 150, [*PIECES, "<|im_end|>", "हिन्दी"]):
             assert server.ids(text, add_special=True) == tokenizer(text)["input_ids"], repr(text)
+
+
+def test_llama_2s_tokenizer_gives_the_same_ids_unless_a_template_meets_its_fault(trainctl, llama2):
+    tokenizer = load_tokenizer(llama2)
+    with llama_server(export_text(trainctl, llama2)[0]) as server:
+        for text in awkward_texts(3, 150):
+            assert server.ids(text, add_special=True) == tokenizer(text)["input_ids"], repr(text)
+    template = "{% for m in messages %}[{{ m.content }} {{ eos_token }}{% endfor %}"
+    (llama2 / "chat_template.jinja").write_text(template)
+    assert '"</s>" in its chat template' in export_text(trainctl, llama2, code=2)[1]
+    # As in the later revisions of that model.
+    for path in llama2.glob("tokenizer*.json"):
+        path.write_text(path.read_text().replace('"normalized": true', '"normalized": false'))
+    expected = chat_ids(load_tokenizer(llama2), CHAT, add_generation_prompt=True)
+    with llama_server(export_text(trainctl, llama2)[0]) as server:
+        assert server.chat_ids(CHAT) == expected
 
 
 @pytest.mark.parametrize(

@@ -65,18 +65,6 @@ def test_the_real_model_gets_the_ids_of_its_tokenizer(preview, real_model, sampl
         assert trained_texts(tokenizer, row) == [problem["answer"] + "<|im_end|>"]
 
 
-@pytest.fixture
-def llama2(samples, tmp_path):
-    source = samples / "model-configs" / "llama-2"
-    model = save_random_model(tmp_path / "model", model_type="llama", vocab_size=32_000)
-    shutil.copyfile(source / "tokenizer_config.json", model / "tokenizer_config.json")
-    # Three merges of this copy have lost their no-break spaces, and the library rejects them.
-    content = json.loads((source / "tokenizer.json").read_text())
-    content["model"]["merges"] = [m for m in content["model"]["merges"] if m.count(" ") == 1]
-    (model / "tokenizer.json").write_text(json.dumps(content))
-    return model
-
-
 def test_a_sentencepiece_tokenizer_gets_one_bos_and_a_trained_end(preview, llama2):
     tokenizer = load_tokenizer(llama2)
     [row] = preview(llama2, [{"prompt": "The sky is", "completion": " blue, 青い"}])

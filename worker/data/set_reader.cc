@@ -85,9 +85,9 @@ absl::Status SetReader::Revisit(std::span<const DataFile> files, std::span<const
 
 absl::StatusOr<RowFile> SetReader::Open(const DataFile& file) const {
   const auto recognizes = [&](const auto& columns) { return parser_.Recognizes(columns); };
-  absl::StatusOr<RowFile> rows =
-      RowFile::Open(file.path, {file.name, spare_path_, options_.text_rows, recognizes});
-  if (rows.ok()) rows->KeepTo(file.first_row, file.end_row);
+  ASSIGN_OR_RETURN(RowFile rows, RowFile::Open(file.path, {file.name, spare_path_,
+                                                           options_.text_rows, recognizes}));
+  rows.KeepTo(file.first_row, file.end_row);
   return rows;
 }
 

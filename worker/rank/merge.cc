@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include <algorithm>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
@@ -11,6 +12,7 @@
 #include "common/status_macros.h"
 #include "engine/entry_points.h"
 #include "job/requests.h"
+#include "model/adapters/card_sections.h"
 #include "model/adapters/peft_adapter.h"
 #include "model/model_files.h"
 #include "model/quantization/packed_layout.h"
@@ -18,6 +20,7 @@
 #include "worker/data/gguf/gguf_text.h"
 #include "worker/data/text/probe_rows.h"
 #include "worker/data/text/tokenizer_export.h"
+#include "worker/rank/generate/prompt_settings.h"
 #include "worker/rank/local_model.h"
 
 namespace traind::rank {
@@ -85,11 +88,20 @@ absl::StatusOr<engine::MergeOutcome> MergeAsFolder(const MergeOptions& options,
 
 absl::StatusOr<engine::MergeOutcome> MergeAsGguf(const MergeOptions& options,
                                                  engine::MergeTask task) {
+  // As for `generate`, the system prompt is the job's unless the flag gives another or none.
+  ASSIGN_OR_RETURN(
+      const PromptSettings settings,
+      ReadPromptSettings({.system = options.system, .prompt_format = ""}, options.adapter));
+  const Json data = CardSection(ReadModelCard(options.adapter), "Data");
+  if (const Json* keys = FindField(data, "unpublished");
+      keys != nullptr && std::count(keys->begin(), keys->end(), "prompt_format") > 0) {
+    PrintWarning(kGgufLacksPromptFormat);
+  }
   const auto describe_text = [&](GgufMetadata& metadata) {
     const Path exported = task.output_folder / "tokenizer";
     RETURN_IF_ERROR(ExportTokenizer({.folders = {task.model_folder, options.adapter}}, exported));
-    RETURN_IF_ERROR(ExportGgufText({{task.model_folder, exported}, options.system}, task.model,
-                                   task.output_folder, metadata));
+    RETURN_IF_ERROR(ExportGgufText({{task.model_folder, exported}, settings.defaults.system},
+                                   task.model, task.output_folder, metadata));
     fs::remove_all(exported);
     return absl::OkStatus();
   };

@@ -177,6 +177,7 @@ absl::Status PrepareRows(TaskContext& context, const ModelFolder& model, EvalRow
     RETURN_IF_ERROR(
         At("output.gguf", ExportGgufText(GgufTextOf(job.spec(), {model.path, rehearsal}),
                                          model.config, rehearsal / "gguf", unused)));
+    if (options.prompt_format) job.add_warnings(kGgufLacksPromptFormat);
   }
   RETURN_IF_ERROR(
       At("train.sample_prompts", EncodeSamplePrompts(context, model, options, rehearsal, job)));

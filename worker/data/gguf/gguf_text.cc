@@ -74,8 +74,9 @@ absl::StatusOr<std::optional<ChatTemplate>> SetTemplates(const TextModel& model,
                                                          const std::optional<std::string>& system,
                                                          GgufMetadata& metadata) {
   if (!model.chat_template) {
-    if (system) return BadInput("a system prompt needs a chat template, and the model has none");
-    return std::nullopt;
+    if (!system) return std::nullopt;
+    return BadInput("a system prompt needs a chat template, and the model has none; leave it out, ",
+                    "or train with a data.template");
   }
   ASSIGN_OR_RETURN(ChatTemplate chat, ServedTemplate(*model.chat_template, model, system));
   metadata.Set("tokenizer.chat_template", chat.source());

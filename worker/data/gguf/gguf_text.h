@@ -11,6 +11,10 @@
 
 namespace traind {
 
+inline constexpr char kGgufLacksPromptFormat[] =
+    "a GGUF file cannot hold data.prompt_format, so write each prompt to it in that format "
+    "yourself";
+
 struct GgufText {
   // The adapter's place has what ExportTokenizer wrote.
   TextFolders folders;

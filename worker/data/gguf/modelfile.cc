@@ -103,6 +103,13 @@ std::optional<std::string> GoTemplate(const ModelfileFacts& facts) {
                           many[1], before_user, one[1]);
 }
 
+// Go's template prints it as it stands, where many of Jinja's trim it.
+std::string SystemAsPrinted(const ChatTemplate& chat, const std::string& system) {
+  const std::string trimmed(absl::StripAsciiWhitespace(system));
+  return chat.RenderPrompt(kProbeText, trimmed) == chat.RenderPrompt(kProbeText, system) ? trimmed
+                                                                                         : system;
+}
+
 std::string Instruction(std::string_view name, std::string_view text) {
   return absl::StrCat(name, " ", kTripleQuote, text, kTripleQuote, "\n");
 }
@@ -116,7 +123,9 @@ std::string MakeModelfile(const ModelfileFacts& facts) {
                       : "# The chat template has no simple form in Go, so Ollama must read it from "
                         "the model.\n";
   // The templates have it in any case.
-  if (facts.system && IsQuotable(*facts.system)) text += Instruction("SYSTEM", *facts.system);
+  if (facts.system && IsQuotable(*facts.system)) {
+    text += Instruction("SYSTEM", SystemAsPrinted(*facts.chat, *facts.system));
+  }
   for (const std::string& stop : facts.stops) {
     if (!IsQuotable(stop)) continue;
     text += stop.find_first_of("\"\n") == std::string::npos

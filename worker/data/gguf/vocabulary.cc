@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <set>
+#include <span>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/match.h"
@@ -102,10 +104,28 @@ std::vector<float> ScoresOf(const nlohmann::json& model, int64_t size) {
   return scores;
 }
 
+// llama.cpp finds a special token wherever its text stands, and takes nothing else with it.
+// Llama 2's first tokenizer.json finds one only after a space, which it then swallows.
+absl::Status CheckSpecialTokensIn(std::string_view sample, std::span<const Token> tokens,
+                                  const Tokenizer& tokenizer, const TokenTable& table) {
+  std::string rest(sample);
+  for (const Token& token : tokens) {
+    const size_t size = token.end - token.begin;
+    if (tokenizer.FindAdded(sample.substr(token.begin, size)) != token.id) continue;
+    rest.replace(token.begin, size, size, '\0');
+  }
+  for (size_t id = 0; id < table.texts.size(); ++id) {
+    if (table.types[id] != kControl || !absl::StrContains(rest, table.texts[id])) continue;
+    return RefuseAsGguf(absl::StrCat("its tokenizer spells out the ", Quote(table.texts[id]),
+                                     " in its chat template or joins a space to it, and llama.cpp "
+                                     "does neither"));
+  }
+  return absl::OkStatus();
+}
+
 // llama.cpp puts a space before every stretch of text between added tokens, or before none.
-absl::StatusOr<bool> PrefixesSpace(const Tokenizer& tokenizer, const TokenTable& table,
-                                   std::string_view sample) {
-  ASSIGN_OR_RETURN(const std::vector<Token> tokens, tokenizer.Encode(sample, Framing::kBare));
+absl::StatusOr<bool> PrefixesSpace(std::string_view sample, std::span<const Token> tokens,
+                                   const Tokenizer& tokenizer, const TokenTable& table) {
   const auto is_added = [&](const Token& token) { return tokenizer.IsAdded(token.id); };
   const auto spaces_before = [](std::string_view text) {
     return std::min(text.size(), text.find_first_not_of(' '));
@@ -140,10 +160,13 @@ absl::Status SetVocabularyKeys(const Tokenizer& tokenizer, const VocabularyTarge
   TokenTable table(target.size);
   for (const auto& [token, id] : model.at("vocab").items()) table.Put(id, token, kNormal);
   RETURN_IF_ERROR(PutAddedTokens(json, pipeline.is_sentencepiece, table));
+  ASSIGN_OR_RETURN(const std::vector<Token> tokens,
+                   tokenizer.Encode(target.sample, Framing::kBare));
+  RETURN_IF_ERROR(CheckSpecialTokensIn(target.sample, tokens, tokenizer, table));
   bool prefixes_space = false;
   if (pipeline.is_sentencepiece) {
     RETURN_IF_ERROR(PutBytes(model.at("vocab"), table));
-    ASSIGN_OR_RETURN(prefixes_space, PrefixesSpace(tokenizer, table, target.sample));
+    ASSIGN_OR_RETURN(prefixes_space, PrefixesSpace(target.sample, tokens, tokenizer, table));
     metadata.Set("tokenizer.ggml.scores", ScoresOf(model, target.size));
   }
   // Gemma 4's own form follows the merges, where the older one follows the scores.
