@@ -37,6 +37,9 @@ MODELS = {
     "gemma": ("gemma", {}),
     "gemma2": ("gemma2", {"rope_parameters": {"rope_type": "default", "rope_theta": 300.0}}),
     "gemma3": ("gemma3", {}),
+    # llama.cpp takes a Gemma of these depths for the 27B, and scales its attention otherwise.
+    "gemma2_27b": ("gemma2", {"num_hidden_layers": 46}),
+    "gemma3_27b": ("gemma3_text", {"num_hidden_layers": 62, "layer_types": None}),
     "gemma4_small": ("gemma4", {}),
     "gemma4_experts": ("gemma4_text", {}),
     "gemma4_unified": ("gemma4_unified", {}),
@@ -169,6 +172,23 @@ def test_validate_refuses_what_llama_cpp_would_compute_otherwise(
     assert "output.gguf" in error and cause in error and "convert_hf_to_gguf.py" in error
 
 
+def test_published_configs_of_the_four_families_are_accepted(shared_cluster, samples, tmp_path):
+    paths = list(samples.glob("*model-configs/*/config.json"))
+    assert len(paths) > 20
+    for path in paths:
+        base = tmp_path / path.parent.name
+        base.mkdir()
+        (base / "config.json").write_bytes(path.read_bytes())
+        job = base / "job.yaml"
+        keys = {"model": {"source": str(base)}, "data": {"max_length": 64}}
+        job.write_text(json.dumps(keys | {"output": {"gguf": True}}))
+        is_other = base.name.startswith("gpt-oss")
+        result = shared_cluster.trainctl(
+            "validate", job, "--devices", "8x141GiB", code=2 if is_other else 0
+        )
+        assert ("convert_hf_to_gguf.py" in result.stderr) == is_other
+
+
 def test_the_verb_refuses_early_and_keeps_what_is_there(trainctl, tmp_path):
     base = save_base(tmp_path / "model", "phi3")
     adapter = oracle.write_adapter(tmp_path / "adapter", base)
@@ -214,12 +234,16 @@ def test_a_job_writes_what_the_verb_does(shared_cluster, tmp_path):
         assert_same_answer(folder, base, output.adapter, 1e-3)
 
 
-def test_the_real_model_answers_alike_through_its_chat_template(trainctl, real_model, tmp_path):
+@pytest.mark.parametrize(("asked", "written"), [("auto", "bf16"), ("q8_0", "q8_0")])
+def test_the_real_model_answers_alike_through_its_chat_template(
+    trainctl, real_model, tmp_path, asked, written
+):
     adapter = oracle.write_adapter(tmp_path / "adapter", real_model, b_std=0.01, r=16)
     system = {"role": "system", "content": "Answer in one word."}
     question = {"role": "user", "content": "What is the capital of France?"}
-    out, result = merge(trainctl, real_model, adapter, "--system", system["content"], "--json")
-    assert json.loads(result.stdout)["dtype"] == "bf16"
+    flags = ("--system", system["content"], "--dtype", asked, "--json")
+    out, result = merge(trainctl, real_model, adapter, *flags)
+    assert json.loads(result.stdout)["dtype"] == written
     tokenizer = load_tokenizer(real_model)
     prompt = chat_ids(tokenizer, [system, question], add_generation_prompt=True)
     model = oracle.load(real_model, adapter)

@@ -64,7 +64,7 @@ CLI::App& AddMerge(CLI::App& app, MergeOptions& options) {
   command.add_option("--out", options.out);
   command.add_option("--into", options.into);
   command.add_option("--format", options.format);
-  command.add_option("--system", options.system);
+  AddText(command, "--system", options.system);
   command.add_flag("--overwrite", options.overwrite);
   return command;
 }
