@@ -29,7 +29,7 @@ def installed(archive, wheels, tiny_models, tmp_path_factory):
     shutil.copy(archive, folder)
     rows, train = token_rows(8), {"max_steps": 3}
     write_job(folder, tiny_models["llama2"], rows, train=train, resources=TWO_RANKS)
-    script = commands_under("install.md", "On the machine that is to run it").replace(
+    script = commands_under("getting-started.md", "On the machine that is to run it").replace(
         "traind-fetch-libtorch\n",
         f'"{sys.executable}" "$(command -v traind-fetch-libtorch)" --from "{wheels}"\n'
         'export LD_DEBUG=files LD_DEBUG_OUTPUT="$PWD/loader"\n',

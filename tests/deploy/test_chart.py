@@ -34,7 +34,7 @@ def test_helm_lints_it_and_its_version_is_the_programs(helm, trainctl):
     helm("lint", "--strict", CHART, *OWN_TLS)
     version = trainctl("--version").stdout.split()[-1]
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version
-    tags = re.findall(r"/traind(?:-worker)?:(\S+)", (ROOT / "docs/install.md").read_text())
+    tags = re.findall(r"/traind(?:-worker)?:(\S+)", (ROOT / "docs/getting-started.md").read_text())
     assert set(tags) == {version}
 
 

@@ -135,9 +135,9 @@ def test_the_manuals_snippet_stops(shared_cluster, tmp_path, capsys):
         data={"template": "chat.jinja"},
         train={"max_steps": 60, "learning_rate": 1e-2, "allow_untrained_loss": True},
     )
-    page = (Path(__file__).parents[2] / "docs/outputs.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/results.md").read_text()
     snippet = page.split("```python\n")[1].split("```")[0]
-    exec(snippet.replace("out/demo/adapter", str(output.adapter)), {})
+    exec(snippet.replace("out/adapter", str(output.adapter)), {})
     assert capsys.readouterr().out.endswith(f"assistant\nIt is Paris.{END_OF_TURN}\n")
 
 
