@@ -26,16 +26,28 @@ def environment(trainctl):
 
 
 def test_the_readme_trains_an_adapter_that_the_manual_then_uses(tmp_path, trainctl, model):
-    write_rows(tmp_path / "train.jsonl", token_rows(8))
+    write_rows(tmp_path / "train.jsonl", token_rows(20))
     (tmp_path / "job.yaml").write_text(example("README.md", "# job.yaml", {MODEL: model}))
     (tmp_path / "build").symlink_to(BIN.parent)
     env = trainctl.environment({"CUDA_VISIBLE_DEVICES": ""})
     run_shell(example("README.md", "trainctl validate", {MODEL: model}), tmp_path, env)
     assert Output(tmp_path / "out").metrics
+    assert (tmp_path / "out/gguf/model.gguf").exists()
 
-    script = example("docs/trainctl.md", "trainctl merge", {MODEL: model, "out/demo": "out"})
-    run_shell(script, tmp_path, environment(trainctl))
+    (tmp_path / "tickets.csv").write_text("prompt\nHello\nGoodbye\n")
+    (tmp_path / "letter.txt").write_text("Dear reader,\n")
+    for holding in ("# the base", "--prompts", "--out out/merged"):
+        run_shell(example("docs/results.md", holding), tmp_path, environment(trainctl))
+    assert read_rows(tmp_path / "predictions.jsonl")
+    assert len(read_rows(tmp_path / "answers.jsonl")) == 2
     assert (tmp_path / "out/merged/config.json").exists()
+
+
+def test_a_first_job(tmp_path, shared_cluster, model):
+    random_base = f" job.yaml --set model.source={model} --set train.allow_untrained_loss=true "
+    script = example("docs/getting-started.md", "trainctl init", {" job.yaml ": random_base})
+    run_shell(script, tmp_path, environment(shared_cluster.trainctl))
+    assert (tmp_path / "first-job/out/report.html").exists()
 
 
 def test_a_spreadsheet_trains_a_classifier(tmp_path, shared_cluster, model):

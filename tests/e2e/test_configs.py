@@ -35,8 +35,8 @@ def test_an_example_names_the_schema_and_passes_it(job):
 
 
 def test_every_other_file_is_one_that_is_checked():
-    """Rows are read by the jobs that name them, and the script by shellcheck."""
-    checked = {CONFIGS / "job.schema.json", CONFIGS / "demo/run.sh"}
+    """Rows are read by their jobs, the script by shellcheck, and recipes/ by its tests."""
+    checked = {CONFIGS / "job.schema.json", CONFIGS / "demo/run.sh", *CONFIGS.glob("recipes/*")}
     for job in CONFIGS.rglob("*.yaml"):
         data = yaml.safe_load(job.read_text())["data"]
         checked |= {job, *(job.parent / data[key] for key in ("train", "eval") if key in data)}

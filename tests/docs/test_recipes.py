@@ -1,0 +1,96 @@
+"""docs/recipes.md works on real weights. Job files and commands are taken from the page."""
+
+import csv
+import os
+import re
+import shutil
+
+import pytest
+
+from tests.support.jobs import Output, read_rows
+from tests.support.llama_cpp import llama_server
+from tests.support.pages import ROOT, blocks, example, run_shell
+from tests.support.trainctl import BIN, Trainctl
+
+PAGE = "docs/recipes.md"
+DATA = ROOT / "configs/recipes"
+NEW_TICKETS = ["billing", "shipping", "account", "technical"]
+
+
+class Reader:
+    """Follows the page in a copy of its data, on private clusters."""
+
+    def __init__(self, home):
+        self.folder = shutil.copytree(DATA, home / "recipes")
+        env = {"PATH": f"{BIN}:{os.environ['PATH']}", "CUDA_VISIBLE_DEVICES": ""}
+        self.trainctl = Trainctl(home / "state-home", env=env | {"LLAMA_OFFLINE": "1"})
+        for block in blocks((ROOT / PAGE).read_text()):
+            if block.language == "yaml":
+                (self.folder / re.match(r"# (\S+)\n", block.text)[1]).write_text(block.text)
+
+    def run(self, holding):
+        """Runs the block that holds these words, and returns its output."""
+        return run_shell(example(PAGE, holding), self.folder, self.trainctl.environment())
+
+    def output(self, name):
+        return Output(self.folder / name)
+
+    def last_scores(self):
+        (job,) = self.trainctl.json("list", "--limit", 1)
+        return self.trainctl.json("get", job["id"])["evaluation"]["scores"]
+
+
+@pytest.fixture
+def reader(tmp_path):
+    return Reader(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def classifier(tmp_path_factory):
+    reader = Reader(tmp_path_factory.mktemp("classifier"))
+    reader.run("submit tickets.yaml")
+    return reader
+
+
+def test_a_spreadsheet_becomes_a_classifier(classifier):
+    training = classifier.output("tickets").summary["training"]
+    predictions = read_rows(classifier.folder / "predictions.jsonl")
+    accuracy = sum(line["correct"] for line in predictions) / len(predictions)
+    # Guessing gets a quarter.
+    assert training["initial_eval_exact_match"] < 0.3
+    assert len(predictions) > 30 and accuracy > 0.7
+    assert {label["label"] for label in classifier.last_scores()["labels"]} == set(NEW_TICKETS)
+    assert classifier.run("--prompts new-tickets.csv").split() == NEW_TICKETS
+
+
+def test_a_base_model_answers_and_stops(reader):
+    reader.run("submit chat.yaml")
+    (sample,) = reader.output("chat").summary["samples"]
+    assert not sample["before"]["finished"]
+    assert sample["after"]["finished"] and "Rome" in sample["after"]["text"]
+    first, second = reader.run("trainctl chat").splitlines()
+    assert "Dickens" in first and len(second.split()) < 20
+
+
+def test_tool_calls_parse_and_are_right(reader):
+    reader.run("submit calls.yaml")
+    assert reader.output("calls").summary["training"]["initial_eval_exact_match"] < 0.2
+    calls = reader.last_scores()["tool_calls"]
+    assert calls["count"] > 15 and calls["parsed"] > 0.9 and calls["equal"] > 0.7
+    assert reader.run("--tools tools.json") == example(PAGE, "<tool_call>")
+
+
+def test_llama_cpp_gives_the_answers_of_the_adapter(classifier):
+    classifier.run("--format gguf")
+    assert classifier.run("llama-completion").split()[0] == "shipping"
+
+    with (DATA / "new-tickets.csv").open() as file:
+        chats = [[{"role": "user", "content": row["Message"]}] for row in csv.DictReader(file)]
+    with llama_server(classifier.folder / "tickets-gguf") as server:
+        replies = [server("v1/chat/completions", messages=chat, temperature=0) for chat in chats]
+    assert [reply["choices"][0]["message"]["content"] for reply in replies] == NEW_TICKETS
+
+
+def test_every_file_of_data_is_used():
+    page = (ROOT / PAGE).read_text()
+    assert [file.name for file in DATA.iterdir() if file.name not in page] == []
