@@ -13,7 +13,7 @@
 
 namespace traind::engine {
 
-enum class Phase { kAllocate, kLoad, kCheck, kTrain, kEvaluate, kPredict, kExport };
+enum class Phase { kAllocate, kLoad, kCheck, kReference, kTrain, kEvaluate, kPredict, kExport };
 
 struct ModuleDelta {
   ModuleId id;
@@ -25,12 +25,19 @@ struct ModuleDelta {
   float grad_norm = 0;
 };
 
+// As in reports.proto.
+struct Rewards {
+  std::optional<double> chosen, rejected, margin, accuracy, chosen_loss, kl;
+};
+
+// For preferences the loss is the objective's, and the next two are of the better answers.
 struct Evaluation {
   // Means over trained tokens.
   double loss = 0;
   double token_accuracy = 0;
   // The share of rows in which every trained token was the first choice.
   double exact_match = 0;
+  std::optional<Rewards> rewards;
 };
 
 // The fields of metrics.jsonl and deltas.jsonl, the same on every rank but for the times.
@@ -50,6 +57,10 @@ struct StepReport {
   double token_accuracy = 0;
   std::optional<double> eval_token_accuracy;
   std::optional<double> eval_exact_match;
+  std::optional<Rewards> rewards, eval_rewards;
+  // What any reference has in place of `rewards->chosen_loss`. Where the step has no better
+  // answer, it is of the others.
+  std::optional<double> reference_loss;
   // In the order of LoraConfig::targets.
   std::vector<ModuleDelta> deltas;
 
@@ -60,6 +71,11 @@ struct StepReport {
   double wait_seconds = 0;
   int64_t peak_host_bytes = 0;
   int64_t peak_device_bytes = 0;
+
+  // The loss for each token of the answers that are to be learned, whatever the objective.
+  double token_loss() const {
+    return rewards ? rewards->chosen_loss.value_or(reference_loss.value_or(0)) : loss;
+  }
 };
 
 struct GuardAlarm {
@@ -100,6 +116,7 @@ struct RunOutcome {
   bool stopped_early = false;
   int64_t exported_step = 0;
   std::optional<double> eval_loss, eval_token_accuracy, eval_exact_match;
+  std::optional<Rewards> eval_rewards;
 };
 
 struct MergeOutcome {

@@ -31,6 +31,8 @@ struct RankTask : JobOptions {
   Path model_folder;
   // A PEFT folder to start from; empty for fresh adapters.
   Path initial_adapter;
+  // Of an evaluation: the adapter that rewards are measured against; empty for the base.
+  Path reference_adapter;
   // Gets adapter/ and, where asked for, merged/ and gguf/, all without their files of text.
   Path output_folder;
 };

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "common/file.h"
+#include "plan/objective.h"
 
 namespace traind {
 
@@ -39,6 +40,7 @@ struct DataOptions {
   Overlong overlong = Overlong::kFail;
   // False for `eval_overlap: keep`.
   bool drop_eval_overlap = true;
+  RowKind row_kind = RowKind::kAnswer;
   TrainOn train_on = TrainOn::kAnswers;
   TextRows text_rows = TextRows::kLines;
   // True for `on_error: skip`.

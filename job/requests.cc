@@ -52,6 +52,25 @@ engine::TokenRows TokenRowsOf(const google::protobuf::RepeatedPtrField<v1::Token
   return ids;
 }
 
+absl::StatusOr<ObjectiveOptions> ObjectiveOf(const v1::JobSpec& spec) {
+  using enum ObjectiveKind;
+  const v1::TrainSpec& train = spec.train();
+  ObjectiveOptions options{.beta = train.beta(),
+                           .label_smoothing = train.label_smoothing(),
+                           .sft_weight = train.sft_weight(),
+                           .simpo_gamma = train.simpo_gamma(),
+                           .desirable_weight = train.desirable_weight(),
+                           .undesirable_weight = train.undesirable_weight()};
+  RETURN_IF_ERROR(Choose(spec, "train.objective", options.kind,
+                         {{"sft", kSft},
+                          {"dpo", kDpo},
+                          {"ipo", kIpo},
+                          {"simpo", kSimpo},
+                          {"orpo", kOrpo},
+                          {"kto", kKto}}));
+  return options;
+}
+
 absl::StatusOr<engine::TrainOptions> TrainOptionsOf(const v1::PreparedJob& job) {
   using enum engine::GuardAction;
   using enum engine::Schedule;
@@ -80,6 +99,9 @@ absl::StatusOr<engine::TrainOptions> TrainOptionsOf(const v1::PreparedJob& job) 
   RETURN_IF_ERROR(Choose(job.spec(), "guards.dead_adapter", options.guards.dead_adapter, actions));
   RETURN_IF_ERROR(Choose(job.spec(), "guards.loss_spike", options.guards.loss_spike, actions));
   RETURN_IF_ERROR(Choose(job.spec(), "guards.eval_rising", options.guards.eval_rising, actions));
+  RETURN_IF_ERROR(Choose(job.spec(), "guards.likelihood_collapse",
+                         options.guards.likelihood_collapse, actions));
+  ASSIGN_OR_RETURN(options.objective, ObjectiveOf(job.spec()));
   return options;
 }
 
@@ -162,6 +184,8 @@ absl::StatusOr<DataOptions> DataOptionsOf(const v1::JobSpec& spec, const ModelCo
                       .use_template = data.template_() != "none",
                       .max_length = data.has_max_length() ? data.max_length() : model.max_positions,
                       .max_length_is_context = !data.has_max_length()};
+  ASSIGN_OR_RETURN(const ObjectiveOptions objective, ObjectiveOf(spec));
+  options.row_kind = objective.row_kind();
   if (data.has_system()) options.system = data.system();
   if (data.has_prompt_format()) options.prompt_format = data.prompt_format();
   RETURN_IF_ERROR(Choose(spec, "data.overlong", options.overlong,
@@ -187,6 +211,8 @@ absl::StatusOr<PlanRequest> PlanRequestOf(const v1::PreparedJob& job) {
     ASSIGN_OR_RETURN(request.lora, LoraConfigOf(job, request.model));
   }
   request.share_prefixes = spec.train().share_prefixes();
+  ASSIGN_OR_RETURN(const ObjectiveOptions objective, ObjectiveOf(spec));
+  request.row_kind = objective.row_kind();
   request.keep_best = spec.train().keep_best();
   for (const v1::TokenIds& prompt : job.sample_prompts()) {
     request.sample_positions =
@@ -205,6 +231,7 @@ absl::StatusOr<PlanRequest> PlanRequestOf(const v1::PreparedJob& job) {
         "train from the model that it was made from");
   }
   request.data = {.longest_row = job.longest_row(),
+                  .longest_pair = job.longest_pair(),
                   .largest_step_tokens = job.largest_step_tokens(),
                   .mean_step_tokens = job.mean_step_tokens(),
                   .rows_per_step = job.rows_per_step(),
@@ -250,7 +277,8 @@ absl::StatusOr<engine::JobOptions> JobOptionsOf(const v1::RunTask& run) {
     options.special_tokens.push_back({token.id(), token.text()});
   }
   if (spec.has_evaluation()) options.evaluation = EvaluationOptionsOf(run);
-  if (spec.output().include_rows()) options.wrong_rows = kWrongRowsShown;
+  if (spec.output().include_rows() && !LearnsPreferences(spec))
+    options.wrong_rows = kWrongRowsShown;
   if (train.has_checkpoint_every()) options.checkpoints.every = train.checkpoint_every();
   RETURN_IF_ERROR(Choose(spec, "output.merged_dtype", options.merged_dtype, DTypeChoices()));
   if (spec.output().gguf()) {

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "common/status_macros.h"
+#include "plan/mismatched_rows.h"
 #include "plan/shared_prefixes.h"
 
 namespace traind {
@@ -25,16 +26,45 @@ absl::Status MeasureSharing(const TokenFile& train, std::span<const int64_t> ste
   return absl::OkStatus();
 }
 
+int64_t TokensOfPair(const Example& pair, const RowRules& rules) {
+  const Example both[] = {{pair.ids, pair.labels}, pair.Rejected()};
+  std::vector<int64_t> members = {0, 1};
+  return std::ssize(pair.ids) + std::ssize(pair.rejected_ids) -
+         (rules.share_prefixes ? SortByPrefix(both, rules.short_length, members)[1] : 0);
+}
+
+// Gives each row's tokens.
+absl::StatusOr<std::vector<int32_t>> MeasureRows(const TokenFile& file, const BatchOptions& batches,
+                                                 const RowRules& rules, DataShape& shape) {
+  const std::vector<int64_t> partners =
+      PartnersOf(rules.kind == RowKind::kLabelled ? file.size() : 0, batches);
+  std::vector<int32_t> tokens;
+  for (int64_t row = 0; row < file.size(); ++row, ++shape.rows) {
+    tokens.push_back(static_cast<int32_t>(file.length(row)));
+    shape.longest_row = std::max(shape.longest_row, file.length(row));
+    if (rules.kind == RowKind::kAnswer) continue;
+    ASSIGN_OR_RETURN(const Example own, file.Read(row));
+    Example other = own.Rejected();
+    if (rules.kind == RowKind::kPair) {
+      tokens.back() = static_cast<int32_t>(TokensOfPair(own, rules));
+      shape.longest_pair = std::max<int64_t>(shape.longest_pair, tokens.back());
+    } else {
+      ASSIGN_OR_RETURN(const Example partner, file.Read(partners[row]));
+      other = Mismatch(own, partner, rules.max_length);
+    }
+    shape.longest_row = std::max(shape.longest_row, std::ssize(other.ids));
+  }
+  return tokens;
+}
+
 }  // namespace
 
 absl::StatusOr<DataShape> MeasureData(const TokenFile& train, const TokenFile* eval,
-                                      const BatchOptions& batches, int64_t total_steps) {
+                                      const BatchOptions& batches, int64_t total_steps,
+                                      const RowRules& rules) {
   DataShape shape;
-  for (const TokenFile* file : {&train, eval}) {
-    for (int64_t row = 0; file != nullptr && row < file->size(); ++row, ++shape.rows) {
-      shape.longest_row = std::max(shape.longest_row, file->length(row));
-    }
-  }
+  ASSIGN_OR_RETURN(const std::vector<int32_t> lengths, MeasureRows(train, batches, rules, shape));
+  if (eval != nullptr) RETURN_IF_ERROR(MeasureRows(*eval, batches, rules, shape).status());
   // A later step that is larger only takes one more micro-batch, so one epoch is enough to look at.
   BatchOrder order(train.size(), batches);
   const int64_t steps = std::clamp<int64_t>(total_steps, 1, order.steps_per_epoch());
@@ -42,7 +72,7 @@ absl::StatusOr<DataShape> MeasureData(const TokenFile& train, const TokenFile* e
   for (int64_t step = 1; step <= steps; ++step) {
     int64_t tokens = 0;
     const std::vector<int64_t> rows = order.ExamplesOf(step);
-    for (const int64_t row : rows) tokens += train.length(row);
+    for (const int64_t row : rows) tokens += lengths[row];
     if (all_tokens < kTokensMeasuredForSharing) {
       RETURN_IF_ERROR(MeasureSharing(train, rows, tokens, shape));
     }

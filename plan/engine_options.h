@@ -28,6 +28,7 @@ struct GuardOptions {
   GuardAction dead_adapter = GuardAction::kIgnore;
   GuardAction loss_spike = GuardAction::kIgnore;
   GuardAction eval_rising = GuardAction::kIgnore;
+  GuardAction likelihood_collapse = GuardAction::kIgnore;
 };
 
 // The plan's request says which optimizer runs, and whether the best adapter is kept.
@@ -55,6 +56,7 @@ struct TrainOptions {
   bool rows_are_ids = false;
   // Whether rank 0 has an initial adapter.
   bool continues_adapter = false;
+  ObjectiveOptions objective;
 };
 
 // Prompts that are answered before and after training.

@@ -23,6 +23,8 @@ constexpr int64_t kCudaSpareBytes = 256 * kMiB;
 constexpr int64_t kCudaProcessBytes = 2 * kGiB;
 // A row's place in the token file, and in the shuffled order.
 constexpr int64_t kBytesPerRow = 24;
+// Its reference, with a checkpoint's copies of that, and its figures in an evaluation.
+constexpr int64_t kBytesPerPreference = 160;
 // Every rank reads all of a step's ids and labels, to find what they share.
 constexpr int64_t kBytesPerStepToken = 8;
 // A rank that trains nothing decodes as it samples, so it holds the tokenizer beside its workspace.
@@ -47,6 +49,17 @@ int64_t TwinBytes(const PlanRequest& request, const StageList& stages, int64_t t
   return 15 * std::min(4 * largest, 8 * kMiB);
 }
 
+// On the host.
+int64_t RowBytes(const PlanRequest& request) {
+  const DataShape& data = request.data;
+  if (request.row_kind == RowKind::kAnswer) {
+    return data.rows * kBytesPerRow + data.largest_step_tokens * kBytesPerStepToken;
+  }
+  // Each row becomes two sequences, which are held beside it.
+  return data.rows * (kBytesPerRow + kBytesPerPreference) +
+         4 * data.largest_step_tokens * kBytesPerStepToken;
+}
+
 int64_t RuntimeBytes(const PlanRequest& request, const StageList& stages, const Plan& plan) {
   const int64_t twins =
       request.reference_ops ? TwinBytes(request, stages, plan.micro_batch_tokens) : 0;
@@ -55,8 +68,7 @@ int64_t RuntimeBytes(const PlanRequest& request, const StageList& stages, const 
     return GpuStartBytes(request, plan) + kCudaSpareBytes + twins +
            (plan.uses_graphs ? 2 * kGraphBytes : 0);
   }
-  return kCpuProcessBytes + (request.budgets.size() > 1 ? kUccBytes : 0) +
-         request.data.rows * kBytesPerRow + request.data.largest_step_tokens * kBytesPerStepToken +
+  return kCpuProcessBytes + (request.budgets.size() > 1 ? kUccBytes : 0) + RowBytes(request) +
          AnsweringBytes(request) + twins;
 }
 
@@ -68,7 +80,8 @@ int64_t AttentionBytes(const PlanRequest& request, const LayerConfig& layer, int
   if (request.device == DeviceKind::kCpu)
     return tokens * (8 * layer.query_size() + 12 * layer.kv_size());
   const int64_t width = layer.heads * RoundUp(layer.head_dim, layer.head_dim > 128 ? 64 : 32);
-  const int64_t sequences = std::min(tokens, request.data.rows_per_step + 8);
+  const int64_t per_row = request.row_kind == RowKind::kAnswer ? 1 : 2;
+  const int64_t sequences = std::min(tokens, per_row * request.data.rows_per_step + 8);
   const int64_t row = request.data.longest_row < kLongRow ? 0 : request.data.longest_row * 9 / 8;
   const int64_t bytes = std::max((16 * tokens + 4 * 128 * sequences) * width,
                                  row * (16 * width + 8 * layer.kv_size()));
@@ -141,8 +154,7 @@ int64_t CheckpointCopyBytes(const PlanRequest& request) {
 }
 
 int64_t HostBytesOfGpuRank(const PlanRequest& request, const Plan& plan, int rank) {
-  return plan.ranks[rank].host + kCudaProcessBytes +
-         request.data.largest_step_tokens * kBytesPerStepToken +
+  return plan.ranks[rank].host + kCudaProcessBytes + RowBytes(request) +
          (rank == 0 ? CheckpointCopyBytes(request) : 0);
 }
 

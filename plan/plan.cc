@@ -126,7 +126,10 @@ std::vector<std::string> Cures(const PlanRequest& request) {
   }
   for (auto length = static_cast<int64_t>(std::bit_floor<uint64_t>(request.data.longest_row - 1));
        length >= 64; length /= 2) {
-    const auto shorten = [&](PlanRequest& r) { r.data.longest_row = length; };
+    const auto shorten = [&](PlanRequest& r) {
+      r.data.longest_row = length;
+      r.data.longest_pair = std::min(r.data.longest_pair, 2 * length);
+    };
     if (offer(shorten, absl::StrCat("data.max_length: ", length, " and data.overlong: truncate")))
       break;
   }

@@ -54,6 +54,7 @@ struct PlanRequest {
   bool forward_only = false;
   // Rows of a step that begin alike compute their common tokens once.
   bool share_prefixes = false;
+  RowKind row_kind = RowKind::kAnswer;
 };
 
 // A rank's peak memory, by use.
@@ -113,9 +114,10 @@ struct Plan {
 // Whether a base that was loaded for one plan serves the other, given one model and one gang.
 bool HoldSameBase(const Plan& one, const Plan& other);
 
-// A step of one row has nothing to share, so its plan needs no room for that.
+// A step of one sequence has nothing to share, so its plan needs no room for that.
 inline bool SharesPrefixes(const PlanRequest& request) {
-  return request.share_prefixes && request.data.rows_per_step > 1;
+  return request.share_prefixes &&
+         (request.data.rows_per_step > 1 || request.data.longest_pair > 0);
 }
 
 DType BaseDType(const PlanRequest& request);

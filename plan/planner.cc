@@ -59,7 +59,7 @@ class Planner {
   Plan Smallest() const {
     const auto with = [&](Offloaded offloaded) {
       return With({request_.sharding.value_or(Sharding::kFullShard), offloaded},
-                  request_.data.longest_row, request_.model.num_layers() - 1);
+                  request_.data.smallest_batch(), request_.model.num_layers() - 1);
     };
     return with(std::ranges::min(OffloadsToTry(), {}, [&](Offloaded offloaded) {
       return with(offloaded).ranks[0].total();
@@ -75,10 +75,12 @@ class Planner {
   }
 
   // Only in memory that is left over. A collective inside a graph would have no time-out, copies to
-  // and from the host have streams of their own, and a graph cannot wait.
+  // and from the host have streams of their own, and a graph cannot wait, as
+  // the loss of preferences does for the log-probabilities.
   Plan WithGraphs(const Plan& plan) const {
     if (request_.device == DeviceKind::kCpu || request_.reference_ops || request_.forward_only ||
-        plan.sharded() || plan.offloads_base || plan.offloads_activations ||
+        request_.row_kind != RowKind::kAnswer || plan.sharded() || plan.offloads_base ||
+        plan.offloads_activations ||
         std::ranges::any_of(stages_.stages, &StageSpec::waits_for_device)) {
       return plan;
     }
@@ -112,11 +114,11 @@ class Planner {
     const DataShape& data = request_.data;
     const TokenLimits limits = LimitsOf(request_.device);
     // Rows are whole, so the fullest rank can have up to one more than an equal part.
-    const int64_t rank_tokens =
-        std::min({data.largest_step_tokens, CeilDiv(data.rows_per_step, ranks_) * data.longest_row,
-                  CeilDiv(data.largest_step_tokens, ranks_) + data.longest_row});
+    const int64_t rank_tokens = std::min(
+        {data.largest_step_tokens, CeilDiv(data.rows_per_step, ranks_) * data.smallest_batch(),
+         CeilDiv(data.largest_step_tokens, ranks_) + data.smallest_batch()});
     const auto capped = [&](int64_t limit) {
-      return std::max(data.longest_row, std::min(limit, rank_tokens));
+      return std::max(data.smallest_batch(), std::min(limit, rank_tokens));
     };
     const bool fetches = holding.offloaded.base;
     const bool moves = fetches || (holding.sharding != Sharding::kReplicate && ranks_ > 1);
@@ -133,7 +135,7 @@ class Planner {
     });
     if (too_many > wanted) return With(holding, too_many - 1, fewest);
 
-    const std::set<int64_t> sizes = {wanted, capped(limits.efficient), data.longest_row};
+    const std::set<int64_t> sizes = {wanted, capped(limits.efficient), data.smallest_batch()};
     for (const int64_t tokens : sizes | std::views::reverse) {
       const int64_t blocks = FirstWhere(
           fewest, last, [&](int64_t count) { return Fits(With(holding, tokens, count)); });
@@ -158,7 +160,7 @@ class Planner {
     if (!SharesPrefixes(request_) || request_.lora.dropout > 0) return 0;
     const DataShape& data = request_.data;
     return std::min({times * data.shared_prefix, data.largest_step_distinct_tokens * 9 / 8,
-                     std::max(LimitsOf(request_.device).most, 2 * data.longest_row)});
+                     std::max(LimitsOf(request_.device).most, 2 * data.smallest_batch())});
   }
 
   // Whether each rank keeps within its budget, less the share `spare` of it.

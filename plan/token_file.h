@@ -17,9 +17,16 @@ inline constexpr int32_t kUntrained = -100;
 struct Example {
   std::vector<int32_t> ids;
   std::vector<int32_t> labels;
+  // Of a pair: the same prompt with its worse answer. The two above then have the better one.
+  std::vector<int32_t> rejected_ids;
+  std::vector<int32_t> rejected_labels;
+  // False for an answer that KTO is to make less likely.
+  bool desirable = true;
 
-  // Labels past the first that are not kUntrained.
+  // Of `labels`: those past the first that are not kUntrained.
   int64_t CountTrained() const;
+  bool is_pair() const { return !rejected_ids.empty(); }
+  Example Rejected() const { return {rejected_ids, rejected_labels}; }
 };
 
 // Prepared examples on disk. Only their lengths are held in memory.
@@ -28,8 +35,10 @@ class TokenFile {
   static absl::StatusOr<TokenFile> Open(const Path& path);
 
   int64_t size() const { return std::ssize(rows_); }
+  // These two are of a pair's better answer.
   int64_t length(int64_t index) const { return rows_[index].length; }
   int64_t trained(int64_t index) const { return rows_[index].trained; }
+  bool desirable(int64_t index) const { return PreferenceOf(index).undesirable == 0; }
   absl::StatusOr<Example> Read(int64_t index) const;
   absl::StatusOr<std::vector<Example>> Read(std::span<const int64_t> indices) const;
 
@@ -41,10 +50,22 @@ class TokenFile {
     int32_t trained;
   };
 
-  TokenFile(File file, std::vector<Row> rows) : file_(std::move(file)), rows_(std::move(rows)) {}
+  struct Preference {
+    int32_t rejected_length = 0;
+    int32_t undesirable = 0;
+
+    bool operator==(const Preference&) const = default;
+  };
+
+  explicit TokenFile(File file) : file_(std::move(file)) {}
+  Preference PreferenceOf(int64_t index) const {
+    return preferences_.empty() ? Preference() : preferences_[index];
+  }
 
   File file_;
   std::vector<Row> rows_;
+  // One for each row, or none.
+  std::vector<Preference> preferences_;
 };
 
 class TokenFileWriter {
@@ -62,6 +83,8 @@ class TokenFileWriter {
   File file_;
   // Each row's length and trained tokens.
   std::deque<std::pair<int32_t, int32_t>> rows_;
+  // Up to the last row that has one.
+  std::deque<TokenFile::Preference> preferences_;
   std::vector<int32_t> pending_;
 };
 

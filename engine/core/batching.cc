@@ -20,22 +20,27 @@ int64_t Total(std::span<const int32_t> counts) {
   return std::accumulate(counts.begin(), counts.end(), int64_t{0});
 }
 
+// Packs groups of rows. A group's place in the order of prefixes is that of its first row.
 class RowDivider {
  public:
-  RowDivider(const Engine& engine, std::span<const Example> rows, bool may_share)
-      : engine_(engine), rows_(rows), sorted_(rows.size()), places_(rows.size()) {
+  RowDivider(const Engine& engine, std::span<const Example> rows, int group, bool may_share)
+      : engine_(engine),
+        rows_(rows),
+        group_(group),
+        may_share_(may_share),
+        places_(rows.size() / group) {
     for (const Example& row : rows) {
       Require(std::ssize(row.ids) <= engine.request().data.longest_row,
               "a row is longer than the plan allows for");
-      costs_.push_back(CostOf(std::ssize(row.ids)));
-      costs_.back().cost +=
-          static_cast<double>(row.CountTrained()) * engine.stages().FlopsPerTarget();
+    }
+    for (int64_t index = 0; index < std::ssize(places_); ++index) {
+      costs_.push_back(CostOfGroup(index));
+      sorted_.push_back(index * group);
     }
     if (!may_share) return;
-    std::iota(sorted_.begin(), sorted_.end(), 0);
-    shared_ = SortByPrefix(rows, engine.request().model.ropes.front().short_length, sorted_);
-    for (int64_t place = 0; const int64_t row : sorted_) places_[row] = place++;
+    shared_ = Sort(sorted_);
     if (!SavesEnough(sorted_, shared_)) shared_.clear();
+    for (int64_t place = 0; int64_t& first_row : sorted_) places_[first_row /= group] = place++;
   }
 
   // Rows that begin alike stay together, unless balance is worth more than what they would share.
@@ -59,21 +64,48 @@ class RowDivider {
     return TimeOf(runs) < TimeOf(balanced) ? runs : balanced;
   }
 
-  // Puts a micro-batch's rows in order, and gives what each is to share with the one before.
+  // Turns a micro-batch's groups into its rows, in order, and gives what each is to share with the
+  // one before.
   std::vector<int32_t> Share(MicroBatchRows& members) const {
-    std::vector<int32_t> shared(members.size());
-    if (shared_.empty()) return shared;
-    std::ranges::sort(members, {}, [&](int64_t row) { return places_[row]; });
-    for (size_t i = 1; i < members.size(); ++i) {
-      // Two sorted rows share the least that any neighbours between them do.
-      shared[i] = *std::min_element(shared_.begin() + places_[members[i - 1]] + 1,
-                                    shared_.begin() + places_[members[i]] + 1);
-    }
+    if (!shared_.empty()) std::ranges::sort(members, {}, [&](int64_t at) { return places_[at]; });
+    members = RowsOf(members);
+    const std::vector<int32_t> none(members.size());
+    if (!may_share_ || (shared_.empty() && group_ == 1)) return none;
+    const std::vector<int32_t> shared = Sort(members);
     const bool must = Tokens(members) > engine_.plan().micro_batch_tokens;
-    return must || SavesEnough(members, shared) ? shared : std::vector<int32_t>(members.size());
+    return must || SavesEnough(members, shared) ? shared : none;
   }
 
  private:
+  MicroBatchRows RowsOf(const MicroBatchRows& groups) const {
+    MicroBatchRows rows;
+    for (const int64_t index : groups) {
+      for (int member = 0; member < group_; ++member) rows.push_back(index * group_ + member);
+    }
+    return rows;
+  }
+
+  std::vector<int32_t> Sort(MicroBatchRows& members) const {
+    return SortByPrefix(rows_, engine_.request().model.ropes.front().short_length, members);
+  }
+
+  RowCost CostOfRow(int64_t row) const {
+    RowCost cost = CostOf(std::ssize(rows_[row].ids));
+    cost.cost += static_cast<double>(rows_[row].CountTrained()) * engine_.stages().FlopsPerTarget();
+    return cost;
+  }
+
+  RowCost CostOfGroup(int64_t index) const {
+    MicroBatchRows members = RowsOf({index});
+    const RowCost spared = CostOf(may_share_ ? Total(Sort(members)) : 0);
+    RowCost sum{-spared.tokens, -spared.cost};
+    for (const int64_t row : members) {
+      const RowCost own = CostOfRow(row);
+      sum = {sum.tokens + own.tokens, sum.cost + own.cost};
+    }
+    return sum;
+  }
+
   RowCost CostOf(int64_t tokens) const {
     return {tokens, static_cast<double>(tokens) * engine_.stages().FlopsPerToken(tokens)};
   }
@@ -94,9 +126,10 @@ class RowDivider {
     std::vector<double> rounds(packing[0].size());
     for (std::vector<MicroBatchRows>& of_rank : packing) {
       for (size_t round = 0; round < rounds.size(); ++round) {
+        const std::vector<int32_t> shared = Share(of_rank[round]);
         double cost = 0;
-        for (const int64_t row : of_rank[round]) cost += costs_[row].cost;
-        for (const int32_t tokens : Share(of_rank[round])) cost -= CostOf(tokens).cost;
+        for (const int64_t row : of_rank[round]) cost += CostOfRow(row).cost;
+        for (const int32_t tokens : shared) cost -= CostOf(tokens).cost;
         rounds[round] = std::max(rounds[round], cost);
       }
     }
@@ -105,17 +138,19 @@ class RowDivider {
 
   const Engine& engine_;
   std::span<const Example> rows_;
+  int group_;
+  bool may_share_;
   std::vector<RowCost> costs_;
-  // The rows by their prefixes, and each row's place in that order.
+  // The groups by their prefixes, and each group's place in that order.
   MicroBatchRows sorted_, places_;
-  // For each place, as SortByPrefix gives it. Empty where the rows are not to share.
+  // For each place, as SortByPrefix gives it. Empty where groups are not to share with each other.
   std::vector<int32_t> shared_;
 };
 
 }  // namespace
 
 RankBatches DivideRows(const Engine& engine, std::span<const Example> rows,
-                       std::span<const uint64_t> dropout_keys) {
+                       std::span<const uint64_t> dropout_keys, int group) {
   const PlanRequest& request = engine.request();
   RankBatches divided;
   for (const Example& row : rows) {
@@ -124,7 +159,7 @@ RankBatches DivideRows(const Engine& engine, std::span<const Example> rows,
     divided.targets += row.CountTrained();
   }
 
-  const RowDivider divider(engine, rows, SharesPrefixes(request) && dropout_keys.empty());
+  const RowDivider divider(engine, rows, group, SharesPrefixes(request) && dropout_keys.empty());
   Packing packing = divider.Pack();
   for (int rank = 0; rank < std::ssize(packing); ++rank) {
     for (MicroBatchRows& members : packing[rank]) {

@@ -44,6 +44,15 @@ absl::StatusOr<std::vector<uint64_t>> CollectFromAll(Device& device, Collectives
   return values;
 }
 
+absl::Status SumOverRanks(Device& device, Collectives& ranks, std::span<double> values) {
+  std::vector<double> all(values.size() * ranks.size());
+  RETURN_IF_ERROR(
+      CollectFromAll(device, ranks, std::as_bytes(values), std::as_writable_bytes(std::span(all))));
+  std::ranges::fill(values, 0);
+  for (size_t i = 0; i < all.size(); ++i) values[i % values.size()] += all[i];
+  return absl::OkStatus();
+}
+
 absl::StatusOr<double> MeasureTransport(Device& device, Collectives& ranks) {
   if (ranks.size() == 1) return 0;
   const int64_t whole = device.kind() == DeviceKind::kCpu ? 8 * kMiB : 128 * kMiB;

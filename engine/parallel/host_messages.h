@@ -23,6 +23,9 @@ absl::Status CollectFromAll(Device& device, Collectives& ranks, std::span<const 
 absl::StatusOr<std::vector<uint64_t>> CollectFromAll(Device& device, Collectives& ranks,
                                                      uint64_t value);
 
+// Replaces each of `values` by its sum over the ranks, with the same bits on all.
+absl::Status SumOverRanks(Device& device, Collectives& ranks, std::span<double> values);
+
 // The bytes a second at which this rank receives a gather; 0 where it is alone.
 absl::StatusOr<double> MeasureTransport(Device& device, Collectives& ranks);
 

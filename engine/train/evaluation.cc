@@ -12,7 +12,6 @@
 namespace traind::engine {
 namespace {
 
-constexpr int64_t kEvalRowsAtOnce = 256;
 constexpr int64_t kMostTokensOfText = 64;
 
 // Every rank's `own`, by rank.
@@ -45,13 +44,20 @@ std::vector<Miss> MissesOf(const Batch& batch, std::span<const float> hits) {
 
 }  // namespace
 
+absl::Status CheckEvaluationIsFinite(double loss) {
+  if (std::isfinite(loss)) return absl::OkStatus();
+  return absl::OutOfRangeError(
+      "the evaluation loss is not finite. Try a lower train.learning_rate");
+}
+
 absl::StatusOr<Evaluation> Evaluate(const Run& run, AdapterId adapter, const TokenFile& file,
                                     std::vector<int64_t> rows, const EvaluationListener& listener) {
   if (rows.empty()) {
     rows.resize(file.size());
     std::iota(rows.begin(), rows.end(), 0);
   }
-  double loss = 0, hits = 0, exact = 0, targets = 0;
+  double totals[3] = {}, targets = 0;
+  auto& [loss, hits, exact] = totals;
   for (int64_t first = 0; first < std::ssize(rows); first += kEvalRowsAtOnce) {
     const int64_t count = std::min(kEvalRowsAtOnce, std::ssize(rows) - first);
     ASSIGN_OR_RETURN(const auto examples, file.Read(std::span(rows).subspan(first, count)));
@@ -69,14 +75,8 @@ absl::StatusOr<Evaluation> Evaluate(const Run& run, AdapterId adapter, const Tok
     }
     if (listener.on_rows) listener.on_rows(first + count, std::ssize(rows));
   }
-  for (double* total : {&loss, &hits, &exact}) {
-    ASSIGN_OR_RETURN(const std::vector<double> parts, OfEachRank(run, *total));
-    *total = std::accumulate(parts.begin(), parts.end(), 0.0);
-  }
-  if (!std::isfinite(loss)) {
-    return absl::OutOfRangeError(
-        "the evaluation loss is not finite. Try a lower train.learning_rate");
-  }
+  RETURN_IF_ERROR(SumOverRanks(run.context.device, run.context.ranks, totals));
+  RETURN_IF_ERROR(CheckEvaluationIsFinite(loss));
   const auto scored =
       std::ranges::count_if(rows, [&](int64_t row) { return file.trained(row) > 0; });
   return Evaluation{loss / targets, hits / targets, exact / static_cast<double>(scored)};

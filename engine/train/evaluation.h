@@ -8,6 +8,10 @@
 
 namespace traind::engine {
 
+inline constexpr int64_t kEvalRowsAtOnce = 256;
+
+absl::Status CheckEvaluationIsFinite(double loss);
+
 // Either may be empty.
 struct EvaluationListener {
   // For each of this rank's rows that is not wholly right: the place in it of the first token that

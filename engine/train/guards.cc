@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <numeric>
 
 #include "absl/strings/str_cat.h"
@@ -43,6 +44,10 @@ constexpr double kSpikeDeviations = 6;
 // Four times the usual spread of single tokens' losses, which a step of few tokens still has.
 constexpr double kTokenNoise = 10;
 constexpr int kMostSpikes = 5;
+
+// Each token is then half as likely as it was. Preferences that are learned well lower it a little.
+constexpr double kCollapsedDrop = std::numbers::ln2;
+constexpr size_t kStepsOfCollapse = 4;
 
 double Mean(const std::vector<double>& values) {
   return std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
@@ -88,13 +93,14 @@ bool Guards::NeedsCheckup(const StepReport& step, bool is_final) const {
   if (Largest(step, &ModuleDelta::adapter_ratio).adapter_ratio < kHarmlessRatio) return false;
   if (options_.learning_rate == 0) return false;
   return is_final || (step.step % kStepsBetweenCheckups == 0 && !history_.first_loss.empty() &&
-                      (HasExploded(step) || IsFarAbove(step.loss, history_.first_loss[0])));
+                      (HasExploded(step) || IsFarAbove(step.token_loss(), history_.first_loss[0])));
 }
 
 std::vector<GuardAlarm> Guards::Check(const StepReport& step, int64_t trained_tokens,
                                       bool evaluated, const std::optional<Checkup>& checkup) {
-  if (history_.first_loss.empty()) history_.first_loss = {step.loss};
+  if (history_.first_loss.empty()) history_.first_loss = {step.token_loss()};
   CountIdleSteps(step);
+  NoteLikelihood(step, trained_tokens);
 
   std::vector<GuardAlarm> alarms;
   size_t guard = 0;
@@ -123,6 +129,8 @@ std::vector<GuardAlarm> Guards::Check(const StepReport& step, int64_t trained_to
   raise("loss_spike", actions.loss_spike, kMostSpikes, FindSpike(step, trained_tokens));
   raise("eval_rising", actions.eval_rising, 1,
         evaluated ? FindRisingEvaluation(step) : std::nullopt);
+  if (step.rewards)
+    raise("likelihood_collapse", actions.likelihood_collapse, 1, FindCollapse(step));
   Remember(step);
   return alarms;
 }
@@ -132,12 +140,16 @@ std::string Guards::Name(ModuleId id) const {
                          PathOf(model_, id));
 }
 
+const char* Guards::LossName() const {
+  return options_.objective.kind == ObjectiveKind::kSft ? "the loss" : "the better answers' loss";
+}
+
 void Guards::Remember(const StepReport& step) {
   history_.ratios.clear();
   for (const ModuleDelta& delta : step.deltas) history_.ratios.push_back(delta.adapter_ratio);
   std::vector<double>& losses = history_.recent_losses;
   if (losses.size() == kMostLosses) losses.erase(losses.begin());
-  losses.push_back(step.loss);
+  losses.push_back(step.token_loss());
 }
 
 // A warm-up hides a ruinous rate for a while, so its growth is scaled up to the peak rate.
@@ -174,14 +186,14 @@ std::optional<Guards::Sign> Guards::FindDivergence(const StepReport& step,
   const ModuleDelta& largest = Largest(step, &ModuleDelta::adapter_ratio);
   const double first = history_.first_loss[0];
   const bool worse =
-      step.loss > std::max(1.5 * first + NoiseOf(trained_tokens), LeastRuinedLoss(model_));
+      step.token_loss() > std::max(1.5 * first + NoiseOf(trained_tokens), LeastRuinedLoss(model_));
   if (largest.adapter_ratio <= (worse ? 1 : kHopelessRatio)) return std::nullopt;
   return Sign{largest.id,
               absl::StrFormat("at step %d, the run has diverged: %s has exploded to %.3g times the "
-                              "size of its base weight, and the loss is %.2f, from %.2f at first. "
+                              "size of its base weight, and %s is %.2f, from %.2f at first. "
                               "Try a train.learning_rate well below %g",
-                              step.step, Name(largest.id), largest.adapter_ratio, step.loss, first,
-                              options_.learning_rate)};
+                              step.step, Name(largest.id), largest.adapter_ratio, LossName(),
+                              step.token_loss(), first, options_.learning_rate)};
 }
 
 bool Guards::HasExploded(const StepReport& step) const {
@@ -210,11 +222,11 @@ std::optional<Guards::Sign> Guards::FindDamage(const StepReport& step,
                                   ? absl::StrFormat(", and on ordinary text from %.2f to %.2f",
                                                     checkup.of_base_on_text, checkup.on_text)
                                   : "";
-  return Sign{id,
-              absl::StrFormat("at step %d, the run has diverged: the loss on the rows of step 1 "
-                              "has gone from %.2f to %.2f%s; %s has grown most. Try a "
-                              "train.learning_rate well below %g",
-                              step.step, first, now, on_text, Name(id), options_.learning_rate)};
+  return Sign{id, absl::StrFormat("at step %d, the run has diverged: %s on the rows of step 1 "
+                                  "has gone from %.2f to %.2f%s; %s has grown most. Try a "
+                                  "train.learning_rate well below %g",
+                                  step.step, LossName(), first, now, on_text, Name(id),
+                                  options_.learning_rate)};
 }
 
 // Momentum and weight decay move an adapter that gets no gradient, so that counts as idle too.
@@ -257,17 +269,46 @@ std::optional<Guards::Sign> Guards::FindSpike(const StepReport& step,
   const double noise = NoiseOf(trained_tokens);
   // Worse than guessing needs no history, and is a spike when it begins.
   const double ruin = std::max(std::log(model_.vocab_size), 1.5 * history_.first_loss[0]) + noise;
-  const bool ruined = step.loss > ruin && std::ranges::max(losses) <= ruin;
+  const bool ruined = step.token_loss() > ruin && std::ranges::max(losses) <= ruin;
   const bool jumped =
       losses.size() >= kFewestLosses &&
-      step.loss > mean + std::max({kSpikeDeviations * Deviation(losses), mean / 2, 0.5}) + noise;
+      step.token_loss() >
+          mean + std::max({kSpikeDeviations * Deviation(losses), mean / 2, 0.5}) + noise;
   if (!ruined && !jumped) return std::nullopt;
   const ModuleId id = Largest(step, &ModuleDelta::grad_norm).id;
-  return Sign{id, absl::StrFormat(
-                      "at step %d, the loss jumped to %.2f from about %.2f, and %s has the largest "
-                      "gradient. If it stays high, try a lower train.learning_rate or more "
-                      "train.warmup_steps; if not, look for bad rows",
-                      step.step, step.loss, mean, Name(id))};
+  return Sign{
+      id, absl::StrFormat("at step %d, %s jumped to %.2f from about %.2f, and %s has the largest "
+                          "gradient. If it stays high, try a lower train.learning_rate or more "
+                          "train.warmup_steps; if not, look for bad rows",
+                          step.step, LossName(), step.token_loss(), mean, Name(id))};
+}
+
+// A reference has scored the same tokens. Step 1, which stands in for one, had others.
+void Guards::NoteLikelihood(const StepReport& step, int64_t trained_tokens) {
+  if (!step.rewards || !step.rewards->chosen_loss) return;
+  std::vector<double>& drops = history_.likelihood_drops;
+  if (drops.size() == kStepsOfCollapse) drops.erase(drops.begin());
+  drops.push_back(step.token_loss() -
+                  step.reference_loss.value_or(history_.first_loss[0] + NoiseOf(trained_tokens)));
+}
+
+std::optional<Guards::Sign> Guards::FindCollapse(const StepReport& step) const {
+  const std::vector<double>& drops = history_.likelihood_drops;
+  if (drops.empty() || options_.learning_rate == 0) return std::nullopt;
+  // One step may only have had odd rows, unless no other will follow.
+  const bool lasts = std::ranges::min(drops) > kCollapsedDrop;
+  const bool ends_so = step.step == options_.total_steps && Mean(drops) > kCollapsedDrop;
+  if (!lasts && !ends_so) return std::nullopt;
+  const ModuleId id = Largest(step, &ModuleDelta::adapter_ratio).id;
+  return Sign{
+      id, absl::StrFormat(
+              "at step %d, the likelihood of the better answers has collapsed: each of their "
+              "tokens is %.2g "
+              "times less likely than at the start, and %s has grown most. The model may be "
+              "learning to "
+              "give neither answer. Try train.sft_weight: %g, or a train.learning_rate below %g",
+              step.step, std::exp(Mean(drops)), Name(id), options_.objective.sft_weight + 1,
+              options_.learning_rate)};
 }
 
 std::optional<Guards::Sign> Guards::FindRisingEvaluation(const StepReport& step) const {

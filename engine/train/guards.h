@@ -48,10 +48,14 @@ class Guards {
   std::optional<Sign> FindDeadAdapter(const StepReport& step) const;
   std::optional<Sign> FindSpike(const StepReport& step, int64_t trained_tokens) const;
   std::optional<Sign> FindRisingEvaluation(const StepReport& step) const;
+  std::optional<Sign> FindCollapse(const StepReport& step) const;
+  void NoteLikelihood(const StepReport& step, int64_t trained_tokens);
   bool HasExploded(const StepReport& step) const;
   void CountIdleSteps(const StepReport& step);
   void Remember(const StepReport& step);
   std::string Name(ModuleId id) const;
+  // What messages call StepReport::token_loss.
+  const char* LossName() const;
 
   const ModelConfig& model_;
   const TrainOptions& options_;

@@ -7,9 +7,10 @@ namespace traind::engine {
 namespace {
 
 constexpr std::vector<double> History::* kLists[] = {
-    &History::first_loss, &History::baseline,    &History::recent_losses,
-    &History::ratios,     &History::idle_steps,  &History::alarms,
-    &History::eval_steps, &History::eval_losses, &History::checks_best};
+    &History::first_loss, &History::baseline,        &History::recent_losses,
+    &History::ratios,     &History::idle_steps,      &History::alarms,
+    &History::eval_steps, &History::eval_losses,     &History::checks_best,
+    &History::references, &History::eval_references, &History::likelihood_drops};
 
 }  // namespace
 

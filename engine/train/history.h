@@ -8,8 +8,8 @@
 
 namespace traind::engine {
 
-// What the guards and early stopping remember from step to step. It is the same on every rank, and
-// checkpoints hold it, so that a restart changes no decision.
+// What the objective, the guards and early stopping remember from step to step. It is the same on
+// every rank, and checkpoints hold it, so that a restart changes no decision.
 struct History {
   // Each list after its length, in the order below. A list that is added must come last.
   std::vector<double> Pack() const;
@@ -33,6 +33,10 @@ struct History {
   // Empty where a release that did not compare the best adapter with the base began the run, which
   // must then end as it would have.
   std::vector<double> checks_best;
+  // As Preferences keeps them, for the training and the evaluation rows.
+  std::vector<double> references, eval_references;
+  // How far the better answers' loss was above where it began, in the last few steps that had any.
+  std::vector<double> likelihood_drops;
 };
 
 }  // namespace traind::engine

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "absl/strings/str_format.h"
 #include "common/random.h"
@@ -36,17 +37,22 @@ absl::Status TrainingLoop::Train() {
   if (!task_.eval_tokens.empty()) {
     ASSIGN_OR_RETURN(eval_, TokenFile::Open(task_.eval_tokens));
   }
+  if (task_.train.objective.kind != ObjectiveKind::kSft) {
+    preferences_.emplace(run_, rows_, history_.references);
+    if (eval_) eval_preferences_.emplace(run_, *eval_, history_.eval_references);
+  }
   RETURN_IF_ERROR(task_.first_step > 1 ? Resume() : EvaluateBaseline());
   FirstLossCheck first_loss;
   if (task_.first_step == 1) {
     history_.checks_best = {1};
     ASSIGN_OR_RETURN(first_loss, FirstLossCheck::Measure(run_, rows_));
+    RETURN_IF_ERROR(ScoreWithInitialAdapter());
   }
   const int64_t total = task_.train.total_steps;
   run_.observer.OnProgress(Phase::kTrain, task_.first_step - 1, total);
   for (int64_t step = task_.first_step; step <= total; ++step) {
     ASSIGN_OR_RETURN(StepReport report, TakeStep(step));
-    if (step == 1) RETURN_IF_ERROR(first_loss.Judge(task_, report.loss, run_.observer));
+    if (step == 1) RETURN_IF_ERROR(first_loss.Judge(task_, report.token_loss(), run_.observer));
     if (step == std::min<int64_t>(2, total)) WarnOfSlowTransport(report);
     ASSIGN_OR_RETURN(const bool evaluated, EvaluateIfDue(report));
     last_step_ = step;
@@ -61,27 +67,49 @@ absl::Status TrainingLoop::Train() {
   return absl::OkStatus();
 }
 
+// The base can score a row when its step comes. An initial adapter is gone by then.
+absl::Status TrainingLoop::ScoreWithInitialAdapter() {
+  const TrainOptions& options = task_.train;
+  if (!options.objective.has_reference() || !options.continues_adapter) return absl::OkStatus();
+  const int64_t steps = std::min(options.total_steps, order_.steps_per_epoch());
+  const int64_t batch = options.batches.global_batch_size;
+  for (int64_t step = 1; step <= steps; ++step) {
+    run_.observer.OnProgress(Phase::kReference, (step - 1) * batch,
+                             std::min(steps * batch, rows_.size()));
+    RETURN_IF_ERROR(preferences_->ScoreReference(run_.adapter, order_.ExamplesOf(step)));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<StepGradient> TrainingLoop::AddSupervisedGradient(int64_t step,
+                                                                 std::span<const int64_t> chosen) {
+  ASSIGN_OR_RETURN(const std::vector<Example> rows, rows_.Read(chosen));
+  // A row's dropout follows from the step and its place in the file.
+  const uint64_t step_key = Mix(Mix(task_.train.batches.seed, kDropoutStream), step);
+  std::vector<uint64_t> dropout_keys;
+  for (const int64_t row : chosen) {
+    if (task_.request.lora.dropout > 0) dropout_keys.push_back(Mix(step_key, row));
+  }
+  StepGradient gradient{DivideRows(run_.engine, rows, dropout_keys)};
+  // The mean is over the whole step's targets, however they are divided.
+  const auto targets = static_cast<double>(std::max<int64_t>(1, gradient.divided.targets));
+  for (const Batch& batch : gradient.divided.batches) {
+    const std::vector<float> weights(batch.scored.size(), static_cast<float>(1 / targets));
+    RETURN_IF_ERROR(run_.engine.ForwardBackward(run_.adapter, batch, weights));
+  }
+  return gradient;
+}
+
 absl::StatusOr<StepReport> TrainingLoop::TakeStep(int64_t step) {
   const TrainOptions& options = task_.train;
   const Stopwatch watch;
   context_.profiler.BeginStep();
   const std::vector<int64_t> chosen = order_.ExamplesOf(step);
-  ASSIGN_OR_RETURN(const std::vector<Example> rows, rows_.Read(chosen));
-  // A row's dropout follows from the step and its place in the file.
-  const uint64_t step_key = Mix(Mix(options.batches.seed, kDropoutStream), step);
-  std::vector<uint64_t> dropout_keys;
-  for (const int64_t row : chosen) {
-    if (task_.request.lora.dropout > 0) dropout_keys.push_back(Mix(step_key, row));
-  }
-  const RankBatches own = DivideRows(run_.engine, rows, dropout_keys);
+  ASSIGN_OR_RETURN(const StepGradient gradient, preferences_ ? preferences_->AddGradient(chosen)
+                                                             : AddSupervisedGradient(step, chosen));
+  const RankBatches& own = gradient.divided;
   targets_ = own.targets;
-
-  // The mean is over the whole step's targets, however they are divided.
   const auto targets = static_cast<double>(std::max<int64_t>(1, own.targets));
-  for (const Batch& batch : own.batches) {
-    const std::vector<float> weights(batch.scored.size(), static_cast<float>(1 / targets));
-    RETURN_IF_ERROR(run_.engine.ForwardBackward(run_.adapter, batch, weights));
-  }
   const double rate = LearningRateAt(options, step);
   const OptimizerArgs args{step, static_cast<float>(rate), static_cast<float>(options.weight_decay),
                            static_cast<float>(options.max_grad_norm)};
@@ -104,6 +132,13 @@ absl::StatusOr<StepReport> TrainingLoop::TakeStep(int64_t step) {
       .wait_seconds = context_.profiler.EndStep(),
       .peak_host_bytes = PeakHostBytes(),
       .peak_device_bytes = context_.device.PeakBytes()};
+  if (const std::optional<PreferenceScores>& scores = gradient.preferences) {
+    targets_ = scores->chosen_tokens;
+    report.loss = scores->mean.loss;
+    report.token_accuracy = scores->mean.token_accuracy;
+    report.rewards = scores->mean.rewards;
+    report.reference_loss = scores->reference_loss;
+  }
   ASSIGN_OR_RETURN(const std::string place, FindNonFinite(run_, own.batches, measures));
   if (!place.empty()) {
     return absl::OutOfRangeError(absl::StrCat("at step ", step, ", ", place,
@@ -118,19 +153,26 @@ absl::Status TrainingLoop::Resume() {
   return CheckAdaptersEqual(run_, absl::StrCat("before step ", task_.first_step));
 }
 
+// Preferences always need it, since it gives the evaluation rows their reference.
 absl::Status TrainingLoop::EvaluateBaseline() {
-  if (!eval_ || !task_.train.eval_on_start) return absl::OkStatus();
-  const absl::StatusOr<Evaluation> baseline = Evaluate(run_, run_.adapter, *eval_);
+  if (!eval_ || !(task_.train.eval_on_start || preferences_)) return absl::OkStatus();
+  const absl::Status status = EvaluateAdapter();
+  const std::optional<Evaluation> baseline = std::exchange(evaluation_, std::nullopt);
   // The first step finds the layer in which a loss stops being finite.
-  if (absl::IsOutOfRange(baseline.status())) return absl::OkStatus();
-  RETURN_IF_ERROR(baseline.status());
+  if (absl::IsOutOfRange(status)) return absl::OkStatus();
+  RETURN_IF_ERROR(status);
   history_.baseline = {baseline->loss};
-  run_.Report({0, *baseline});
+  if (task_.train.eval_on_start) run_.Report({0, *baseline});
   return absl::OkStatus();
 }
 
 absl::Status TrainingLoop::EvaluateAdapter() {
-  ASSIGN_OR_RETURN(evaluation_, Evaluate(run_, run_.adapter, *eval_, {}, wrong_rows_.Listen()));
+  if (eval_preferences_) {
+    ASSIGN_OR_RETURN(const PreferenceScores scores, eval_preferences_->Evaluate(run_.adapter));
+    evaluation_ = scores.mean;
+  } else {
+    ASSIGN_OR_RETURN(evaluation_, Evaluate(run_, run_.adapter, *eval_, {}, wrong_rows_.Listen()));
+  }
   return absl::OkStatus();
 }
 
@@ -145,6 +187,7 @@ absl::StatusOr<bool> TrainingLoop::EvaluateIfDue(StepReport& report) {
   report.eval_loss = evaluation.loss;
   report.eval_token_accuracy = evaluation.token_accuracy;
   report.eval_exact_match = evaluation.exact_match;
+  report.eval_rewards = evaluation.rewards;
   if (!scheduled) return false;
   history_.eval_steps.push_back(static_cast<double>(report.step));
   history_.eval_losses.push_back(evaluation.loss);
@@ -156,11 +199,14 @@ absl::StatusOr<bool> TrainingLoop::EvaluateIfDue(StepReport& report) {
 
 absl::StatusOr<Checkup> TrainingLoop::TakeCheckup(bool is_final) {
   Checkup checkup{.is_final = is_final};
-  const std::vector<int64_t> rows = order_.ExamplesOf(1);
+  std::vector<int64_t> rows = order_.ExamplesOf(1);
+  std::erase_if(rows, [&](int64_t row) { return !rows_.desirable(row); });
   for (const int64_t row : rows) checkup.trained_tokens += rows_.trained(row);
-  const absl::StatusOr<Evaluation> again = Evaluate(run_, run_.adapter, rows_, rows);
-  if (!absl::IsOutOfRange(again.status())) RETURN_IF_ERROR(again.status());
-  checkup.on_first_rows = again.ok() ? again->loss : INFINITY;
+  if (!rows.empty()) {
+    const absl::StatusOr<Evaluation> again = Evaluate(run_, run_.adapter, rows_, rows);
+    if (!absl::IsOutOfRange(again.status())) RETURN_IF_ERROR(again.status());
+    checkup.on_first_rows = again.ok() ? again->loss : INFINITY;
+  }
   ASSIGN_OR_RETURN(checkup.on_text, TextLoss(run_, run_.adapter, task_.probe_rows));
   ASSIGN_OR_RETURN(checkup.of_base_on_text, TextLoss(run_, kNoAdapter, task_.probe_rows));
   return checkup;
@@ -211,7 +257,10 @@ absl::Status TrainingLoop::CheckBestImproves(const RunOutcome& outcome) {
   if (!outcome.eval_loss || options.learning_rate == 0) return absl::OkStatus();
   const double start = history_.baseline.empty() ? INFINITY : history_.baseline[0];
   double base = start;
-  if (options.continues_adapter || history_.baseline.empty()) {
+  if (preferences_) {
+    // Rewards are measured from the start, so the base is no rival of an initial adapter.
+    if (options.continues_adapter) base = INFINITY;
+  } else if (options.continues_adapter || history_.baseline.empty()) {
     ASSIGN_OR_RETURN(const Evaluation alone, Evaluate(run_, kNoAdapter, *eval_));
     base = alone.loss;
   }
@@ -244,6 +293,7 @@ absl::StatusOr<RunOutcome> TrainingLoop::Conclude() {
   if (evaluation_) {
     outcome.eval_token_accuracy = evaluation_->token_accuracy;
     outcome.eval_exact_match = evaluation_->exact_match;
+    outcome.eval_rewards = evaluation_->rewards;
   }
   run_.Report({last_step_, outcome});
   return outcome;

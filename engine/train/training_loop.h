@@ -7,12 +7,13 @@
 
 #include "engine/train/checkpointer.h"
 #include "engine/train/guards.h"
+#include "engine/train/preferences.h"
 #include "engine/train/run.h"
 #include "engine/train/wrong_rows.h"
 
 namespace traind::engine {
 
-// Supervised training, as a caller of the engine: a run's steps, and what happens between them,
+// Training, as a caller of the engine: a run's steps, and what happens between them,
 // which is evaluation, guards, early stopping and checkpoints.
 class TrainingLoop {
  public:
@@ -34,6 +35,8 @@ class TrainingLoop {
   absl::Status Resume();
   absl::Status EvaluateBaseline();
   absl::Status EvaluateAdapter();
+  absl::Status ScoreWithInitialAdapter();
+  absl::StatusOr<StepGradient> AddSupervisedGradient(int64_t step, std::span<const int64_t> chosen);
   absl::StatusOr<StepReport> TakeStep(int64_t step);
   // Whether the step had a scheduled evaluation.
   absl::StatusOr<bool> EvaluateIfDue(StepReport& report);
@@ -58,6 +61,8 @@ class TrainingLoop {
   std::optional<TokenFile> eval_;
   History history_;
   Guards guards_;
+  // Unset under supervised training.
+  std::optional<Preferences> preferences_, eval_preferences_;
   // Of the adapter, when it was last evaluated.
   std::optional<Evaluation> evaluation_;
   WrongRows wrong_rows_{run_};

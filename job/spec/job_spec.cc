@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "job/spec/objective_keys.h"
 #include "job/spec/s3_uri.h"
 #include "job/spec/template_source.h"
 
@@ -22,10 +24,13 @@ std::string NameAfter(std::string_view source) {
 void DropTraining(v1::JobSpec& spec) {
   constexpr std::string_view kKept[] = {
       "lora.init_from",          "lora.allow_other_base", "train.kernels",   "train.share_prefixes",
-      "train.global_batch_size", "train.epochs",          "train.max_steps", "train.seed"};
+      "train.global_batch_size", "train.epochs",          "train.max_steps", "train.seed",
+      "train.objective"};
   for (const JobKey& key : JobKeys()) {
     const bool of_training = key.name.starts_with("lora.") || key.name.starts_with("train.");
-    if (of_training && std::ranges::count(kKept, key.name) == 0) key.Clear(spec);
+    if (of_training && std::ranges::count(kKept, key.name) == 0 && !IsObjectiveKey(key.name)) {
+      key.Clear(spec);
+    }
   }
   spec.mutable_lora()->set_dropout(0);
   spec.mutable_lora()->set_train_unlearned_tokens(false);
@@ -57,6 +62,7 @@ v1::JobSpec WithDefaults(v1::JobSpec spec) {
     const std::string& value = key.setting.default_();
     if (applies && !value.empty() && key.TextsIn(spec).empty()) key.Set(value, spec);
   }
+  FillObjectiveDefaults(spec);
   if (!spec.has_name()) spec.set_name(NameAfter(spec.model().source()));
   if (!spec.train().has_keep_best()) {
     spec.mutable_train()->set_keep_best(spec.train().has_early_stopping_patience());
@@ -81,6 +87,10 @@ std::vector<std::string> EvalFiles(const v1::JobSpec& spec) {
 
 bool HasEvaluation(const v1::JobSpec& spec) {
   return spec.data().has_eval() || spec.data().has_eval_fraction();
+}
+
+bool LearnsPreferences(const v1::JobSpec& spec) {
+  return spec.train().has_objective() && !absl::EqualsIgnoreCase(spec.train().objective(), "sft");
 }
 
 bool HasAdapter(const v1::JobSpec& spec) {

@@ -35,6 +35,8 @@ std::vector<std::string> TrainFiles(const v1::JobSpec& spec);
 std::vector<std::string> EvalFiles(const v1::JobSpec& spec);
 // By `data.eval` or by `data.eval_fraction`.
 bool HasEvaluation(const v1::JobSpec& spec);
+// Whether the objective is any but `sft`.
+bool LearnsPreferences(const v1::JobSpec& spec);
 // False only for an evaluation of the base.
 bool HasAdapter(const v1::JobSpec& spec);
 // Of an evaluation, where it sets a limit.

@@ -12,6 +12,7 @@
 #include "common/status_macros.h"
 #include "job/spec/dataset_uri.h"
 #include "job/spec/job_spec.h"
+#include "job/spec/objective_keys.h"
 #include "job/spec/s3_uri.h"
 #include "job/spec/sweep.h"
 
@@ -179,11 +180,13 @@ std::vector<SpecProblem> CheckSpec(const v1::JobSpec& spec) {
   for (const auto& [key, needs_evaluation] :
        {std::pair{"train.early_stopping_patience", spec.train().has_early_stopping_patience()},
         {"train.keep_best", spec.train().keep_best()},
-        {"sweep.metric", absl::EqualsIgnoreCase(spec.sweep().metric(), "exact_match")},
+        {"sweep.metric",
+         spec.sweep().has_metric() && !absl::EqualsIgnoreCase(spec.sweep().metric(), "loss")},
         {"sweep.halving", spec.sweep().halving()}}) {
     require(!needs_evaluation || HasEvaluation(spec), key,
             "goes by evaluation rows; set data.eval or data.eval_fraction");
   }
+  for (const auto& [field, message] : CheckObjective(spec)) require(false, field, message);
   return problems.empty() && spec.has_sweep() ? CheckSweep(spec) : problems;
 }
 

@@ -18,6 +18,8 @@ v1::Phase PhaseOf(engine::Phase phase) {
       return v1::PHASE_LOAD;
     case engine::Phase::kCheck:
       return v1::PHASE_CHECK;
+    case engine::Phase::kReference:
+      return v1::PHASE_REFERENCE;
     case engine::Phase::kTrain:
       return v1::PHASE_TRAIN;
     case engine::Phase::kEvaluate:
@@ -36,6 +38,15 @@ v1::CheckOutcome OutcomeOf(engine::Check::Outcome outcome) {
                                                     : v1::CHECK_OUTCOME_FAILED;
 }
 
+void FillRewards(const engine::Rewards& rewards, v1::Rewards& out) {
+  if (rewards.chosen) out.set_chosen(*rewards.chosen);
+  if (rewards.rejected) out.set_rejected(*rewards.rejected);
+  if (rewards.margin) out.set_margin(*rewards.margin);
+  if (rewards.accuracy) out.set_accuracy(*rewards.accuracy);
+  if (rewards.chosen_loss) out.set_chosen_loss(*rewards.chosen_loss);
+  if (rewards.kl) out.set_kl(*rewards.kl);
+}
+
 void FillStep(const engine::StepReport& report, v1::Step& step) {
   step.set_step(report.step);
   step.set_epoch(report.epoch);
@@ -50,6 +61,8 @@ void FillStep(const engine::StepReport& report, v1::Step& step) {
   step.set_token_accuracy(report.token_accuracy);
   if (report.eval_token_accuracy) step.set_eval_token_accuracy(*report.eval_token_accuracy);
   if (report.eval_exact_match) step.set_eval_exact_match(*report.eval_exact_match);
+  if (report.rewards) FillRewards(*report.rewards, *step.mutable_rewards());
+  if (report.eval_rewards) FillRewards(*report.eval_rewards, *step.mutable_eval_rewards());
   v1::Deltas& deltas = *step.mutable_deltas();
   for (const engine::ModuleDelta& delta : report.deltas) {
     deltas.add_a_delta(delta.a_delta);
@@ -72,6 +85,7 @@ void FillEvaluation(const engine::Evaluation& evaluation, v1::Evaluation& out) {
   out.set_loss(evaluation.loss);
   out.set_token_accuracy(evaluation.token_accuracy);
   out.set_exact_match(evaluation.exact_match);
+  if (evaluation.rewards) FillRewards(*evaluation.rewards, *out.mutable_rewards());
 }
 
 void Fill(const engine::Evaluation& baseline, v1::Finding& finding) {
@@ -94,6 +108,7 @@ void Fill(const engine::RunOutcome& outcome, v1::Finding& finding) {
   if (outcome.eval_loss) out.set_eval_loss(*outcome.eval_loss);
   if (outcome.eval_token_accuracy) out.set_eval_token_accuracy(*outcome.eval_token_accuracy);
   if (outcome.eval_exact_match) out.set_eval_exact_match(*outcome.eval_exact_match);
+  if (outcome.eval_rewards) FillRewards(*outcome.eval_rewards, *out.mutable_eval_rewards());
 }
 
 void Fill(const engine::MergeOutcome& merge, v1::Finding& finding) {

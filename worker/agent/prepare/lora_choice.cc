@@ -8,6 +8,7 @@
 #include "absl/strings/numbers.h"
 #include "common/status_macros.h"
 #include "job/requests.h"
+#include "job/spec/job_spec.h"
 #include "model/adapters/target_names.h"
 #include "model/json.h"
 #include "worker/data/text/tokenizer.h"
@@ -113,6 +114,13 @@ absl::Status NameTokens(const v1::LoraSpec& spec, const ModelFolder& model, cons
 absl::StatusOr<LoraConfig> ResolveLora(const InitialAdapter& initial, const ModelFolder& model,
                                        v1::PreparedJob& job) {
   v1::LoraSpec& spec = *job.mutable_spec()->mutable_lora();
+  if (LearnsPreferences(job.spec())) {
+    if (spec.dropout() > 0) {
+      job.add_warnings(
+          "lora.dropout is off for preferences, as in TRL, since its noise would count as reward");
+    }
+    spec.set_dropout(0);
+  }
   std::vector<int32_t> saved_tokens;
   if (spec.has_init_from()) {
     ASSIGN_OR_RETURN(const LoraConfig adapter, initial.Read(model.config));

@@ -53,6 +53,7 @@ void CountSteps(int64_t rows, v1::PreparedJob& job) {
 
 void SetShape(const DataShape& shape, v1::PreparedJob& job) {
   job.set_longest_row(shape.longest_row);
+  job.set_longest_pair(shape.longest_pair);
   job.set_largest_step_tokens(shape.largest_step_tokens);
   job.set_mean_step_tokens(shape.mean_step_tokens);
   job.set_rows_per_step(shape.rows_per_step);
@@ -61,31 +62,37 @@ void SetShape(const DataShape& shape, v1::PreparedJob& job) {
   job.set_largest_step_distinct_tokens(shape.largest_step_distinct_tokens);
 }
 
-absl::Status Measure(const Path& folder, v1::PreparedJob& job) {
+absl::Status Measure(const Path& folder, const ModelConfig& model, const DataOptions& options,
+                     v1::PreparedJob& job) {
   ASSIGN_OR_RETURN(const TokenFile train, TokenFile::Open(folder / kTrainTokens));
   std::optional<TokenFile> eval;
   if (job.preparation().has_eval()) {
     ASSIGN_OR_RETURN(eval, TokenFile::Open(folder / kEvalTokens));
   }
   CountSteps(train.size(), job);
+  const RowRules rules{options.row_kind, job.spec().train().share_prefixes(),
+                       model.ropes.front().short_length, options.max_length};
   ASSIGN_OR_RETURN(const DataShape shape,
                    MeasureData(train, eval ? &*eval : nullptr, BatchOptionsOf(job.spec()),
-                               job.preparation().total_steps()));
+                               job.preparation().total_steps(), rules));
   SetShape(shape, job);
   return absl::OkStatus();
 }
 
 // For a plan with no data: the largest steps that the job allows.
-void AssumeFullRows(const ModelConfig& model, v1::PreparedJob& job) {
+void AssumeFullRows(const ModelConfig& model, RowKind kind, v1::PreparedJob& job) {
   const v1::TrainSpec& train = job.spec().train();
   const int64_t length = job.spec().data().max_length();
   const int64_t rows = train.global_batch_size();
+  const int64_t pair = kind == RowKind::kPair ? 2 * length : 0;
+  const int64_t tokens = rows * std::max(length, pair);
   SetShape({.longest_row = length,
-            .largest_step_tokens = rows * length,
-            .mean_step_tokens = rows * length,
+            .longest_pair = pair,
+            .largest_step_tokens = tokens,
+            .mean_step_tokens = tokens,
             .rows_per_step = rows,
             .rows = rows,
-            .largest_step_distinct_tokens = rows * length},
+            .largest_step_distinct_tokens = tokens},
            job);
   // There may be no tokenizer either, so each byte of a sample prompt counts as a token.
   for (const std::string& prompt : train.sample_prompts()) {
@@ -103,8 +110,9 @@ void AssumeFullRows(const ModelConfig& model, v1::PreparedJob& job) {
 
 absl::Status PrepareTokens(TaskContext& context, const ModelFolder& model, EvalRows& eval_rows,
                            v1::PreparedJob& job) {
+  ASSIGN_OR_RETURN(const DataOptions options, DataOptionsOf(job.spec(), model.config));
   if (!job.spec().data().has_train()) {
-    AssumeFullRows(model.config, job);
+    AssumeFullRows(model.config, options.row_kind, job);
     return absl::OkStatus();
   }
   const int earlier = job.warnings_size();
@@ -112,7 +120,7 @@ absl::Status PrepareTokens(TaskContext& context, const ModelFolder& model, EvalR
                       ? AdoptSharedData(context, job)
                       : PrepareRows(context, model, eval_rows, job));
   job.mutable_data_warnings()->Assign(job.warnings().begin() + earlier, job.warnings().end());
-  RETURN_IF_ERROR(Measure(context.folder, job));
+  RETURN_IF_ERROR(Measure(context.folder, model.config, options, job));
   if (!job.spec().has_evaluation()) return absl::OkStatus();
   job.mutable_preparation()->clear_total_steps();
   job.mutable_preparation()->clear_steps_per_epoch();
