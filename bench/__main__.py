@@ -13,7 +13,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from bench import cases, data, sampling, simulated, sweep
+from bench import cases, data, preferences, sampling, simulated, sweep
 from bench.measurement import WARM_UP_STEPS
 from bench.service import cases as service_cases
 from bench.service import warm
@@ -21,7 +21,7 @@ from bench.workloads import ROOT, Unavailable, find_model
 
 CASES = {
     name: case
-    for module in (cases, sampling, data, sweep, service_cases, warm, simulated)
+    for module in (cases, preferences, sampling, data, sweep, service_cases, warm, simulated)
     for name, case in module.CASES.items()
 }
 

@@ -22,6 +22,8 @@ class Traind:
     ranks: int = 1
     quantization: str = "none"
     share_prefixes: bool = True
+    objective: str = "sft"
+    learning_rate: float = 2e-4
 
     def __str__(self) -> str:
         name = "traind" if self.ranks == 1 else f"traind, {self.ranks} sharded ranks"
@@ -55,10 +57,12 @@ class Traind:
             "data": {
                 "train": str(write_rows(folder / "rows.jsonl", work.rows)),
                 "shuffle": False,
-                "max_length": max(len(row["input_ids"]) for row in work.rows),
+                "max_length": max(sum(map(len, row.values())) for row in work.rows),
             },
             "lora": {"r": 16},
             "train": {
+                "objective": self.objective,
+                "learning_rate": self.learning_rate,
                 "global_batch_size": work.batch,
                 "schedule": "constant",
                 "warmup_steps": 0,

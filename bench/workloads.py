@@ -59,11 +59,15 @@ def find_model(source: str) -> Path:
     return Path(snapshot_download(source, allow_patterns=patterns, ignore_patterns=["*/*"]))
 
 
-def tokenize(model: Path, rows: Iterable[Any], **data: Any) -> list[Row]:
+def tokenize(model: Path, rows: Iterable[Any], objective: str = "sft", **data: Any) -> list[Row]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         train = write_rows(folder / "rows.jsonl", rows)
-        job = {"model": {"source": str(model)}, "data": {"train": str(train), **data}}
+        job = {
+            "model": {"source": str(model)},
+            "data": {"train": str(train), **data},
+            "train": {"objective": objective},
+        }
         (folder / "job.yaml").write_text(json.dumps(job))
         command = [str(TRAINCTL), "preview", str(folder / "job.yaml"), "--json"]
         done = subprocess.run(

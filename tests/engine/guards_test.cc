@@ -63,6 +63,35 @@ class GuardsTest : public testing::Test {
   std::vector<std::string> alarms_;
 };
 
+TEST_F(GuardsTest, PreferencesAreJudgedByTheLossOfTheBetterAnswers) {
+  options_.objective.kind = ObjectiveKind::kIpo;
+  options_.guards.likelihood_collapse = GuardAction::kWarn;
+  report_.rewards = {.chosen_loss = 1.5};
+  report_.reference_loss = 1.5;
+  Steps(10, 2);
+  Step(40);
+  // Harder rows, which the reference finds as hard; and then one odd step.
+  report_.rewards->chosen_loss = report_.reference_loss = 2.3;
+  Steps(5, 2);
+  report_.reference_loss = 1;
+  Step(2);
+  EXPECT_THAT(alarms_, IsEmpty());
+  Steps(8, 0.1);
+  EXPECT_THAT(alarms_, ElementsAre(AllOf(StartsWith("likelihood_collapse: at step 20,"),
+                                         HasSubstr("3.7 times less likely"))));
+}
+
+TEST_F(GuardsTest, WithNoReferenceTheFirstStepStandsInForOne) {
+  options_.objective.kind = ObjectiveKind::kSimpo;
+  options_.guards = {.likelihood_collapse = GuardAction::kStop};
+  for (const double loss : {1.0, 1.8, 1.8, 1.8, 1.8, 1.8, 2.0, 2.0, 2.0, 2.0}) {
+    EXPECT_THAT(alarms_, IsEmpty());
+    report_.rewards = {.chosen_loss = loss};
+    Step(0.5);
+  }
+  EXPECT_THAT(alarms_, ElementsAre(StartsWith("stop by likelihood_collapse: at step 10,")));
+}
+
 TEST_F(GuardsTest, ALongWarmUpDoesNotHideARuinousRate) {
   options_.warmup_steps = 3000;
   Steps(10, 2);

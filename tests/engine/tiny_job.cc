@@ -146,12 +146,15 @@ RankTask TinyJob::Task(const TempFolder& folder) const {
   const TokenFile train_file = WriteRows(task.train_tokens, rows);
   std::optional<TokenFile> eval_file;
   if (!eval_rows.empty()) eval_file = WriteRows(task.eval_tokens = folder / "eval", eval_rows);
-  task.request.data = Must(
-      MeasureData(train_file, eval_file ? &*eval_file : nullptr, train.batches, train.total_steps));
+  const RowRules rules{request.row_kind, request.share_prefixes,
+                       request.model.ropes.front().short_length, request.model.max_positions};
+  task.request.data = Must(MeasureData(train_file, eval_file ? &*eval_file : nullptr, train.batches,
+                                       train.total_steps, rules));
   task.request.budgets.resize(ranks, budget);
   task.base_name = {"tiny"};
   task.output_folder = folder / "out";
   if (fresh_adapters) return task;
+  task.train.continues_adapter |= train.objective.has_reference();
   std::vector<float> values(LayOutAdapters(request.model, request.lora).elements);
   for (size_t i = 0; i < values.size(); ++i) values[i] = 0.2f * SignedUniform(Mix(99, i));
   if (spoil_initial_adapter) spoil_initial_adapter(values);
