@@ -46,7 +46,9 @@ std::string Histogram(const v1::DataReport& data, const Screen& screen) {
          absl::StrFormat("%.1f%%", 100 * share(bucket.rows(), data.rows())),
          terminal::ProgressBar(share(bucket.rows(), fullest), kBarWidth, screen)});
   }
-  return "\nLengths of the training rows:\n" +
+  const bool has_pairs = data.has_tied_pairs() && !data.has_undesirable_rows();
+  return absl::StrCat("\nLengths of the training ", has_pairs ? "pairs' longer sides" : "rows",
+                      ":\n") +
          Table({">TOKENS", ">ROWS", ">SHARE", ""}, rows, screen);
 }
 
@@ -57,6 +59,12 @@ std::string CountTable(const v1::Preparation& preparation, const Screen& screen)
     rows.push_back({label, FormatCount((preparation.train().*count)()),
                     evaluates ? FormatCount((preparation.eval().*count)()) : ""});
   };
+  if (preparation.train().has_undesirable_rows()) {
+    add("labelled bad", &v1::DataReport::undesirable_rows);
+  }
+  if (preparation.train().has_tied_pairs() || preparation.eval().has_tied_pairs()) {
+    add("left out for equal answers", &v1::DataReport::tied_pairs);
+  }
   add("duplicates, which are kept", &v1::DataReport::duplicate_rows);
   add("truncated", &v1::DataReport::truncated_rows);
   add("  tokens cut off", &v1::DataReport::truncated_tokens);

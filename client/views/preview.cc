@@ -48,6 +48,21 @@ std::string PlaceText(const v1::RowPlace& place) {
                           : absl::StrCat(" (", file, ", row ", place.row(), ")");
 }
 
+std::string SideText(const v1::PreviewRow& side, std::string_view name, const Screen& screen) {
+  const int64_t trained = side.labels_size() - std::ranges::count(side.labels(), kUntrained);
+  const std::string heading =
+      absl::StrCat(name, ": ", Plural(side.input_ids_size(), "token"), ", ", trained, " trained");
+  const std::string body =
+      side.spans().empty() ? MarkedIds(side, screen) : MarkedText(side, screen);
+  return absl::StrCat("\n", screen.Paint(Style::kBold, heading), "\n", body,
+                      body.ends_with('\n') ? "" : "\n");
+}
+
+std::string SideJson(const v1::PreviewRow& side) {
+  return absl::StrCat("\"input_ids\":[", absl::StrJoin(side.input_ids(), ","), "],\"labels\":[",
+                      absl::StrJoin(side.labels(), ","), "]");
+}
+
 }  // namespace
 
 std::string PreviewLegend(const Screen& screen) {
@@ -55,13 +70,13 @@ std::string PreviewLegend(const Screen& screen) {
 }
 
 std::string PreviewText(const v1::PreviewRow& row, int64_t number, const Screen& screen) {
-  const int64_t trained = row.labels_size() - std::ranges::count(row.labels(), kUntrained);
-  const std::string heading =
-      absl::StrCat("row ", number, PlaceText(row.place()), ": ",
-                   Plural(row.input_ids_size(), "token"), ", ", trained, " trained");
-  const std::string body = row.spans().empty() ? MarkedIds(row, screen) : MarkedText(row, screen);
-  return absl::StrCat("\n", screen.Paint(Style::kBold, heading), "\n", body,
-                      body.ends_with('\n') ? "" : "\n");
+  const std::string name = absl::StrCat("row ", number, PlaceText(row.place()));
+  if (row.has_rejected()) {
+    return SideText(row, name + ", chosen", screen) +
+           SideText(row.rejected(), name + ", rejected", screen);
+  }
+  if (!row.has_desirable()) return SideText(row, name, screen);
+  return SideText(row, name + (row.desirable() ? ", labelled good" : ", labelled bad"), screen);
 }
 
 std::string PreviewJsonLine(const v1::PreviewRow& row) {
@@ -72,8 +87,11 @@ std::string PreviewJsonLine(const v1::PreviewRow& row) {
                       {"row", row.place().row()}});
     place = absl::StrCat(",\"place\":", absl::StripTrailingAsciiWhitespace(place));
   }
-  return absl::StrCat("{\"input_ids\":[", absl::StrJoin(row.input_ids(), ","), "],\"labels\":[",
-                      absl::StrJoin(row.labels(), ","), "]", place, "}\n");
+  std::string line = "{" + SideJson(row);
+  if (row.has_rejected()) absl::StrAppend(&line, ",\"rejected\":{", SideJson(row.rejected()), "}");
+  if (row.has_desirable())
+    absl::StrAppend(&line, ",\"desirable\":", row.desirable() ? "true" : "false");
+  return absl::StrCat(line, place, "}\n");
 }
 
 }  // namespace traind::views

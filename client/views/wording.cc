@@ -93,6 +93,9 @@ std::string DataCounts(const v1::DataReport& data) {
                       Plural(data.tokens(), "token"),
                       100.0 * data.trained_tokens() / std::max<int64_t>(data.tokens(), 1),
                       FormatCount(data.longest_row()));
+  if (data.has_undesirable_rows())
+    absl::StrAppend(&text, ", ", data.undesirable_rows(), " labelled bad");
+  if (data.tied_pairs() > 0) absl::StrAppend(&text, ", ", data.tied_pairs(), " left out as ties");
   if (data.dropped_rows() > 0) absl::StrAppend(&text, ", ", data.dropped_rows(), " dropped");
   if (data.truncated_rows() > 0) absl::StrAppend(&text, ", ", data.truncated_rows(), " truncated");
   if (data.skipped_rows() > 0) absl::StrAppend(&text, ", ", data.skipped_rows(), " skipped");

@@ -8,11 +8,11 @@
 namespace traind {
 
 absl::StatusOr<std::vector<uint64_t>> ChooseHeldOut(std::deque<uint64_t> fingerprints,
-                                                    double fraction) {
+                                                    double fraction, std::string_view things) {
   std::ranges::sort(fingerprints);
   if (fingerprints.empty() || fingerprints.front() == fingerprints.back()) {
-    return BadInput("data.eval_fraction needs at least two different rows, and data.train has ",
-                    "only one; add rows, or remove the key");
+    return BadInput("data.eval_fraction needs at least two different ", things,
+                    ", and data.train has ", "only one; add rows, or remove the key");
   }
   const int64_t rows = std::ssize(fingerprints);
   const int64_t wanted = std::llround(fraction * static_cast<double>(rows));

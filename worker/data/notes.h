@@ -17,6 +17,10 @@ enum class Note {
   kSystemPromptDropped,
   kNoEndToken,
   kNullsDropped,
+  kTied,
+  kTiedByTruncation,
+  kUnreadPair,
+  kUnreadBadLabel,
   kPastModelContext,
 };
 

@@ -16,9 +16,9 @@ constexpr int64_t kRowsBetweenChecks = 1 << 14;
 
 // A token file in the making.
 struct Output {
-  static absl::StatusOr<Output> Create(const Path& path, const ModelConfig& model) {
+  static absl::StatusOr<Output> Create(const Path& path, const ModelConfig& model, RowKind kind) {
     ASSIGN_OR_RETURN(TokenFileWriter writer, TokenFileWriter::Create(path));
-    return Output{std::move(writer), TokenStats(model.vocab_size)};
+    return Output{std::move(writer), TokenStats(model.vocab_size, kind)};
   }
 
   absl::Status Add(const Example& example, int64_t truncated_tokens, int64_t source) {
@@ -83,12 +83,14 @@ absl::StatusOr<Unsplit> ReadUnsplit(SetReader& reader, std::span<const DataFile>
 }
 
 // An exact share can only be chosen once every row is known, so the tokens are written twice.
-absl::Status FillBoth(SetReader& reader, const DataRequest& request, double fraction, Output& train,
+absl::Status FillBoth(SetReader& reader, const DataRequest& request, RowKind kind, Output& train,
                       Output& eval, const std::function<absl::Status()>& check_stop,
                       PreparedData& data) {
   const Path path = request.train_tokens.native() + ".unsplit";
   ASSIGN_OR_RETURN(const Unsplit all, ReadUnsplit(reader, request.train, path));
-  ASSIGN_OR_RETURN(const std::vector<uint64_t> held, ChooseHeldOut(all.fingerprints, fraction));
+  ASSIGN_OR_RETURN(const std::vector<uint64_t> held,
+                   ChooseHeldOut(all.fingerprints, *request.eval_fraction,
+                                 kind == RowKind::kAnswer ? "rows" : "prompts"));
   ASSIGN_OR_RETURN(const TokenFile file, TokenFile::Open(path));
   std::filesystem::remove(path);
   const auto fill = [&](Output& side) -> absl::StatusOr<v1::DataReport> {
@@ -152,18 +154,17 @@ absl::StatusOr<PreparedData> PrepareData(const DataRequest& request, const Model
   ASSIGN_OR_RETURN(RowParser parser, RowParser::Create(options.fields, options));
   SetReader reader(std::move(parser), model, options, request.train_tokens.native() + ".unpacked",
                    report);
-  ASSIGN_OR_RETURN(Output train, Output::Create(request.train_tokens, model));
+  ASSIGN_OR_RETURN(Output train, Output::Create(request.train_tokens, model, options.row_kind));
   std::optional<Output> eval;
   if (request.eval_fraction || !request.eval.empty()) {
-    ASSIGN_OR_RETURN(eval, Output::Create(request.eval_tokens, model));
+    ASSIGN_OR_RETURN(eval, Output::Create(request.eval_tokens, model, options.row_kind));
     eval->train = &train.stats;
     eval->drops_overlap = options.drop_eval_overlap;
   }
   PreparedData data;
   if (request.eval_fraction) {
     const auto check_stop = [&] { return report(total); };
-    RETURN_IF_ERROR(
-        FillBoth(reader, request, *request.eval_fraction, train, *eval, check_stop, data));
+    RETURN_IF_ERROR(FillBoth(reader, request, options.row_kind, train, *eval, check_stop, data));
   } else {
     ASSIGN_OR_RETURN(data.train, Fill(reader, request.train, kTrainKey, train));
   }

@@ -2,16 +2,18 @@
 
 #include "absl/strings/ascii.h"
 #include "common/status_macros.h"
+#include "worker/data/pairs.h"
 #include "worker/data/report/setting_fault.h"
 #include "worker/data/templates/framed_rows.h"
 #include "worker/data/templates/polyfills.h"
+#include "worker/data/templates/reasoning.h"
 #include "worker/data/text/long_text.h"
 
 namespace traind {
 namespace {
 
-std::string_view ReadingOf(RowFormat format, bool has_template) {
-  switch (format) {
+std::string_view ReadingOf(const Row& row, bool has_template) {
+  switch (row.format) {
     case RowFormat::kIds:
       return "token ids, as they are";
     case RowFormat::kMessages:
@@ -20,7 +22,8 @@ std::string_view ReadingOf(RowFormat format, bool has_template) {
       return has_template ? "prompt and completion, as a user and an assistant turn"
                           : "prompt and completion, joined as they stand, with no template";
     case RowFormat::kText:
-      return "text, with every token trained";
+      return row.rejected ? "two texts whose common start is the prompt, with no template"
+                          : "text, with every token trained";
     case RowFormat::kShareGpt:
       return "ShareGPT conversations, through the chat template";
     case RowFormat::kAlpaca:
@@ -80,11 +83,14 @@ ByteRange OwnBytes(const Token& token, std::string_view text, const Tokenizer& t
 
 absl::StatusOr<std::vector<EncodedRow>> RowEncoder::Encode(const Json& json) {
   ASSIGN_OR_RETURN(Row row, parser_.Parse(json));
-  const uint64_t fingerprint = FingerprintOf(row);
-  ASSIGN_OR_RETURN(std::vector<EncodedRow> pieces, EncodeRow(row, json));
+  const bool is_supervised = options_.row_kind == RowKind::kAnswer;
+  const uint64_t fingerprint = is_supervised ? FingerprintOf(row) : FingerprintOfPrompt(row);
+  ASSIGN_OR_RETURN(std::vector<EncodedRow> pieces,
+                   is_supervised ? EncodeContent(std::move(row.content), row.format, json)
+                                 : Alone(EncodePreference(row, json)));
   for (EncodedRow& piece : pieces) {
     RETURN_IF_ERROR(CheckVocabulary(piece.example));
-    piece.reading = ReadingOf(row.format, piece.is_text && text_->chat_template);
+    piece.reading = ReadingOf(row, piece.is_text && text_->chat_template);
     piece.fingerprint = fingerprint;
   }
   pieces.front().use = std::move(row.use);
@@ -103,25 +109,77 @@ absl::Status RowEncoder::OpenTextModel() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<EncodedRow>> RowEncoder::EncodeRow(Row& row, const Json& json) {
-  if (auto* sequences = std::get_if<std::vector<Example>>(&row.content)) {
+absl::StatusOr<std::vector<EncodedRow>> RowEncoder::EncodeContent(Row::Content content,
+                                                                  RowFormat format,
+                                                                  const Json& json) {
+  if (auto* sequences = std::get_if<std::vector<Example>>(&content)) {
     std::vector<EncodedRow> rows;
     for (Example& ids : *sequences) rows.push_back({.example = std::move(ids), .is_text = false});
     return rows;
   }
   std::call_once(opening_, [this] { opened_ = OpenTextModel(); });
   RETURN_IF_ERROR(opened_);
-  if (const auto* plain = std::get_if<PlainText>(&row.content)) return EncodeText(plain->text);
-  const auto* pair = std::get_if<PromptAndCompletion>(&row.content);
-  if (pair == nullptr) return EncodeChat(std::get<Conversation>(std::move(row.content)), json);
-  if (!text_->chat_template) {
-    RETURN_IF_ERROR(BlameSetting(CheckJoinable(*pair, row.format, options_.use_template)));
+  if (const auto* plain = std::get_if<PlainText>(&content)) return EncodeText(plain->text);
+  const auto* pair = std::get_if<PromptAndCompletion>(&content);
+  if (pair != nullptr && format == RowFormat::kText) return Alone(EncodeJoined(*pair));
+  if (pair != nullptr && !text_->chat_template) {
+    RETURN_IF_ERROR(BlameSetting(CheckJoinable(*pair, format, options_.use_template)));
     return Alone(EncodeJoined(*pair));
   }
-  Conversation conversation;
-  conversation.Add("user", pair->prompt, Turn::kContext);
-  conversation.Add("assistant", pair->completion, Turn::kAnswer);
-  return EncodeChat(std::move(conversation), json);
+  return EncodeChat(AsConversation(std::move(content)), json);
+}
+
+absl::StatusOr<EncodedRow> RowEncoder::EncodePreference(const Row& row, const Json& json) {
+  ASSIGN_OR_RETURN(EncodedRow encoded, row.rejected ? EncodePair(row, json)
+                                                    : EncodeAnswer(row.content, row.format, json));
+  if (PromptLength(encoded.example) == 0) {
+    return BadInput("no token comes before the answer, so its first could not be scored; give the ",
+                    "row a longer prompt");
+  }
+  encoded.example.desirable = row.desirable;
+  if (!row.desirable) encoded.notes.erase(Note::kEmptyAnswer);
+  return encoded;
+}
+
+absl::StatusOr<EncodedRow> RowEncoder::EncodePair(const Row& row, const Json& json) {
+  const auto encode = [&](bool is_chosen, bool thinks) -> absl::StatusOr<EncodedRow> {
+    Row::Content content = is_chosen ? row.content : *row.rejected;
+    if (thinks) {
+      Conversation chat = AsConversation(std::move(content));
+      chat.template_args[kEnableThinking] = true;
+      content = std::move(chat);
+    }
+    absl::StatusOr<EncodedRow> side = EncodeAnswer(std::move(content), row.format, json);
+    if (side.ok() || IsSettingFault(side.status())) return side;
+    return At(is_chosen ? "with the chosen answer" : "with the rejected answer", side.status());
+  };
+  ASSIGN_OR_RETURN(EncodedRow chosen, encode(true, false));
+  ASSIGN_OR_RETURN(EncodedRow rejected, encode(false, false));
+  // Thinking is part of the prompt, so one side's reasoning turns it on for both.
+  const bool chosen_thinks = chosen.notes.contains(Note::kThinkingTurnedOn);
+  if (chosen_thinks != rejected.notes.contains(Note::kThinkingTurnedOn)) {
+    EncodedRow& other = chosen_thinks ? rejected : chosen;
+    ASSIGN_OR_RETURN(other, encode(!chosen_thinks, true));
+  }
+  if (!chosen.prompt.starts_with(rejected.prompt) && !rejected.prompt.starts_with(chosen.prompt)) {
+    return BadInput("the chat template prints the prompt otherwise before one answer than before ",
+                    "the other, so they cannot be compared; remove the row, or give another ",
+                    "template as data.template");
+  }
+  chosen.example = MakePair(std::move(chosen.example), std::move(rejected.example));
+  rejected.notes.erase(Note::kEmptyAnswer);
+  chosen.notes.merge(rejected.notes);
+  return chosen;
+}
+
+// Only the last answer is trained, so it makes one row.
+absl::StatusOr<EncodedRow> RowEncoder::EncodeAnswer(Row::Content content, RowFormat format,
+                                                    const Json& json) {
+  ASSIGN_OR_RETURN(std::vector<EncodedRow> rows, EncodeContent(std::move(content), format, json));
+  if (rows.back().example.ids.empty()) {
+    return BadInput("the last answer is masked, so there is none to score; mend or remove the row");
+  }
+  return std::move(rows.back());
 }
 
 absl::StatusOr<std::vector<EncodedRow>> RowEncoder::EncodeText(const std::string& text) const {
@@ -180,6 +238,9 @@ absl::StatusOr<std::vector<EncodedRow>> RowEncoder::EncodeChat(Conversation conv
 
 absl::StatusOr<EncodedRow> RowEncoder::EncodeTranscript(const Transcript& transcript) const {
   EncodedRow row{.notes = transcript.notes};
+  if (options_.row_kind != RowKind::kAnswer && !transcript.trained.empty()) {
+    row.prompt = transcript.text.substr(0, transcript.trained.front().begin);
+  }
   ASSIGN_OR_RETURN(row.example, Label(transcript, Framing::kBare));
   if (transcript.lacks_end) {
     if (!text_->end_of_text) return RefuseEndless();
@@ -211,8 +272,10 @@ absl::Status RowEncoder::CheckVocabulary(const Example& example) const {
     return BadInput("it has the ", what, " ", id, ", and the model's ids run from 0 to ",
                     model_.vocab_size - 1, "; the model is never resized");
   };
-  for (const int32_t id : example.ids) {
-    if (id < 0 || id >= model_.vocab_size) return refuse("token id", id);
+  for (const std::vector<int32_t>* ids : {&example.ids, &example.rejected_ids}) {
+    for (const int32_t id : *ids) {
+      if (id < 0 || id >= model_.vocab_size) return refuse("token id", id);
+    }
   }
   for (const int32_t id : example.labels) {
     if (id != kUntrained && (id < 0 || id >= model_.vocab_size)) return refuse("label", id);

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <mutex>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -25,7 +26,9 @@ struct EncodedRow {
   std::string_view reading;
   bool is_text = true;
   Notes notes;
-  // Of what the whole row says.
+  // Of preferences under a chat template: the text before the answer.
+  std::string prompt;
+  // Of what the whole row says or, for preferences, its prompt.
   uint64_t fingerprint = 0;
   // Only in a row's first piece.
   FieldUse use;
@@ -43,7 +46,7 @@ class RowEncoder {
       : parser_(std::move(parser)), model_(model), options_(options) {}
 
   // One result; or several, for a plain text of more than max_length tokens, and for a
-  // conversation whose answers need rows of their own.
+  // conversation whose answers need rows of their own. A pair is one.
   absl::StatusOr<std::vector<EncodedRow>> Encode(const Json& row);
 
   // Neither of these is thread-safe.
@@ -54,7 +57,11 @@ class RowEncoder {
 
  private:
   absl::Status OpenTextModel();
-  absl::StatusOr<std::vector<EncodedRow>> EncodeRow(Row& row, const Json& json);
+  absl::StatusOr<std::vector<EncodedRow>> EncodeContent(Row::Content content, RowFormat format,
+                                                        const Json& json);
+  absl::StatusOr<EncodedRow> EncodePreference(const Row& row, const Json& json);
+  absl::StatusOr<EncodedRow> EncodePair(const Row& row, const Json& json);
+  absl::StatusOr<EncodedRow> EncodeAnswer(Row::Content content, RowFormat format, const Json& json);
   absl::StatusOr<std::vector<EncodedRow>> EncodeText(const std::string& text) const;
   absl::StatusOr<EncodedRow> EncodeJoined(const PromptAndCompletion& pair) const;
   absl::StatusOr<std::vector<EncodedRow>> EncodeChat(Conversation conversation,

@@ -5,6 +5,7 @@
 
 #include "common/host_resources.h"
 #include "common/status_macros.h"
+#include "worker/data/pairs.h"
 #include "worker/data/report/tally.h"
 #include "worker/data/rows/values.h"
 
@@ -131,12 +132,9 @@ absl::Status SetReader::Store(Batch& batch, Tally& tally, const Sink& sink) {
     batch.place.number = batch.rows[i].number;
     RETURN_IF_ERROR(tally.Admit(batch.place, batch.encoded[i]));
     for (EncodedRow& row : *batch.encoded[i]) {
-      const int64_t length = std::ssize(row.example.ids);
-      const int64_t kept = std::min(length, options_.max_length);
-      row.example.ids.resize(kept);
-      row.example.labels.resize(kept);
+      const int64_t cut = Truncate(options_.max_length, row.example);
       row.source = stored_rows_;
-      RETURN_IF_ERROR(sink(row, length - kept));
+      RETURN_IF_ERROR(sink(row, cut));
     }
   }
   return absl::OkStatus();

@@ -8,6 +8,7 @@
 #include "plan/token_file.h"
 #include "tests/support/mutate.h"
 #include "tests/support/testing.h"
+#include "tests/worker/data/prepare_fixture.h"
 #include "worker/data/report/template_names.h"
 #include "worker/data/text/text_codec.h"
 #include "worker/data/text/tokenizer_export.h"
@@ -18,30 +19,8 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-constexpr int kBos = 0, kEos = 1, kOver = 2;
-constexpr char kTemplate[] =
-    "{{ bos_token }}{% for m in messages %}{{ m.role[0] }}:{{ m.content }}<over>;{% endfor %}"
-    "{% if add_generation_prompt %}a:{% endif %}";
 constexpr char kPair[] = R"({"prompt": "Hi", "completion": "Yo"})"
                          "\n";
-
-// Each printable character is a token whose id is its code. It asks to truncate, which we ignore.
-std::string TokenizerJson() {
-  std::string vocabulary = R"("<s>": 0, "</s>": 1, "<over>": 2)", added;
-  for (int c = ' '; c <= '~'; ++c) absl::StrAppendFormat(&vocabulary, R"(, "\u%04x": %d)", c, c);
-  for (const auto& [id, text] : {std::pair(kBos, "<s>"), {kEos, "</s>"}, {kOver, "<over>"}}) {
-    absl::StrAppendFormat(&added, R"(%s{"id": %d, "content": "%s", "special": true, "lstrip": false,
-        "rstrip": false, "normalized": false, "single_word": false})",
-                          id > 0 ? "," : "", id, text);
-  }
-  return absl::StrFormat(R"({"added_tokens": [%s], "decoder": {"type": "Fuse"},
-      "truncation": {"max_length": 3, "strategy": "LongestFirst", "stride": 0},
-      "post_processor": {"type": "TemplateProcessing", "pair": [],
-        "single": [{"SpecialToken": {"id": "<s>", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}],
-        "special_tokens": {"<s>": {"id": "<s>", "ids": [0], "tokens": ["<s>"]}}},
-      "model": {"type": "BPE", "vocab": {%s}, "merges": []}})",
-                         added, vocabulary);
-}
 
 std::string Repeat(const std::string& text, int times) {
   std::string repeated;
@@ -50,62 +29,6 @@ std::string Repeat(const std::string& text, int times) {
 }
 
 MATCHER_P2(IsUnread, name, rows, "") { return arg.name() == name && arg.rows() == rows; }
-
-class Prepare : public testing::Test {
- protected:
-  Prepare() {
-    Write("tokenizer.json", TokenizerJson());
-    Write("tokenizer_config.json", R"({"bos_token": {"content": "<s>"}, "eos_token": "</s>",
-        "pad_token": null, "model_max_length": 1000000000000000019884624838656,
-        "chat_template": "{{ raise_exception('the file must win') }}"})");
-    Write("chat_template.jinja", kTemplate);
-  }
-
-  void Write(const Path& name, const std::string& text) {
-    EXPECT_OK(Must(File::Create(folder_ / name)).Append(text));
-  }
-
-  absl::StatusOr<v1::DataReport> Run(const std::string& rows,
-                                     const ProgressFn& progress = nullptr) {
-    request_.train = {FileOf("train.jsonl", rows)};
-    ASSIGN_OR_RETURN(data_, PrepareData(request_, model_, options_, progress));
-    return data_.train;
-  }
-
-  DataFile FileOf(const std::string& name, const std::string& rows) {
-    Write(name, rows);
-    return {folder_ / name, name, std::ssize(rows)};
-  }
-
-  // Each row's text, with what is trained in brackets.
-  std::vector<std::string> Show(const std::string& rows) {
-    report_ = Must(Run(rows));
-    return ShowFile(request_.train_tokens);
-  }
-
-  static std::vector<std::string> ShowFile(const Path& path) {
-    const TokenFile file = Must(TokenFile::Open(path));
-    std::vector<std::string> shown(file.size());
-    for (int64_t row = 0; row < file.size(); ++row) {
-      const auto [ids, labels] = Must(file.Read(row));
-      const auto trained = [&](size_t i) { return i < ids.size() && labels[i] != kUntrained; };
-      for (size_t i = 0; i < ids.size(); ++i) {
-        if (trained(i) && !trained(i - 1)) shown[row] += '[';
-        shown[row] +=
-            ids[i] <= kOver ? std::array{"<s>", "</s>", "<over>"}[ids[i]] : std::string(1, ids[i]);
-        if (trained(i) && !trained(i + 1)) shown[row] += ']';
-      }
-    }
-    return shown;
-  }
-
-  TempFolder folder_;
-  ModelConfig model_{.vocab_size = 127, .max_positions = 4096};
-  DataOptions options_{.model_folder = folder_.path()};
-  DataRequest request_{.train_tokens = folder_ / "tokens", .eval_tokens = folder_ / "held"};
-  PreparedData data_;
-  v1::DataReport report_;
-};
 
 TEST_F(Prepare, AnAnswerAndItsEndOfTurnAreTrainedAndNothingAfter) {
   EXPECT_THAT(Show(kPair), ElementsAre("<s>u:Hi<over>;a:[Yo<over>];"));

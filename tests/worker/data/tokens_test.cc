@@ -10,15 +10,25 @@ namespace {
 
 using testing::ElementsAre;
 
-std::vector<Example> WriteExamples(const Path& path, int count, int longest) {
+void FillSide(int longest, std::mt19937& random, std::vector<int32_t>& ids,
+              std::vector<int32_t>& labels) {
+  for (int length = 1 + random() % longest; length > 0; --length) {
+    ids.push_back(random() % 1000);
+    labels.push_back(random() % 2 ? ids.back() : kUntrained);
+  }
+}
+
+// About one row in `rarity` is a pair, and as many are labelled bad. With 0, none is.
+std::vector<Example> WriteExamples(const Path& path, int count, int longest, int rarity = 0) {
   std::mt19937 random(count);
   std::vector<Example> examples(count);
   TokenFileWriter writer = Must(TokenFileWriter::Create(path));
   for (Example& example : examples) {
-    for (int length = 1 + random() % longest; length > 0; --length) {
-      example.ids.push_back(random() % 1000);
-      example.labels.push_back(random() % 2 ? example.ids.back() : kUntrained);
+    FillSide(longest, random, example.ids, example.labels);
+    if (rarity > 0 && random() % rarity == 0) {
+      FillSide(longest, random, example.rejected_ids, example.rejected_labels);
     }
+    example.desirable = rarity == 0 || random() % rarity != 0;
     EXPECT_OK(writer.Add(example));
   }
   EXPECT_OK(writer.Finish());
@@ -27,24 +37,34 @@ std::vector<Example> WriteExamples(const Path& path, int count, int longest) {
 
 TEST(TokenFile, GivesBackWhatWasAdded) {
   const TempFolder folder;
-  const std::vector<Example> examples = WriteExamples(folder / "tokens", 700, 1000);
-  const TokenFile file = Must(TokenFile::Open(folder / "tokens"));
-  ASSERT_EQ(file.size(), 700);
-  for (int64_t i = 0; i < file.size(); ++i) {
-    const Example read = Must(file.Read(i));
-    ASSERT_EQ(read.ids, examples[i].ids);
-    ASSERT_EQ(read.labels, examples[i].labels);
-    ASSERT_EQ(file.length(i), std::ssize(read.ids));
-    ASSERT_EQ(file.trained(i), read.CountTrained());
+  const auto parts = [](const Example& row) {
+    return std::tie(row.ids, row.labels, row.rejected_ids, row.rejected_labels, row.desirable);
+  };
+  for (const int rarity : {0, 1, 2, 9}) {
+    // The last is larger than the writer's buffer.
+    for (const int count : {0, 1, 2, 3, 5, 8, 13, 700}) {
+      const std::vector<Example> examples = WriteExamples(folder / "tokens", count, 1000, rarity);
+      const TokenFile file = Must(TokenFile::Open(folder / "tokens"));
+      ASSERT_EQ(file.size(), count);
+      for (int64_t i = 0; i < file.size(); ++i) {
+        const Example read = Must(file.Read(i));
+        ASSERT_EQ(parts(read), parts(examples[i]));
+        ASSERT_EQ(file.length(i), std::ssize(read.ids));
+        ASSERT_EQ(file.trained(i), read.CountTrained());
+        ASSERT_EQ(file.desirable(i), read.desirable);
+      }
+    }
   }
 }
 
 TEST(TokenFile, NoCutOffFileOpens) {
   const TempFolder folder;
-  WriteExamples(folder / "tokens", 3, 5);
-  for (int64_t size = std::filesystem::file_size(folder / "tokens"); size-- > 0;) {
-    std::filesystem::resize_file(folder / "tokens", size);
-    ASSERT_TRUE(absl::IsDataLoss(TokenFile::Open(folder / "tokens").status())) << size;
+  for (const int rarity : {0, 1}) {
+    WriteExamples(folder / "tokens", 3, 5, rarity);
+    for (int64_t size = std::filesystem::file_size(folder / "tokens"); size-- > 0;) {
+      std::filesystem::resize_file(folder / "tokens", size);
+      ASSERT_TRUE(absl::IsDataLoss(TokenFile::Open(folder / "tokens").status())) << size;
+    }
   }
 }
 
@@ -60,17 +80,21 @@ TEST(TokenFile, AnotherVersionIsNamed) {
 
 TEST(TokenFile, DamageNeverLeadsOutsideTheFile) {
   const TempFolder folder;
-  WriteExamples(folder / "tokens", 4, 3);
-  const std::string whole = Must(ReadFile(folder / "tokens"));
+  std::vector<std::string> wholes;
+  for (const int rarity : {0, 1}) {
+    WriteExamples(folder / "tokens", 4, 3, rarity);
+    wholes.push_back(Must(ReadFile(folder / "tokens")));
+  }
   std::mt19937 random(4);
-  for (int round = 0; round < 1000; ++round) {
-    const std::string bytes = Mutate(whole, random);
+  for (int round = 0; round < 2000; ++round) {
+    const std::string bytes = Mutate(wholes[round % 2], random);
     ASSERT_OK(Must(File::Create(folder / "tokens")).Append(bytes));
     const auto file = TokenFile::Open(folder / "tokens");
     for (int64_t i = 0; file.ok() && i < file->size(); ++i) {
       ASSERT_LE(8 * file->length(i), std::ssize(bytes));
       if (const auto example = file->Read(i); example.ok()) {
         ASSERT_EQ(example->CountTrained(), file->trained(i));
+        ASSERT_LE(8 * example->rejected_ids.size(), bytes.size());
       }
     }
   }

@@ -11,6 +11,7 @@
 #include "worker/agent/files/stored_files.h"
 #include "worker/agent/prepare/eval_rows.h"
 #include "worker/agent/prepare/initial_adapter.h"
+#include "worker/agent/prepare/label_balance.h"
 #include "worker/agent/prepare/lora_choice.h"
 #include "worker/agent/prepare/prepare_evaluation.h"
 #include "worker/agent/prepare/prepare_rows.h"
@@ -120,6 +121,7 @@ absl::Status PrepareTokens(TaskContext& context, const ModelFolder& model, EvalR
                       ? AdoptSharedData(context, job)
                       : PrepareRows(context, model, eval_rows, job));
   job.mutable_data_warnings()->Assign(job.warnings().begin() + earlier, job.warnings().end());
+  WarnOfLabelBalance(job);
   RETURN_IF_ERROR(Measure(context.folder, model.config, options, job));
   if (!job.spec().has_evaluation()) return absl::OkStatus();
   job.mutable_preparation()->clear_total_steps();

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/status_macros.h"
+#include "job/spec/job_spec.h"
 #include "model/model_files.h"
 #include "model/utf8.h"
 #include "plan/token_file.h"
@@ -34,6 +35,13 @@ absl::Status AddSpans(const TextCodec& codec, const Example& example, v1::Previe
   return absl::OkStatus();
 }
 
+absl::Status ShowSide(const std::optional<TextCodec>& codec, const Example& side,
+                      v1::PreviewRow& row) {
+  row.mutable_input_ids()->Assign(side.ids.begin(), side.ids.end());
+  row.mutable_labels()->Assign(side.labels.begin(), side.labels.end());
+  return codec ? AddSpans(*codec, side, row) : absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status SendPreview(TaskContext& context, const Path& tokens,
@@ -52,12 +60,15 @@ absl::Status SendPreview(TaskContext& context, const Path& tokens,
     ASSIGN_OR_RETURN(const Example example, file.Read(index));
     v1::TaskUpdate update;
     v1::PreviewRow& row = *update.mutable_row();
-    row.mutable_input_ids()->Assign(example.ids.begin(), example.ids.end());
-    row.mutable_labels()->Assign(example.labels.begin(), example.labels.end());
+    RETURN_IF_ERROR(ShowSide(codec, example, row));
+    if (example.is_pair()) {
+      RETURN_IF_ERROR(ShowSide(codec, example.Rejected(), *row.mutable_rejected()));
+    } else if (LearnsPreferences(context.task.spec())) {
+      row.set_desirable(example.desirable);
+    }
     if (index < std::ssize(places)) *row.mutable_place() = places[index];
-    if (codec) RETURN_IF_ERROR(AddSpans(*codec, example, row));
     context.outbox.Post(std::move(update));
-    unflushed += file.length(index);
+    unflushed += std::ssize(example.ids) + std::ssize(example.rejected_ids);
     if (unflushed < kTokensBetweenFlushes) continue;
     context.outbox.Flush();
     unflushed = 0;

@@ -6,6 +6,7 @@
 #include <set>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "common/status_macros.h"
 #include "job/requests.h"
 #include "model/json.h"
@@ -45,6 +46,8 @@ using RowPart = std::span<const int32_t> (*)(const Example&);
 
 std::span<const int32_t> Inputs(const Example& row) { return row.ids; }
 std::span<const int32_t> Targets(const Example& row) { return std::span(row.labels).subspan(1); }
+// ORPO's supervised loss covers the prompt too.
+std::span<const int32_t> AllButFirst(const Example& row) { return std::span(row.ids).subspan(1); }
 
 // Those of `ids` that are in that part of no training row.
 absl::StatusOr<Ids> AbsentFrom(RowPart part, Ids ids, TaskContext& context) {
@@ -54,6 +57,9 @@ absl::StatusOr<Ids> AbsentFrom(RowPart part, Ids ids, TaskContext& context) {
     context.watchdog.Advance();
     ASSIGN_OR_RETURN(const Example example, rows.Read(row));
     for (const int32_t id : part(example)) ids.erase(id);
+    if (!example.is_pair()) continue;
+    const Example rejected = example.Rejected();
+    for (const int32_t id : part(rejected)) ids.erase(id);
   }
   return ids;
 }
@@ -123,7 +129,8 @@ absl::Status AddUnlearnedTokens(TaskContext& context, const ModelFolder& model,
   if (!config.tied) {
     ASSIGN_OR_RETURN(in_head, FindInTable(context, config, **weights, /*of_head=*/true, ids));
     // A sound model has no row of the head for a token that it only reads, such as its first.
-    ASSIGN_OR_RETURN(harmless, AbsentFrom(Targets, in_head, context));
+    const bool is_orpo = absl::EqualsIgnoreCase(job.spec().train().objective(), "orpo");
+    ASSIGN_OR_RETURN(harmless, AbsentFrom(is_orpo ? AllButFirst : Targets, in_head, context));
     std::erase_if(in_head, [&](int32_t id) { return harmless.contains(id); });
     found.insert(in_head.begin(), in_head.end());
   }

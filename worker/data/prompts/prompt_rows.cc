@@ -4,6 +4,7 @@
 
 #include "common/status_macros.h"
 #include "worker/data/rows/columns.h"
+#include "worker/data/rows/preference_layout.h"
 
 namespace traind {
 namespace {
@@ -13,25 +14,13 @@ absl::StatusOr<std::vector<int32_t>> IdsBeforeAnswer(std::vector<Example> sequen
   if (sequences.size() > 1) {
     return BadInput("it packs ", sequences.size(), " sequences; write a row for each prompt");
   }
-  auto& [ids, labels] = sequences.front();
+  std::vector<int32_t>&ids = sequences.front().ids, &labels = sequences.front().labels;
   if (ids.empty()) return BadInput("it has no ids; mend or remove the row");
   const auto last = std::find_if(labels.rbegin(), labels.rend(),
                                  [](int32_t label) { return label != kUntrained; });
   const auto before = std::find(last, labels.rend(), kUntrained);
   if (before != labels.rend()) ids.resize(labels.rend() - before);
   return std::move(ids);
-}
-
-Conversation AsConversation(Row::Content content) {
-  if (auto* chat = std::get_if<Conversation>(&content)) return std::move(*chat);
-  Conversation chat;
-  if (const auto* pair = std::get_if<PromptAndCompletion>(&content)) {
-    chat.Add("user", pair->prompt, Turn::kContext);
-    chat.Add("assistant", pair->completion, Turn::kAnswer);
-  } else {
-    chat.Add("user", std::get<PlainText>(content).text, Turn::kContext);
-  }
-  return chat;
 }
 
 }  // namespace
@@ -43,7 +32,8 @@ absl::StatusOr<PromptRows> PromptRows::Create(const PromptColumns& columns) {
     const bool names_column = theirs != kIgnoredColumn && ours != "role" && ours != "content";
     if (!columns.fields_are_the_jobs || !names_column) {
       usual_fields[ours] = theirs;
-    } else if (ours != "completion" && ours != "output" && ours != "reasoning") {
+    } else if (ours != "completion" && ours != "output" && ours != "reasoning" &&
+               !IsAmong(ours, kPreferenceKeys)) {
       names.push_back(theirs);
     }
   }

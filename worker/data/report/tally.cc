@@ -1,11 +1,12 @@
 #include "worker/data/report/tally.h"
 
 #include <algorithm>
-#include <span>
+#include <utility>
 
 #include "absl/strings/str_join.h"
 #include "common/printable.h"
 #include "common/status_macros.h"
+#include "worker/data/pairs.h"
 #include "worker/data/report/setting_fault.h"
 
 namespace traind {
@@ -16,11 +17,14 @@ constexpr int64_t kMaxOverlongPercent = 5;
 
 std::string CountRows(int64_t count) { return absl::StrCat(count, count == 1 ? " row" : " rows"); }
 
-bool TrainsWithin(const EncodedRow& row, int64_t length) {
-  const std::vector<int32_t>& labels = row.example.labels;
-  return !labels.empty() &&
-         std::any_of(labels.begin() + 1, labels.begin() + std::min(length, std::ssize(labels)),
-                     [](int32_t label) { return label != kUntrained; });
+// KTO takes a pair as a good answer and a bad one.
+void Unpair(std::vector<EncodedRow>& rows) {
+  Example& pair = rows.front().example;
+  Example bad{.ids = std::exchange(pair.rejected_ids, {}),
+              .labels = std::exchange(pair.rejected_labels, {}),
+              .desirable = false};
+  const uint64_t fingerprint = rows.front().fingerprint;
+  rows.push_back({.example = std::move(bad), .fingerprint = fingerprint});
 }
 
 }  // namespace
@@ -43,7 +47,13 @@ absl::Status Tally::Admit(const Place& place, absl::StatusOr<std::vector<Encoded
     return absl::OkStatus();
   }
   int64_t length = 0;
-  for (const EncodedRow& piece : *row) length = std::max(length, std::ssize(piece.example.ids));
+  for (const EncodedRow& piece : *row) length = std::max(length, LengthOf(piece.example));
+  if (length <= ExactLengthLimit(options_.max_length) &&
+      IsTiedWithin(row->front().example, length)) {
+    row->clear();
+    Record(Note::kTied, place);
+    return absl::OkStatus();
+  }
   longest_seen_ = std::max(longest_seen_, length);
   if (length > options_.max_length && options_.overlong == Overlong::kFail) {
     row->clear();
@@ -53,13 +63,23 @@ absl::Status Tally::Admit(const Place& place, absl::StatusOr<std::vector<Encoded
     row->clear();
     return AddBadRow(place, why);
   }
-  if (row->size() > 1) report_.set_split_rows(report_.split_rows() + 1);
+  NoteUnreadPreferences(place, row->front().use);
   std::vector<EncodedRow> kept;
   for (EncodedRow& piece : *row) {
     if (Keeps(place, piece)) kept.push_back(std::move(piece));
   }
+  if (options_.row_kind == RowKind::kLabelled && !kept.empty() && kept.front().example.is_pair()) {
+    Unpair(kept);
+  }
+  if (row->size() > 1 || kept.size() > 1) report_.set_split_rows(report_.split_rows() + 1);
   row = std::move(kept);
   return absl::OkStatus();
+}
+
+void Tally::NoteUnreadPreferences(const Place& place, const FieldUse& use) {
+  if (use.has_pair) Record(Note::kUnreadPair, place);
+  if (use.label == FieldUse::Label::kBad) Record(Note::kUnreadBadLabel, place);
+  labels_are_classes_ |= use.label == FieldUse::Label::kOther;
 }
 
 absl::Status Tally::AddBadRow(const Place& place, std::string_view problem) {
@@ -95,8 +115,8 @@ absl::Status Tally::SetAsideOverlong(const Place& place, int64_t length) {
 std::string_view Tally::WhyNothingIsTrained(const std::vector<EncodedRow>& pieces) const {
   bool trains = false;
   for (const EncodedRow& piece : pieces) {
-    const bool is_overlong = std::ssize(piece.example.ids) > options_.max_length;
-    if (TrainsWithin(piece, options_.max_length) ||
+    const bool is_overlong = LengthOf(piece.example) > options_.max_length;
+    if (TrainsWithin(piece.example, options_.max_length) ||
         (is_overlong && options_.overlong == Overlong::kDrop)) {
       trains = true;
     } else if (is_overlong) {
@@ -114,18 +134,21 @@ std::string_view Tally::WhyNothingIsTrained(const std::vector<EncodedRow>& piece
 
 bool Tally::Keeps(const Place& place, EncodedRow& row) {
   if (std::ranges::count(readings_, row.reading) == 0) readings_.push_back(row.reading);
-  std::span<const int32_t> labels = row.example.labels;
-  if (std::ssize(labels) > options_.max_length) {
+  const int64_t length = std::min(LengthOf(row.example), options_.max_length);
+  if (length < LengthOf(row.example)) {
     if (options_.overlong == Overlong::kDrop) {
       Record(Note::kOverlong, place);
       report_.set_dropped_rows(report_.dropped_rows() + 1);
       return false;
     }
-    labels = labels.first(options_.max_length);
+    if (IsTiedWithin(row.example, length)) {
+      Record(Note::kTiedByTruncation, place);
+      return false;
+    }
     row.notes.insert(Note::kTruncated);
   }
-  if (!TrainsWithin(row, options_.max_length)) return false;
-  if (std::ssize(labels) > model_.max_positions) row.notes.insert(Note::kPastModelContext);
+  if (!TrainsWithin(row.example, options_.max_length)) return false;
+  if (length > model_.max_positions) row.notes.insert(Note::kPastModelContext);
   for (const Note note : row.notes) Record(note, place);
   ++kept_rows_;
   if (row.is_text) report_.set_has_text(true);
@@ -136,6 +159,11 @@ void Tally::Record(Note note, const Place& place) {
   Occurrences& occurrences = occurrences_[note];
   ++occurrences.count;
   if (occurrences.first_places.size() < kPlacesNamed) occurrences.first_places.push_back(place);
+}
+
+int64_t Tally::CountOf(Note note) const {
+  const auto found = occurrences_.find(note);
+  return found == occurrences_.end() ? 0 : found->second.count;
 }
 
 absl::Status Tally::GiveUp(const absl::Status& cause) const {
@@ -162,9 +190,16 @@ absl::Status Tally::CheckLosses() const {
                     CountRows(given_rows_),
                     "; name the column that has the text in data.fields, or remove those rows");
   }
+  if (CountTies() * 2 > given_rows_) {
+    const bool by_truncation = CountOf(Note::kTiedByTruncation) > CountOf(Note::kTied);
+    return BadInput(name_, ": ", Summarize(by_truncation ? Note::kTiedByTruncation : Note::kTied),
+                    ". Over half of its pairs have nothing to tell their answers apart; ",
+                    by_truncation
+                        ? "raise data.max_length"
+                        : "name two different columns in data.fields, or remove those rows");
+  }
   if (seen == 0) return BadInput(name_, " has no rows");
-  const auto overlong = occurrences_.find(Note::kOverlong);
-  if (overlong != occurrences_.end() && overlong->second.count * 100 > seen * kMaxOverlongPercent) {
+  if (CountOf(Note::kOverlong) * 100 > seen * kMaxOverlongPercent) {
     return BadInput(name_, ": ", Summarize(Note::kOverlong), ". That is more than ",
                     kMaxOverlongPercent, "% of its ", seen, " rows, and the longest has ",
                     LengthText(longest_seen_),
@@ -176,7 +211,11 @@ absl::Status Tally::CheckLosses() const {
 absl::StatusOr<v1::DataReport> Tally::Finish(std::vector<std::string>& warnings) const {
   RETURN_IF_ERROR(CheckLosses());
   v1::DataReport report = report_;
-  report.set_reading(Printable(absl::StrJoin(readings_, "; ")));
+  report.set_reading(absl::StrCat(options_.row_kind == RowKind::kPair       ? "pairs: "
+                                  : options_.row_kind == RowKind::kLabelled ? "labelled answers: "
+                                                                            : "",
+                                  Printable(absl::StrJoin(readings_, "; "))));
+  if (options_.row_kind == RowKind::kPair || CountTies() > 0) report.set_tied_pairs(CountTies());
   bad_rows_.ListIn(report);
   if (report.skipped_rows() > 0) {
     const v1::BadRow& first = report.bad_rows(0);
@@ -189,6 +228,7 @@ absl::StatusOr<v1::DataReport> Tally::Finish(std::vector<std::string>& warnings)
     warnings.push_back(absl::StrCat(name_, ": ", CountRows(blank_rows_), " dropped, as blank"));
   }
   for (const auto& [note, occurrences] : occurrences_) {
+    if (note == Note::kUnreadBadLabel && labels_are_classes_) continue;
     warnings.push_back(absl::StrCat(name_, ": ", Summarize(note)));
   }
   return report;
@@ -235,6 +275,17 @@ std::string Tally::Explain(Note note) const {
     case Note::kNullsDropped:
       return "where a null among a call's arguments or in an answer is read as an absent key, "
              "since Parquet stores both alike; store such objects as JSON strings to keep nulls";
+    case Note::kTied:
+      return "left out, with the same answer as chosen and as rejected";
+    case Note::kTiedByTruncation:
+      return "left out, with answers that are the same once truncated to " + limit;
+    case Note::kUnreadPair:
+      return "with a chosen and a rejected answer that are not read; set train.objective to dpo to "
+             "learn from those, or name the answer to learn in data.fields";
+    case Note::kUnreadBadLabel:
+      return "whose label may mark a bad answer, trained like any other; set train.objective to "
+             "kto "
+             "if it does, or else add {label: none} to data.fields";
     case Note::kPastModelContext:
       break;
   }

@@ -25,7 +25,8 @@ class Tally {
       : name_(std::move(name)), model_(model), options_(options) {}
 
   // Leaves in `row` the pieces to keep, which are none for a bad one. They may be longer than
-  // max_length, and are then to be truncated. An error ends the reading.
+  // max_length, and are then to be truncated. Under KTO a pair becomes two. An error ends the
+  // reading.
   absl::Status Admit(const Place& place, absl::StatusOr<std::vector<EncodedRow>>& row);
   // The error for a file that cannot be read any further, after the bad rows before it.
   absl::Status GiveUp(const absl::Status& cause) const;
@@ -45,7 +46,10 @@ class Tally {
   absl::Status SetAsideOverlong(const Place& place, int64_t length);
   std::string_view WhyNothingIsTrained(const std::vector<EncodedRow>& pieces) const;
   bool Keeps(const Place& place, EncodedRow& row);
+  void NoteUnreadPreferences(const Place& place, const FieldUse& use);
   void Record(Note note, const Place& place);
+  int64_t CountOf(Note note) const;
+  int64_t CountTies() const { return CountOf(Note::kTied) + CountOf(Note::kTiedByTruncation); }
   absl::Status CheckLosses() const;
   std::string LengthText(int64_t length) const;
   std::string LimitText() const;
@@ -64,6 +68,8 @@ class Tally {
   int64_t blank_rows_ = 0;
   int64_t kept_rows_ = 0;
   int64_t longest_seen_ = 0;
+  // An unread label has been neither good nor bad.
+  bool labels_are_classes_ = false;
   std::vector<std::string_view> readings_;
   std::map<Note, Occurrences> occurrences_;
 };

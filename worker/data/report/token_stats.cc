@@ -3,35 +3,47 @@
 #include <algorithm>
 
 #include "worker/data/fingerprint.h"
+#include "worker/data/pairs.h"
 
 namespace traind {
 namespace {
 
 constexpr int64_t kMaxBuckets = 10;
 
-uint64_t HashOf(const std::vector<int32_t>& ids) {
-  const std::string_view bytes(reinterpret_cast<const char*>(ids.data()),
-                               ids.size() * sizeof(int32_t));
-  return Fingerprint().Add(bytes).value();
+uint64_t HashOf(const Example& example) {
+  Fingerprint hash;
+  for (const std::vector<int32_t>* ids : {&example.ids, &example.rejected_ids}) {
+    hash.Add({reinterpret_cast<const char*>(ids->data()), ids->size() * sizeof(int32_t)});
+  }
+  return hash.Add(example.desirable ? "" : "bad").value();
 }
 
 }  // namespace
 
+TokenStats::TokenStats(int64_t vocabulary, RowKind kind) : seen_ids_(vocabulary) {
+  if (kind == RowKind::kLabelled) report_.set_undesirable_rows(0);
+}
+
 void TokenStats::Add(const Example& example, int64_t truncated_tokens) {
-  const std::vector<int32_t>& ids = example.ids;
   report_.set_rows(report_.rows() + 1);
-  report_.set_tokens(report_.tokens() + std::ssize(ids));
-  report_.set_trained_tokens(report_.trained_tokens() + example.CountTrained());
-  report_.set_longest_row(std::max(report_.longest_row(), std::ssize(ids)));
+  if (!example.desirable) report_.set_undesirable_rows(report_.undesirable_rows() + 1);
+  AddSide(example);
+  if (example.is_pair()) AddSide(example.Rejected());
+  report_.set_longest_row(std::max(report_.longest_row(), LengthOf(example)));
   report_.set_truncated_rows(report_.truncated_rows() + (truncated_tokens > 0));
   report_.set_truncated_tokens(report_.truncated_tokens() + truncated_tokens);
-  ++rows_by_length_[std::ssize(ids)];
-  hashes_.push_back(HashOf(ids));
-  for (const int32_t id : ids) seen_ids_[id] = true;
+  ++rows_by_length_[LengthOf(example)];
+  hashes_.push_back(HashOf(example));
+}
+
+void TokenStats::AddSide(const Example& side) {
+  report_.set_tokens(report_.tokens() + std::ssize(side.ids));
+  report_.set_trained_tokens(report_.trained_tokens() + side.CountTrained());
+  for (const int32_t id : side.ids) seen_ids_[id] = true;
 }
 
 bool TokenStats::Has(const Example& example) const {
-  return std::ranges::binary_search(hashes_, HashOf(example.ids));
+  return std::ranges::binary_search(hashes_, HashOf(example));
 }
 
 v1::DataReport TokenStats::Finish() {

@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "model/json.h"
 
@@ -13,6 +14,14 @@ namespace traind {
 
 inline constexpr const char* kSystemNames[] = {"system", "system_prompt", "system_message",
                                                "system_instruction", "sys_prompt"};
+
+// Of a pair's better answer and its worse one.
+inline constexpr std::pair<const char*, const char*> kPairNames[] = {
+    {"chosen_ids", "rejected_ids"},
+    {"chosen", "rejected"},
+    {"preferred_output", "non_preferred_output"},
+    {"chosen_response", "rejected_response"},
+    {"response_j", "response_k"}};
 
 // Whether two names differ only in letter case, spaces, hyphens and underscores.
 bool SameName(std::string_view one, std::string_view other);

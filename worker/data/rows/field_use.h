@@ -25,6 +25,10 @@ struct FieldUse {
   std::vector<std::string> applied;
   // True for a plain text that is only white space.
   bool has_blank_text = false;
+  // Of a supervised row: whether it also has a pair of answers, and what KTO would make of its
+  // label.
+  bool has_pair = false;
+  enum class Label { kNone, kGood, kBad, kOther } label = Label::kNone;
 };
 
 }  // namespace traind

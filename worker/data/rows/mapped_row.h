@@ -28,6 +28,7 @@ class MappedRow {
   MappedRow(const Json& row, const Fields& fields);
 
   const Json& json() const { return row_; }
+  const Fields& fields() const { return fields_; }
   bool IsMapped(const std::string& field) const { return fields_.contains(field); }
   // The file's name for the field.
   std::string NameOf(const std::string& field) const;

@@ -188,6 +188,14 @@ Json MakeMessage(std::string_view role, std::string_view content) {
   return message;
 }
 
+bool SayTheSame(const Json& one, const Json& other) {
+  const auto text = [](const Json& message) {
+    return absl::StripAsciiWhitespace(message["content"].get_ref<const std::string&>());
+  };
+  return one["role"] == other["role"] && text(one) == text(other) &&
+         one.value("tool_calls", Json()) == other.value("tool_calls", Json());
+}
+
 bool IsMessage(const Json& value) {
   const std::string* role = FindText(value, "role");
   if (role == nullptr) role = FindText(value, "from");

@@ -47,6 +47,9 @@ struct Conversation {
 };
 
 Json MakeMessage(std::string_view role, std::string_view content);
+// Whether two messages of conversations have the same role and calls, and the same text but for
+// white space around it.
+bool SayTheSame(const Json& one, const Json& other);
 
 // Whether the value is meant as a message, rather than as an answer with a key such as "from".
 bool IsMessage(const Json& value);

@@ -3,10 +3,13 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "common/status_macros.h"
 #include "worker/data/fingerprint.h"
 #include "worker/data/rows/columns.h"
+#include "worker/data/rows/last_answers.h"
+#include "worker/data/rows/preference_layout.h"
 #include "worker/data/rows/row_advice.h"
 #include "worker/data/rows/row_formats.h"
 #include "worker/data/rows/unread_columns.h"
@@ -85,18 +88,25 @@ bool EndsWithAnswer(const Row::Content& content) {
          (!conversation->turns.empty() && conversation->turns.back() != Turn::kContext);
 }
 
-// A row's own system prompt wins.
-void AddSystemPrompt(const std::string& system, Row& row) {
-  if (const auto* pair = std::get_if<PromptAndCompletion>(&row.content)) {
-    Conversation chat;
-    chat.Add("user", pair->prompt, Turn::kContext);
-    chat.Add("assistant", pair->completion, Turn::kAnswer);
-    row.content = std::move(chat);
+// A row's own system prompt wins. False for content that can have none.
+bool AddSystemPrompt(const std::string& system, Row::Content& content) {
+  if (std::holds_alternative<PromptAndCompletion>(content)) {
+    content = AsConversation(std::move(content));
   }
-  auto* chat = std::get_if<Conversation>(&row.content);
-  if (chat == nullptr) return;
-  if (!chat->HasRole("system")) chat->Prepend("system", system);
-  row.use.applied.emplace_back(kSystemSetting);
+  auto* chat = std::get_if<Conversation>(&content);
+  if (chat != nullptr && !chat->HasRole("system")) chat->Prepend("system", system);
+  return chat != nullptr;
+}
+
+// What a supervised row has that suggests the job lacks its train.objective.
+void NotePreferences(const MappedRow& row, bool names_format, FieldUse& use) {
+  using enum FieldUse::Label;
+  use.has_pair = !names_format && !RefusePreferencePair(row.json()).ok();
+  for (const char* name : {"label", "kto_tag"}) {
+    if (!row.Has(name) || row.WasRead(row.Find(name))) continue;
+    const std::optional<bool> verdict = AsVerdict(*row.Find(name));
+    use.label = !verdict ? kOther : *verdict ? kGood : kBad;
+  }
 }
 
 // The format that the keys of data.fields name, if any does.
@@ -111,6 +121,7 @@ absl::StatusOr<std::optional<RowFormat>> FormatNamedBy(const RowParser::Fields& 
     return BadInput("data.fields has the key ", Quote(key), " beside those of another format; ",
                     "prompt goes with completion, and instruction with output");
   }
+  keys.insert(keys.end(), std::begin(kPreferenceKeys), std::end(kPreferenceKeys));
   for (const auto& [ours, theirs] : fields) {
     if (std::ranges::count(keys, ours) > 0) continue;
     return BadInput("data.fields has the key ", Quote(ours), "; its keys are ",
@@ -135,10 +146,23 @@ void AddMessage(const Json& message, Fingerprint& fingerprint) {
 
 }  // namespace
 
+Conversation AsConversation(Row::Content content) {
+  if (auto* chat = std::get_if<Conversation>(&content)) return std::move(*chat);
+  Conversation chat;
+  if (const auto* pair = std::get_if<PromptAndCompletion>(&content)) {
+    chat.Add("user", pair->prompt, Turn::kContext);
+    chat.Add("assistant", pair->completion, Turn::kAnswer);
+  } else {
+    chat.Add("user", std::get<PlainText>(content).text, Turn::kContext);
+  }
+  return chat;
+}
+
 uint64_t FingerprintOf(const Row& row) {
   Fingerprint fingerprint;
   if (const auto* examples = std::get_if<std::vector<Example>>(&row.content)) {
-    for (const auto& [ids, labels] : *examples) {
+    for (const Example& example : *examples) {
+      const std::vector<int32_t>& ids = example.ids;
       fingerprint.Add({reinterpret_cast<const char*>(ids.data()), ids.size() * sizeof(int32_t)});
     }
   } else if (const auto* pair = std::get_if<PromptAndCompletion>(&row.content)) {
@@ -152,10 +176,26 @@ uint64_t FingerprintOf(const Row& row) {
   return fingerprint.value();
 }
 
+uint64_t FingerprintOfPrompt(const Row& row) {
+  Fingerprint fingerprint;
+  if (const auto* examples = std::get_if<std::vector<Example>>(&row.content)) {
+    const Example& example = examples->front();
+    const size_t length = example.ids.size() - example.CountTrained();
+    fingerprint.Add({reinterpret_cast<const char*>(example.ids.data()), length * sizeof(int32_t)});
+  } else if (const auto* pair = std::get_if<PromptAndCompletion>(&row.content)) {
+    AddText(pair->prompt, fingerprint);
+  } else {
+    const std::vector<Json>& messages = std::get<Conversation>(row.content).messages;
+    for (size_t i = 0; i + 1 < messages.size(); ++i) AddMessage(messages[i], fingerprint);
+  }
+  return fingerprint.value();
+}
+
 absl::StatusOr<RowParser> RowParser::Create(const Fields& fields, const DataOptions& options,
                                             ReadFor purpose) {
   RowParser parser;
-  parser.purpose_ = purpose;
+  parser.kind_ = options.row_kind;
+  parser.purpose_ = options.row_kind == RowKind::kAnswer ? purpose : ReadFor::kPreference;
   MessageReader::Options& messages = parser.message_options_;
   for (const auto& [ours, theirs] : fields) {
     if (theirs == kIgnoredColumn) {
@@ -167,6 +207,7 @@ absl::StatusOr<RowParser> RowParser::Create(const Fields& fields, const DataOpti
     if (ours == "content") messages.content = theirs;
   }
   messages.trains_context = options.train_on == TrainOn::kEverything;
+  if (purpose != ReadFor::kPrompt) RETURN_IF_ERROR(CheckKeysSuit(parser.kind_, parser.fields_));
   ASSIGN_OR_RETURN(parser.named_, FormatNamedBy(parser.fields_));
   parser.system_ = options.system;
   if (!options.prompt_format) return parser;
@@ -189,12 +230,60 @@ absl::StatusOr<Row> RowParser::Parse(const Json& json) const {
     // To ignore a row's weight is not to ignore those of its messages.
     std::erase_if(message_options.ignored, [&](const auto& name) { return SameName(key, name); });
   }
-  MappedRow row(ignored.empty() ? json : rest, fields_);
+  const Json& kept = ignored.empty() ? json : rest;
   MessageReader messages(std::move(message_options));
-  ASSIGN_OR_RETURN(Row read, Read(row, messages));
-  read.use.unread = std::move(ignored);
+  FieldUse use{.unread = std::move(ignored)};
+  ASSIGN_OR_RETURN(Row read, purpose_ == ReadFor::kPreference
+                                 ? ReadPreference(kept, messages, std::move(use))
+                                 : ReadSupervised(kept, messages, std::move(use)));
+  // A pair of plain texts has no turns either.
+  if (system_ && read.format != kText && AddSystemPrompt(*system_, read.content)) {
+    if (read.rejected) AddSystemPrompt(*system_, *read.rejected);
+    read.use.applied.emplace_back(kSystemSetting);
+  }
+  return read;
+}
+
+absl::StatusOr<Row> RowParser::ReadSupervised(const Json& json, MessageReader& messages,
+                                              FieldUse use) const {
+  MappedRow row(json, fields_);
+  ASSIGN_OR_RETURN(Row read, Read(row, FormatOf(row), messages));
+  read.use = std::move(use);
   RETURN_IF_ERROR(Account(row, messages, read));
-  if (system_) AddSystemPrompt(*system_, read);
+  if (read.format != kText && !read.use.unread.empty()) {
+    NotePreferences(row, named_ || prompt_format_, read.use);
+  }
+  return read;
+}
+
+absl::StatusOr<Row> RowParser::ReadPreference(const Json& json, MessageReader& messages,
+                                              FieldUse use) const {
+  ASSIGN_OR_RETURN(const PreferenceLayout layout,
+                   LayOutPreference(MappedRow(json, fields_), kind_, prompt_format_.has_value(),
+                                    message_options_));
+  MappedRow row(json, layout.fields);
+  const std::optional<RowFormat> format = layout.format ? layout.format : FormatOf(row);
+  if (!layout.format && (!format || format == kIds || format == kText)) {
+    return RefuseUnprompted(json, layout.label);
+  }
+  ASSIGN_OR_RETURN(Row read, Read(row, format, messages));
+  read.use = std::move(use);
+  read.desirable = layout.desirable;
+  row.MarkRead(layout.rejected ? FindColumn(json, *layout.rejected) : layout.label);
+  if (layout.rejected) {
+    Fields fields = layout.fields;
+    fields[layout.answer_key] = *layout.rejected;
+    MappedRow other(json, fields);
+    absl::StatusOr<Row> worse = Read(other, format, messages);
+    const std::string name = Quote(*layout.rejected);
+    if (!worse.ok()) {
+      return absl::StrContains(worse.status().message(), name) ? worse.status()
+                                                               : At(name, worse.status());
+    }
+    read.rejected = std::move(worse->content);
+  }
+  RETURN_IF_ERROR(Account(row, messages, read));
+  RETURN_IF_ERROR(ReduceToLastAnswers(read));
   return read;
 }
 
@@ -209,17 +298,18 @@ std::optional<RowFormat> RowParser::FormatOf(const MappedRow& row) const {
   return row.Locate("output") && !row.Locate("completion") ? kAlpaca : kPair;
 }
 
-absl::StatusOr<Row> RowParser::Read(MappedRow& row, MessageReader& messages) const {
+absl::StatusOr<Row> RowParser::Read(MappedRow& row, std::optional<RowFormat> format,
+                                    MessageReader& messages) const {
   const Json& json = row.json();
-  std::optional<RowFormat> format = FormatOf(row);
   const bool has_answers = purpose_ == ReadFor::kTraining && format != kIds && format != kText;
-  if (format != kText) RETURN_IF_ERROR(RefuseMedia(json));
+  if (format != kText || purpose_ == ReadFor::kPreference) RETURN_IF_ERROR(RefuseMedia(json));
   absl::StatusOr<Row::Content> content =
       format ? ReadAs(*format, row, messages, prompt_format_ ? &*prompt_format_ : nullptr, purpose_)
              : RefuseUnknownFormat(json);
   // A row that is whole without its better and worse answers is trained, and those are extra
   // columns.
-  if (has_answers && !named_ && !(content.ok() && EndsWithAnswer(*content))) {
+  const bool names_answer = named_ && (named_ != kPair || row.IsMapped("completion"));
+  if (has_answers && !names_answer && !(content.ok() && EndsWithAnswer(*content))) {
     RETURN_IF_ERROR(RefusePreferencePair(json));
   }
   // A table's columns would pass for a prompt and an answer that are objects.
@@ -237,7 +327,8 @@ absl::StatusOr<Row> RowParser::Read(MappedRow& row, MessageReader& messages) con
 
 absl::Status RowParser::Account(const MappedRow& row, const MessageReader& messages,
                                 Row& read) const {
-  auto& [unread, left_to_template, template_args, applied, has_blank_text] = read.use;
+  auto& [unread, left_to_template, template_args, applied, has_blank_text, has_pair, label] =
+      read.use;
   const auto* plain = std::get_if<PlainText>(&read.content);
   has_blank_text = plain && absl::StripAsciiWhitespace(plain->text).empty();
   const RowSettings settings{.names_format = named_ || prompt_format_,
@@ -286,6 +377,7 @@ bool RowParser::Recognizes(const std::vector<std::string>& columns) const {
   auto& cells = header.get_ref<Json::object_t&>();
   for (const std::string& column : columns) cells.emplace_back(column, "filled");
   const MappedRow row(header, fields_);
+  if (purpose_ != ReadFor::kPrompt && HasPreferenceColumns(row)) return true;
   if (prompt_format_) {
     return prompt_format_->HasColumnsIn(row) &&
            (purpose_ == ReadFor::kPrompt || row.Has("completion") || row.Has("output"));

@@ -21,8 +21,8 @@ namespace traind {
 enum class RowFormat { kIds, kMessages, kPair, kShareGpt, kAlpaca, kText };
 
 // A row that is read for its prompt needs no answer, and nothing that says how to train one
-// matters.
-enum class ReadFor { kTraining, kPrompt };
+// matters. A row of preferences is a pair or a labelled answer.
+enum class ReadFor { kTraining, kPreference, kPrompt };
 
 struct PromptAndCompletion {
   std::string prompt;
@@ -41,17 +41,26 @@ struct Row {
   RowFormat format;
   Content content;
   FieldUse use;
+  // Of a pair: the same prompt with its worse answer.
+  std::optional<Content> rejected;
+  // False for an answer that is labelled bad.
+  bool desirable = true;
 };
+
+// A plain text becomes the user's message. Not for token ids.
+Conversation AsConversation(Row::Content content);
 
 // Equal for rows that say the same in any format. It must never change, as Fingerprint must not.
 uint64_t FingerprintOf(const Row& row);
+// The same for the prompt alone, of a row of preferences.
+uint64_t FingerprintOfPrompt(const Row& row);
 
 // Reads a row as whichever format its columns make it.
 class RowParser {
  public:
   using Fields = MappedRow::Fields;
 
-  // Of `options` it takes the system prompt, the prompt's format and train_on.
+  // Of `options` it takes the system prompt, the prompt's format, train_on and the kind of row.
   static absl::StatusOr<RowParser> Create(const Fields& fields, const DataOptions& options = {},
                                           ReadFor purpose = ReadFor::kTraining);
 
@@ -63,11 +72,16 @@ class RowParser {
   RowParser() = default;
 
   std::optional<RowFormat> FormatOf(const MappedRow& row) const;
-  absl::StatusOr<Row> Read(MappedRow& row, MessageReader& messages) const;
+  absl::StatusOr<Row> Read(MappedRow& row, std::optional<RowFormat> format,
+                           MessageReader& messages) const;
+  // `use` lists the columns that were taken out of `json`.
+  absl::StatusOr<Row> ReadSupervised(const Json& json, MessageReader& messages, FieldUse use) const;
+  absl::StatusOr<Row> ReadPreference(const Json& json, MessageReader& messages, FieldUse use) const;
   absl::Status Account(const MappedRow& row, const MessageReader& messages, Row& read) const;
   bool IsIgnored(std::string_view key) const;
 
   ReadFor purpose_ = ReadFor::kTraining;
+  RowKind kind_ = RowKind::kAnswer;
   Fields fields_;
   // A format that data.fields names outranks whatever else a row holds.
   std::optional<RowFormat> named_;

@@ -16,11 +16,6 @@
 namespace traind {
 namespace {
 
-constexpr std::pair<const char*, const char*> kPreferencePairs[] = {
-    {"chosen", "rejected"},
-    {"preferred_output", "non_preferred_output"},
-    {"chosen_response", "rejected_response"},
-    {"response_j", "response_k"}};
 constexpr std::pair<const char*, const char*> kMedia[] = {
     {"images", "images"},       {"image", "images"},
     {"pixel_values", "images"}, {"videos", "video"},
@@ -138,13 +133,30 @@ std::string GuessFields(const Json& row) {
 }
 
 absl::Status RefusePreferencePair(const Json& row) {
-  for (const auto& [better, worse] : kPreferencePairs) {
+  for (const auto& [better, worse] : kPairNames) {
     if (IsBlank(FindColumn(row, better)) || IsBlank(FindColumn(row, worse))) continue;
-    return BadInput("this is preference data (", better, " and ", worse, "), and only supervised ",
-                    "fine-tuning is supported; to train on the better answers, name them in ",
-                    "data.fields, as in {", FieldsForBetter(row, better), "}");
+    const std::string problem =
+        absl::StrCat("this is preference data (", better, " and ", worse,
+                     "); set train.objective to dpo, or to ipo, simpo, orpo or kto");
+    if (absl::EndsWith(better, "_ids")) return BadInput(problem);
+    return BadInput(problem,
+                    ". To learn only the better answers, name them in data.fields, as in {",
+                    FieldsForBetter(row, better), "}");
   }
   return absl::OkStatus();
+}
+
+absl::Status RefuseUnprompted(const Json& row, const Json* label) {
+  Json rest = Json::object();
+  for (const auto& [key, value] : row.items()) {
+    if (&value != label) rest[key] = value;
+  }
+  const std::string guess = GuessFields(rest);
+  return BadInput(
+      ListColumns(row), ", and a labelled answer needs messages, conversations, ",
+      "instruction and output, prompt and completion, or prompt_ids and completion_ids; ",
+      "map its own names in data.fields, such as ",
+      guess.starts_with("{text") ? "{prompt: question, completion: answer}" : guess);
 }
 
 absl::Status RefuseMedia(const Json& row) {
@@ -185,6 +197,11 @@ absl::Status RefuseUnknownFormat(const Json& row) {
       (row.contains("from") && row.contains("value"))) {
     return BadInput(ListColumns(row), ", so it is one message; write each conversation as a row, ",
                     "{\"messages\": [...]}");
+  }
+  if (FindColumn(row, "prompt_ids") && FindColumn(row, "completion_ids") &&
+      FindColumn(row, "label")) {
+    return BadInput("this is preference data (completion_ids with a label); set train.objective ",
+                    "to kto");
   }
   if (FindColumn(row, "segments")) {
     return BadInput("Axolotl's segments are not supported; write the row as a prompt and its ",

@@ -18,6 +18,8 @@ std::string GuessFields(const Json& row);
 
 // An error if the row compares a better answer with a worse one.
 absl::Status RefusePreferencePair(const Json& row);
+// For a row with KTO's `label`, in which no prompt and answer can be told apart.
+absl::Status RefuseUnprompted(const Json& row, const Json* label);
 // An error if a column brings images, sound or video.
 absl::Status RefuseMedia(const Json& row);
 // An error if what should be one row holds a whole dataset.

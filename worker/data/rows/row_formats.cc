@@ -95,14 +95,6 @@ absl::StatusOr<Side> ReadSide(const Column& column, bool has_own_keys) {
   return side;
 }
 
-bool SayTheSame(const Json& one, const Json& other) {
-  const auto text = [](const Json& message) {
-    return absl::StripAsciiWhitespace(message["content"].get_ref<const std::string&>());
-  };
-  return one["role"] == other["role"] && text(one) == text(other) &&
-         one.value("tool_calls", Json()) == other.value("tool_calls", Json());
-}
-
 // Does the same to each of a conversation's lists.
 void EditLists(Conversation& chat, const auto& edit) {
   edit(chat.messages);
@@ -113,7 +105,8 @@ void EditLists(Conversation& chat, const auto& edit) {
 // Reads a prompt and its answer, or a list of messages, with all that stands beside them.
 class ChatReader {
  public:
-  ChatReader(MappedRow& row, MessageReader& messages) : row_(row), messages_(messages) {}
+  ChatReader(MappedRow& row, MessageReader& messages, ReadFor purpose = ReadFor::kTraining)
+      : row_(row), messages_(messages), purpose_(purpose) {}
 
   absl::StatusOr<Row::Content> ReadChat(const Json& list, bool wraps_tools) && {
     RETURN_IF_ERROR(messages_.Add(list, Turn::kAnswer, chat_));
@@ -121,12 +114,11 @@ class ChatReader {
     return std::move(chat_);
   }
 
-  absl::StatusOr<Row::Content> ReadExchange(bool is_alpaca, const PromptFormat* format,
-                                            ReadFor purpose) && {
+  absl::StatusOr<Row::Content> ReadExchange(bool is_alpaca, const PromptFormat* format) && {
     ASSIGN_OR_RETURN(const Json* task, FindTask(is_alpaca));
     const std::string field = is_alpaca ? "output" : "completion";
     const absl::StatusOr<Side> answer = ReadAnswer(field, task);
-    if (purpose == ReadFor::kTraining) RETURN_IF_ERROR(answer.status());
+    if (purpose_ != ReadFor::kPrompt) RETURN_IF_ERROR(answer.status());
     Side prompt;
     if (format != nullptr) {
       ASSIGN_OR_RETURN(prompt.text, format->Fill(row_));
@@ -138,7 +130,8 @@ class ChatReader {
     RETURN_IF_ERROR(messages_.Add(prompt.AsMessages("user"), Turn::kContext, chat_));
     RETURN_IF_ERROR(PutSystemPromptFirst(prompt_at));
     if (answer.ok()) RETURN_IF_ERROR(AddAnswer(*answer, row_.NameOf(field)));
-    RETURN_IF_ERROR(AddSettings(is_alpaca));
+    // A pair in ShareGPT's form has its conversations as the prompt.
+    RETURN_IF_ERROR(AddSettings(is_alpaca || row_.IsMapped("conversations")));
     // Only these can do without a template.
     if (prompt.messages.is_null() && prompt_at == 0 && !chat_.HasRole("system") &&
         (!answer.ok() || answer->messages.is_null()) && chat_.tools.is_null() &&
@@ -187,6 +180,10 @@ class ChatReader {
     const auto copy = std::search(answer, all.end(), all.begin() + first, answer, SayTheSame);
     if (copy == all.end()) {
       if (answer[-1]["role"] != "user") return absl::OkStatus();
+      if (purpose_ == ReadFor::kPreference) {
+        return BadInput(Quote(name), " is a whole chat whose prompt is not the row's; mend the ",
+                        "row, or have the chats alone read, with {prompt: none} in data.fields");
+      }
       return BadInput(Quote(name), " is a whole chat that does not repeat the prompt; to train ",
                       "it as one, name it as the messages in data.fields");
     }
@@ -224,7 +221,7 @@ class ChatReader {
     }
     ASSIGN_OR_RETURN(Side answer, ReadSide({row_.NameOf(field), value}, row_.IsMapped("role")));
     // It may as well be one answer, to a request for a dialogue.
-    if (value->is_string() && answer.messages.size() > 1) {
+    if (value->is_string() && answer.messages.size() > 1 && purpose_ != ReadFor::kPreference) {
       Conversation alone;
       RETURN_IF_ERROR(messages_.Add(answer.messages, Turn::kAnswer, alone));
       if (alone.HasRole("user")) {
@@ -384,6 +381,7 @@ class ChatReader {
 
   MappedRow& row_;
   MessageReader& messages_;
+  const ReadFor purpose_;
   Conversation chat_;
   // Where a cell spelled them.
   Json instances_;
@@ -409,14 +407,18 @@ absl::StatusOr<Row::Content> ReadText(RowFormat& format, MappedRow& row, Message
 
 absl::StatusOr<Row::Content> ReadAs(RowFormat& format, MappedRow& row, MessageReader& messages,
                                     const PromptFormat* prompt_format, ReadFor purpose) {
+  if (format == RowFormat::kIds && purpose == ReadFor::kPreference) {
+    ASSIGN_OR_RETURN(Example example, ReadPromptedIds(row));
+    return std::vector<Example>{std::move(example)};
+  }
   if (format == RowFormat::kIds) {
     ASSIGN_OR_RETURN(std::vector<Example> sequences, ReadTokenRow(row));
     return sequences;
   }
   if (format == RowFormat::kText) return ReadText(format, row, messages);
   if (format == RowFormat::kPair || format == RowFormat::kAlpaca) {
-    return ChatReader(row, messages)
-        .ReadExchange(format == RowFormat::kAlpaca, prompt_format, purpose);
+    return ChatReader(row, messages, purpose)
+        .ReadExchange(format == RowFormat::kAlpaca, prompt_format);
   }
   const std::string field = format == RowFormat::kMessages ? "messages" : "conversations";
   ASSIGN_OR_RETURN(const Json* value, row.Read(field));

@@ -200,4 +200,24 @@ class TokenRow {
 
 absl::StatusOr<std::vector<Example>> ReadTokenRow(MappedRow& row) { return TokenRow(row).Read(); }
 
+absl::StatusOr<Example> ReadPromptedIds(MappedRow& row) {
+  Example example;
+  for (const std::string field : {"prompt_ids", "completion_ids"}) {
+    ASSIGN_OR_RETURN(const Json* value, row.Read(field));
+    ASSIGN_OR_RETURN(const Numbers ids,
+                     ReadNumbers({row.NameOf(field), value}, "which is no token id"));
+    if (ids.empty()) {
+      return BadInput(Quote(row.NameOf(field)), " has no ids, and a prompt and an answer each ",
+                      "need one; mend or remove the row");
+    }
+    example.ids.insert(example.ids.end(), ids.begin(), ids.end());
+    if (field == "prompt_ids") {
+      example.labels.assign(ids.size(), kUntrained);
+    } else {
+      example.labels.insert(example.labels.end(), ids.begin(), ids.end());
+    }
+  }
+  return example;
+}
+
 }  // namespace traind

@@ -12,6 +12,8 @@ namespace traind {
 // A row of input_ids, with its masks applied and without its padding. A packed row gives each of
 // its sequences, so that none attends to another.
 absl::StatusOr<std::vector<Example>> ReadTokenRow(MappedRow& row);
+// A row of prompt_ids and completion_ids, joined as they stand, with the second trained.
+absl::StatusOr<Example> ReadPromptedIds(MappedRow& row);
 
 }  // namespace traind
 

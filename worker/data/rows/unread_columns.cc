@@ -151,10 +151,10 @@ bool MarksBadAnswer(const MappedRow::Column& column) {
 
 absl::Status RefuseBesideChat(const MappedRow::Column& column, const Row& row,
                               const RowSettings& settings) {
-  if (MarksBadAnswer(column)) {
+  if (settings.purpose == ReadFor::kTraining && MarksBadAnswer(column)) {
     return Refuse(column,
-                  "is false, which marks a bad answer in preference data: set data.on_error to "
-                  "skip to train on the good ones");
+                  "is false, which marks a bad answer in preference data: set train.objective to "
+                  "kto, or data.on_error to skip to train on the good ones");
   }
   const std::string_view key = KeyOf(column.name);
   const std::string name = YamlKey(column.name);
@@ -190,6 +190,18 @@ absl::Status RefuseBesideChat(const MappedRow::Column& column, const Row& row,
   return is_copy ? absl::OkStatus() : Refuse(column, why);
 }
 
+// Two texts may start alike by chance, while their real prompt is in a column of an unusual name.
+absl::Status RefuseBesideTexts(const MappedRow::Column& column, const PlainText& chosen) {
+  const auto* text = column.value->get_ptr<const std::string*>();
+  const bool is_prose = text && absl::StrContains(absl::StripAsciiWhitespace(*text), ' ');
+  if (!is_prose && !IsContext(KeyOf(column.name))) return absl::OkStatus();
+  if (text && Holds(chosen.text, absl::StripAsciiWhitespace(*text))) return absl::OkStatus();
+  return Refuse(column,
+                absl::StrCat("would not reach the model, since the pair has no prompt: name "
+                             "that in data.fields, as in {prompt: ",
+                             IsSystemName(column.name) ? "COLUMN" : YamlKey(column.name), "}"));
+}
+
 }  // namespace
 
 std::string_view KeyOf(std::string_view path) { return path.substr(path.rfind('.') + 1); }
@@ -214,6 +226,9 @@ absl::Status RefuseIfMeant(const MappedRow::Column& column, const Json& json, co
       return Refuse(column, "is not read, since data.template gives all rows one template");
     }
     return RefuseBesideChat(column, row, settings);
+  }
+  if (settings.purpose == ReadFor::kPreference) {
+    return RefuseBesideTexts(column, std::get<PlainText>(row.content));
   }
   if (settings.names_format) return absl::OkStatus();
   if (IsSystemName(key)) {

@@ -109,6 +109,16 @@ std::optional<bool> AsFlag(const Json& value) {
   return number == 1;
 }
 
+std::optional<bool> AsVerdict(const Json& value) {
+  constexpr std::string_view kGood[] = {"true", "yes", "y", "good", "desirable"};
+  constexpr std::string_view kBad[] = {"false", "no", "n", "bad", "undesirable"};
+  if (const auto* text = value.get_ptr<const std::string*>()) {
+    if (IsAmong(*text, kGood)) return true;
+    if (IsAmong(*text, kBad)) return false;
+  }
+  return AsFlag(value);
+}
+
 bool IsSetting(const Json& value) {
   if (!value.is_string()) return !value.is_structured();
   return AsFlag(value) || IsAmong(value.get_ref<const std::string&>(), kSettings);

@@ -26,6 +26,8 @@ absl::StatusOr<Json> ReadObject(const Json& value, std::string_view name);
 absl::StatusOr<std::string> AsText(const Json& value, std::string_view name);
 // True, false, 1 or 0, also within a string.
 std::optional<bool> AsFlag(const Json& value);
+// KTO's label: a flag, or a word such as "yes" or "bad".
+std::optional<bool> AsVerdict(const Json& value);
 // Whether it is a flag, a number or a word such as "off" or "high", rather than something to read.
 bool IsSetting(const Json& value);
 

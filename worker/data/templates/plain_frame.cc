@@ -1,6 +1,7 @@
 #include "worker/data/templates/plain_frame.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "absl/strings/ascii.h"
 #include "common/status_macros.h"
@@ -41,7 +42,7 @@ absl::StatusOr<bool> PlainFrame::HasEnd(const TextModel& model, std::string_view
 
 absl::StatusOr<bool> PlainFrame::Complete(const TextModel& model, std::string_view text,
                                           Example& example) const {
-  auto& [ids, labels] = example;
+  auto [ids, labels] = std::tie(example.ids, example.labels);
   const Frame* frame = model.chat_template ? &model.chat_template->frame() : nullptr;
   const bool is_chat = frame && StartsWithFrame(text, *frame);
   // TextModel::Encode has dealt with a BOS at the very start.

@@ -33,7 +33,8 @@ std::string Spell(const Row::Content& content) {
   }
   std::vector<std::string> parts;
   if (const auto* sequences = std::get_if<std::vector<Example>>(&content)) {
-    for (const auto& [ids, labels] : *sequences) {
+    for (const Example& sequence : *sequences) {
+      const auto &ids = sequence.ids, &labels = sequence.labels;
       std::string& part = parts.emplace_back();
       for (size_t i = 0; i < ids.size(); ++i) {
         part += labels[i] == kUntrained ? absl::StrCat(ids[i]) : absl::StrCat("[", ids[i], "]");

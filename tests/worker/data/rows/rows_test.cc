@@ -43,7 +43,7 @@ std::string TokenizerJson() {
 
 // With what is trained in brackets.
 std::string Spell(const Example& example) {
-  const auto& [ids, labels] = example;
+  const auto &ids = example.ids, &labels = example.labels;
   const auto trained = [&](size_t i) { return i < ids.size() && labels[i] != kUntrained; };
   std::string text;
   for (size_t i = 0; i < ids.size(); ++i) {
