@@ -104,6 +104,9 @@ struct Prediction {
     std::vector<int32_t> expected, predicted;
     // It used all of its room, and had not ended.
     bool cut_off = false;
+    // For preferences, where nothing is predicted. A pair has its chosen answer first.
+    std::optional<double> reward;
+    bool desirable = true;
   };
 
   // Its place in the token file, and its tokens.
