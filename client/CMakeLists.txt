@@ -10,7 +10,8 @@ set_target_properties(client_example PROPERTIES EXCLUDE_FROM_ALL ON)
 traind_library(trainctl_private_cluster FOLDER private_cluster PUBLIC traind_client)
 traind_library(trainctl_terminal FOLDER terminal PUBLIC absl::strings absl::str_format)
 traind_library(trainctl_views FOLDER views
-  PUBLIC trainctl_terminal traind_report absl::time nlohmann_json::nlohmann_json)
+  PUBLIC trainctl_terminal traind_report absl::time nlohmann_json::nlohmann_json
+  PRIVATE traind_spec)
 traind_library(trainctl_doctor FOLDER doctor OPTIMIZE -O0
   PUBLIC trainctl_private_cluster PRIVATE traind_model trainctl_terminal)
 traind_library(trainctl_verbs FOLDER trainctl OPTIMIZE -O0

@@ -4,7 +4,7 @@ traind_library(traind_job_reader FOLDER file
 # What the coordinator, the worker and its ranks must agree on about a job.
 traind_library(traind_job PUBLIC traind_plan traind_spec absl::time)
 traind_library(traind_scoring FOLDER scoring PUBLIC traind_rpc nlohmann_json::nlohmann_json
-  PRIVATE traind_model)
+  PRIVATE traind_model traind_report)
 
 include("${PROJECT_SOURCE_DIR}/cmake/embed.cmake")
 traind_library(traind_report FOLDER report PUBLIC traind_rpc PRIVATE nlohmann_json::nlohmann_json)

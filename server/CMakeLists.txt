@@ -1,6 +1,7 @@
 # Each library may depend only on those above it.
 traind_library(traind_access FOLDER access PUBLIC traind_daemon traind_rpc)
-traind_library(traind_monitoring FOLDER monitoring PUBLIC traind_daemon traind_report)
+traind_library(traind_monitoring FOLDER monitoring PUBLIC traind_daemon traind_report
+  PRIVATE traind_spec)
 traind_library(traind_store FOLDER store PUBLIC traind_daemon traind_rpc PRIVATE SQLite3::SQLite3)
 traind_library(traind_scheduler FOLDER scheduler PUBLIC traind_job)
 traind_library(traind_cluster FOLDER cluster PUBLIC traind_daemon traind_scheduler)

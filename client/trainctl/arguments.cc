@@ -157,7 +157,9 @@ class Grammar {
     compare.add_option("JOB", to_.job_ids, "The jobs' ids; a sweep stands for its trials")
         ->required()
         ->type_name("");
-    compare.add_option("--metric", to_.compared_metric, "Default: a sweep's own, or else loss")
+    compare
+        .add_option("--metric", to_.compared_metric,
+                    "Default: a sweep's own, reward_accuracy for preferences, or else loss")
         ->type_name("")
         ->check(CLI::IsMember(KeyNamed("sweep.metric").choices));
     compare.add_option("--out", to_.out, "Also write a web page: a file, or a folder for it")

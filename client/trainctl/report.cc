@@ -13,6 +13,7 @@
 #include "client/views/wording.h"
 #include "common/status_macros.h"
 #include "job/report/trials.h"
+#include "job/spec/job_spec.h"
 
 namespace traind::trainctl {
 namespace {
@@ -116,7 +117,16 @@ absl::Status Compare(const Arguments& arguments) {
     RETURN_IF_ERROR(AddRuns(session->client(), job, runs));
     if (!chosen && job.has_sweep()) chosen = MetricOf(job);
   }
-  const Metric metric = chosen.value_or(Metric::kLoss);
+  const auto rewarded = std::ranges::count_if(
+      runs, [](const report::Run& run) { return LearnsPreferences(run.job().spec()); });
+  if (chosen == Metric::kRewardAccuracy && rewarded == 0) {
+    return BadInput(
+        "--metric reward_accuracy needs jobs that learn from preferences, and these are "
+        "supervised; choose loss or exact_match");
+  }
+  // The losses of two objectives, or of two betas, cannot be compared.
+  const Metric metric =
+      chosen.value_or(rewarded == std::ssize(runs) ? Metric::kRewardAccuracy : Metric::kLoss);
   // A sweep says itself what differs, which leaves out the defaults that follow from that.
   const bool one_sweep = arguments.job_ids.size() == 1 && job.has_sweep();
   if (!one_sweep) report::FindDifferences(runs);

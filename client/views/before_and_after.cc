@@ -1,8 +1,11 @@
 #include "client/views/before_and_after.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "job/report/findings.h"
+#include "job/report/rewards.h"
 #include "job/report/scores.h"
 #include "model/utf8.h"
 
@@ -14,18 +17,34 @@ constexpr size_t kQuotedBytes = 240;
 
 std::string ScoreTable(const v1::Job& job, const Screen& screen) {
   Row headings = {absl::StrCat("On ", Plural(job.preparation().eval().rows(), "evaluation row"))};
-  std::vector<Row> rows = {{"loss"}, {"exact match"}, {"token accuracy"}};
+  std::vector<Row> rows;
+  const auto add = [&](const char* label, std::string cell) {
+    auto row = std::ranges::find_if(rows, [&](const Row& known) { return known[0] == label; });
+    if (row == rows.end()) row = rows.insert(row, Row{label});
+    row->resize(headings.size() - 1, "-");
+    row->push_back(std::move(cell));
+  };
   const auto share = [](std::optional<double> value) {
     return value ? absl::StrFormat("%.1f%%", 100 * *value) : "-";
   };
-  for (const std::optional<Scores>& scores : {ScoresBefore(job), ScoresAfter(job)}) {
+  const std::optional<Scores> before = ScoresBefore(job);
+  for (const std::optional<Scores>& scores : {before, ScoresAfter(job)}) {
     if (!scores) continue;
     headings.push_back(scores->step == 0 ? ">BEFORE" : absl::StrCat(">AFTER STEP ", scores->step));
-    rows[0].push_back(absl::StrFormat("%.4f", scores->loss));
-    rows[1].push_back(share(scores->exact_match));
-    rows[2].push_back(share(scores->token_accuracy));
+    for (const auto& [figure, value] : ListRewards(scores->rewards))
+      add(figure.label, figure.Text(value));
+    add("loss", absl::StrFormat("%.4f", scores->loss));
+    add("exact match", share(scores->exact_match));
+    add("token accuracy", share(scores->token_accuracy));
   }
-  return headings.size() == 1 ? "" : "\n" + Table(headings, rows, screen);
+  if (rows.empty()) return "";
+  for (Row& row : rows) row.resize(headings.size(), "-");
+  const bool ties = before && before->rewards.has_margin() && before->rewards.margin() == 0;
+  return absl::StrCat(
+      "\n", Table(headings, rows, screen),
+      ties
+          ? screen.Paint(Style::kDim, "At the start every pair ties, which counts as wrong.") + "\n"
+          : "");
 }
 
 // Never empty, so that an empty answer keeps its label.

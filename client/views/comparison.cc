@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "client/views/sweep.h"
+#include "job/report/trials.h"
 
 namespace traind::views {
 namespace {
@@ -52,11 +54,12 @@ void Trace(const Curve& curve, char mark, const Extent& extent, std::vector<std:
 
 // A run that failed has no say in the scale.
 std::string Overlay(std::string_view title, const std::vector<report::Run>& ranked,
-                    Curve (report::Run::*curve_of)() const, const Screen& screen) {
+                    const std::function<Curve(const report::Run&)>& curve_of,
+                    const Screen& screen) {
   std::vector<Curve> curves;
   Extent extent;
   for (size_t index = 0; index < std::min(ranked.size(), kCurvesDrawn); ++index) {
-    curves.push_back((ranked[index].*curve_of)());
+    curves.push_back(curve_of(ranked[index]));
     const bool failed = ranked[index].job().state() == v1::JOB_STATE_FAILED;
     if (!failed || extent.last_step == 0) extent.Add(curves.back());
   }
@@ -85,12 +88,14 @@ std::string Comparison(const std::vector<report::Run>& ranked, Metric metric,
   std::vector<v1::Trial> standings;
   for (const report::Run& run : ranked) standings.push_back(run.standing());
   std::string text = RankingTable(standings, screen);
-  if (metric == Metric::kExactMatch) {
-    text += Overlay("exact match, by rank", ranked, &report::Run::eval_exact_match, screen);
-  }
-  return absl::StrCat(text,
-                      Overlay("evaluation loss, by rank", ranked, &report::Run::eval_loss, screen),
-                      Overlay("training loss, by rank", ranked, &report::Run::loss, screen));
+  const auto evaluations = [](Metric figure) {
+    return [figure](const report::Run& run) { return run.evaluations(figure); };
+  };
+  if (metric != Metric::kLoss)
+    text += Overlay(LabelOf(metric) + ", by rank", ranked, evaluations(metric), screen);
+  return absl::StrCat(
+      text, Overlay("evaluation loss, by rank", ranked, evaluations(Metric::kLoss), screen),
+      Overlay("training loss, by rank", ranked, &report::Run::loss, screen));
 }
 
 }  // namespace traind::views

@@ -6,6 +6,7 @@
 #include "absl/strings/str_format.h"
 #include "client/terminal/charts.h"
 #include "job/report/findings.h"
+#include "job/report/rewards.h"
 
 namespace traind::views {
 namespace {
@@ -155,7 +156,8 @@ std::string JobProgress::Activity(const Screen& screen) const {
   }
   if (job_.state() == v1::JOB_STATE_PAUSED) return "waiting to be resumed";
   const v1::Progress& progress = job_.progress();
-  if (progress.phase() == v1::PHASE_EVALUATE || progress.phase() == v1::PHASE_PREDICT) {
+  if (progress.phase() == v1::PHASE_REFERENCE || progress.phase() == v1::PHASE_EVALUATE ||
+      progress.phase() == v1::PHASE_PREDICT) {
     return absl::StrCat(
         PhaseName(progress.phase()), "  ",
         screen.interactive ? Bar(progress.done(), progress.total(), screen) + "  " : "",
@@ -181,6 +183,23 @@ std::string JobProgress::LossLine(const Screen& screen) const {
   if (!eval.empty()) eval.insert(0, "  eval ");
   return Labelled("loss", absl::StrFormat("%s  %.4f → %.4f%s", terminal::PadRight(curve, width),
                                           losses_.front(), losses_.back(), eval));
+}
+
+// One step has too few pairs for its figures to be read as they change.
+std::string JobProgress::RewardLine() const {
+  double accuracy = 0, margin = 0;
+  int steps = 0;
+  for (const v1::Step& step : recent_steps_) {
+    accuracy += step.rewards().accuracy();
+    margin += step.rewards().margin();
+    steps += step.rewards().has_margin();
+  }
+  if (steps == 0) return Labelled("rewards", RewardsText(recent_steps_.back().rewards()));
+  v1::Rewards mean;
+  mean.set_accuracy(accuracy / steps);
+  mean.set_margin(margin / steps);
+  return Labelled("rewards",
+                  absl::StrCat(RewardsText(mean, "  "), "  over ", Plural(steps, "step")));
 }
 
 std::string JobProgress::SpeedLine() const {
@@ -224,7 +243,11 @@ std::vector<std::string> JobProgress::LiveView(absl::Time now, const Screen& scr
   if (plan_.ranks_size() > 0) lines.push_back(screen.Paint(Style::kDim, Layout(plan_)));
   lines.push_back(Activity(screen));
   if (!losses_.empty()) lines.push_back(LossLine(screen));
-  if (evaluation_ && evaluation_->exact_match) {
+  if (!recent_steps_.empty() && recent_steps_.back().has_rewards()) lines.push_back(RewardLine());
+  if (const std::string rewards = evaluation_ ? RewardsText(evaluation_->rewards, "  ") : "";
+      !rewards.empty()) {
+    lines.push_back(Labelled("eval", rewards));
+  } else if (evaluation_ && evaluation_->exact_match) {
     lines.push_back(
         Labelled("eval", absl::StrFormat("exact match %.1f%%  token accuracy %.1f%%",
                                          100 * *evaluation_->exact_match,

@@ -34,6 +34,7 @@ class JobProgress {
   std::optional<double> SecondsLeft() const;
   std::string Activity(const Screen& screen) const;
   std::string LossLine(const Screen& screen) const;
+  std::string RewardLine() const;
   std::string SpeedLine() const;
   void AddMemory(const Screen& screen, std::vector<std::string>& lines) const;
 

@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "job/report/trials.h"
+#include "job/spec/job_spec.h"
 
 namespace traind::views {
 namespace {
@@ -35,6 +36,10 @@ std::string LossCell(bool known, double loss) {
   return known ? absl::StrFormat("%.4f", loss) : "-";
 }
 
+std::string ShareCell(bool known, double share) {
+  return known ? absl::StrFormat("%.1f%%", 100 * share) : "-";
+}
+
 std::string StateCell(const v1::Trial& trial, const Screen& screen) {
   if (trial.outranked() && trial.state() != v1::JOB_STATE_FAILED) {
     return screen.Paint(Style::kDim, "outranked");
@@ -44,10 +49,10 @@ std::string StateCell(const v1::Trial& trial, const Screen& screen) {
 
 std::string Method(const v1::Job& sweep) {
   const v1::SweepSpec& spec = sweep.spec().sweep();
-  return absl::StrCat(Plural(sweep.sweep().trials_size(), "trial"),
-                      spec.has_sample() ? ", drawn at random" : "",
-                      MetricOf(sweep) == Metric::kExactMatch ? ", ranked by exact match" : "",
-                      spec.halving() ? ", with successive halving" : "");
+  return absl::StrCat(
+      Plural(sweep.sweep().trials_size(), "trial"), spec.has_sample() ? ", drawn at random" : "",
+      MetricOf(sweep) == Metric::kLoss ? "" : ", ranked by " + LabelOf(MetricOf(sweep)),
+      spec.halving() ? ", with successive halving" : "");
 }
 
 std::string Best(const v1::Sweep& sweep, Metric metric) {
@@ -80,9 +85,14 @@ std::string Stall(const v1::Sweep& sweep) {
 }  // namespace
 
 std::string RankingTable(const std::vector<v1::Trial>& ranked, const Screen& screen) {
-  const bool has_exact_match = std::ranges::any_of(ranked, &v1::Trial::has_eval_exact_match);
+  const bool has_rewards = std::ranges::any_of(ranked, &v1::Trial::has_eval_reward_accuracy);
+  // The better answers of preferences are seldom short enough to be matched.
+  const bool has_exact_match = std::ranges::any_of(ranked, [&](const v1::Trial& trial) {
+    return has_rewards ? trial.eval_exact_match() > 0 : trial.has_eval_exact_match();
+  });
   const std::set<std::string> keys = KeysOf(ranked);
   Row headings = {">RANK", "JOB", "STATE", ">STEP", ">LOSS", ">EVAL LOSS"};
+  if (has_rewards) headings.insert(headings.end(), {">REWARD ACCURACY", ">MARGIN"});
   if (has_exact_match) headings.emplace_back(">EXACT MATCH");
   for (const std::string& key : keys) headings.push_back(Printable(key));
   std::vector<Row> rows;
@@ -93,11 +103,12 @@ std::string RankingTable(const std::vector<v1::Trial>& ranked, const Screen& scr
                trial.total_steps() > 0 ? absl::StrCat(trial.step(), "/", trial.total_steps()) : "-",
                LossCell(trial.has_loss(), trial.loss()),
                LossCell(trial.has_eval_loss(), trial.eval_loss())};
-    if (has_exact_match) {
-      row.push_back(trial.has_eval_exact_match()
-                        ? absl::StrFormat("%.1f%%", 100 * trial.eval_exact_match())
-                        : "-");
+    if (has_rewards) {
+      row.push_back(ShareCell(trial.has_eval_reward_accuracy(), trial.eval_reward_accuracy()));
+      row.push_back(LossCell(trial.has_eval_reward_margin(), trial.eval_reward_margin()));
     }
+    if (has_exact_match)
+      row.push_back(ShareCell(trial.has_eval_exact_match(), trial.eval_exact_match()));
     for (const std::string& key : keys) row.push_back(SettingCell(trial, key));
     rows.push_back(std::move(row));
   }
@@ -114,6 +125,8 @@ std::string SweepReport(const v1::Job& sweep, absl::Time now, const Screen& scre
   facts.Add("owner", Printable(sweep.owner()));
   facts.Add("labels", Labels(sweep.spec().labels()));
   facts.Add("model", Printable(sweep.spec().model().source()));
+  if (LearnsPreferences(sweep.spec()))
+    facts.Add("objective", Printable(sweep.spec().train().objective()));
   facts.Add("sweep", Method(sweep));
   facts.Add("best", Best(sweep.sweep(), MetricOf(sweep)));
   for (const v1::Trial& trial : sweep.sweep().trials()) {

@@ -3,11 +3,14 @@
 #include <algorithm>
 #include <map>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "common/rpc/message_json.h"
+#include "job/report/rewards.h"
 #include "job/spec/dataset_uri.h"
+#include "job/spec/objective_keys.h"
 
 namespace traind::views {
 namespace {
@@ -63,6 +66,8 @@ std::string PhaseName(v1::Phase phase) {
       return "loading the weights";
     case v1::PHASE_CHECK:
       return "running the checks";
+    case v1::PHASE_REFERENCE:
+      return "scoring the rows with the reference";
     case v1::PHASE_TRAIN:
       return "training";
     case v1::PHASE_EVALUATE:
@@ -106,13 +111,16 @@ std::string StepLine(const v1::Step& step, int64_t total_steps) {
   const double rate = step.step_seconds() > 0 ? step.tokens() / step.step_seconds() : 0;
   std::string line =
       absl::StrFormat("step %d/%d  loss %.4f", step.step(), total_steps, step.loss());
+  if (step.has_rewards()) absl::StrAppend(&line, "  ", RewardsText(step.rewards(), "  "));
   if (step.has_eval_loss()) absl::StrAppendFormat(&line, "  eval loss %.4f", step.eval_loss());
-  if (step.has_eval_exact_match()) {
+  if (step.has_eval_rewards()) {
+    absl::StrAppend(&line, "  eval ", RewardsText(step.eval_rewards(), "  eval "));
+  } else if (step.has_eval_exact_match()) {
     absl::StrAppendFormat(&line, "  eval exact match %.1f%%", 100 * step.eval_exact_match());
   }
   absl::StrAppendFormat(&line, "  grad norm %.3g  lr %.2e  %s tokens/s", step.grad_norm(),
                         step.learning_rate(), FormatCount(static_cast<int64_t>(rate)));
-  if (step.has_token_accuracy()) {
+  if (step.has_token_accuracy() && !step.has_rewards()) {
     absl::StrAppendFormat(&line, "  token accuracy %.1f%%", 100 * step.token_accuracy());
   }
   return line;
@@ -138,6 +146,19 @@ std::string WarningLine(std::string_view warning, const Screen& screen) {
   return absl::StrCat(screen.Paint(Style::kYellow, "warning:"), " ", Printable(warning), "\n");
 }
 
+std::string ObjectiveText(const v1::JobSpec& spec) {
+  if (!LearnsPreferences(spec)) return "";
+  std::string text = spec.train().objective();
+  for (const JobKey& key : JobKeys()) {
+    if (!IsObjectiveKey(key.name)) continue;
+    for (const std::string& value : key.TextsIn(spec)) {
+      if (double number = 0; absl::SimpleAtod(value, &number))
+        absl::StrAppend(&text, ", ", key.field->name(), " ", number);
+    }
+  }
+  return Printable(text);
+}
+
 void AddPreparation(const v1::JobSpec& spec, const v1::Preparation& preparation, Facts& facts) {
   const std::string source = Printable(spec.model().source());
   if (preparation.total_steps() == 0 && preparation.model_type().empty()) {
@@ -147,6 +168,7 @@ void AddPreparation(const v1::JobSpec& spec, const v1::Preparation& preparation,
   facts.Add("model", absl::StrCat(source, "\n", Printable(preparation.model_type()), ", ",
                                   Plural(preparation.model_layers(), "layer"), ", ",
                                   Plural(preparation.model_parameters(), "parameter")));
+  facts.Add("objective", ObjectiveText(spec));
   const v1::LoraSpec& lora = spec.lora();
   facts.Add("adapter",
             absl::StrCat("r ", lora.r(), ", alpha ", lora.alpha(),

@@ -47,6 +47,8 @@ std::string OutcomeName(v1::CheckOutcome outcome, const Screen& screen);
 std::string CheckLine(const v1::Check& check, const Screen& screen);
 std::string WarningLine(std::string_view warning, const Screen& screen);
 
+// Such as "ipo, beta 0.1, sft_weight 0"; empty for a supervised job.
+std::string ObjectiveText(const v1::JobSpec& spec);
 // The model, the adapter, the data and the steps.
 void AddPreparation(const v1::JobSpec& spec, const v1::Preparation& preparation, Facts& facts);
 

@@ -60,6 +60,35 @@ def _add_learning(job: Dashboard) -> None:
     job.with_panel(layer_map("Adapter ratio by layer", about, _series("layer_adapter_ratio")))
 
 
+def _both(*names: str) -> dict[str, str]:
+    """Curves of training and of evaluation. With several names, each legend says which it is."""
+    return {
+        (f"{name.removeprefix('reward_')}, " if names[1:] else "") + rows: _value(prefix + name)
+        for name in names
+        for rows, prefix in [("training", "job_"), ("evaluation", "job_eval_")]
+    }
+
+
+def _add_preferences(job: Dashboard) -> None:
+    """The row is collapsed, since a supervised job has none of its series."""
+    row = Row("Preferences")
+    about = "The share of pairs whose chosen answer has the higher reward."
+    row.with_panel(
+        curves("Reward accuracy", about, "percentunit", _both("reward_accuracy"))
+        .min(0)
+        .max(1)
+        .span(12)
+    )
+    about = "The chosen answers' mean reward, less the rejected ones'."
+    row.with_panel(curves("Reward margin", about, "none", _both("reward_margin")).span(12))
+    row.with_panel(curves("Rewards", "", "none", _both("reward_chosen", "reward_rejected")))
+    about = "The supervised loss on the chosen answers. If it climbs, they are being unlearned too."
+    row.with_panel(curves("Chosen answers' loss", about, "none", _both("chosen_loss")))
+    about = "KTO's estimate of the divergence from the reference."
+    row.with_panel(curves("KL estimate", about, "none", _both("kl")))
+    job.with_row(row)
+
+
 def _add_speed(job: Dashboard) -> None:
     job.with_row(Row("Speed"))
     about = "Tokens a second over all ranks, prompts included."
@@ -98,4 +127,5 @@ def job_dashboard() -> Dashboard:
     _add_learning(job)
     _add_speed(job)
     _add_memory(job)
+    _add_preferences(job)
     return job

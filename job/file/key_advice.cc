@@ -88,15 +88,34 @@ constexpr PeerKeys kPeerKeys[] = {
     {"chat_template_kwargs enable_thinking reasoning_effort",
      "write data.template_args, as in {enable_thinking: false}"},
     {"formatting_func prompt_template", "write data.prompt_format, as in \"Route this: {column}\""},
-    {"use_dora peft_use_dora dora", "DoRA is not supported; remove it to train plain LoRA"},
-    {"rl stage objective loss_type pref_loss pref_beta dpo_beta rl_beta reward_model reward_funcs",
-     "only supervised tuning is supported, not preferences or reinforcement learning"},
+    {"peft_use_dora dora", "write lora.use_dora"},
+    {"rl stage",
+     "write train.objective: sft, dpo, ipo, simpo, orpo or kto; reinforcement learning, such as "
+     "ppo or grpo, is not supported"},
+    {"loss_type pref_loss dpo_loss_type",
+     "write train.objective: dpo (for sigmoid), ipo, simpo, orpo or kto; other losses are not "
+     "supported"},
+    {"pref_beta dpo_beta rl_beta orpo_alpha orpo_beta", "write train.beta"},
+    {"rpo_alpha cpo_alpha pref_ftx dpo_ftx loss_weights",
+     "write train.sft_weight, which adds that much of the supervised loss"},
+    {"dpo_label_smoothing", "write train.label_smoothing"},
+    {"kto_desirable_weight kto_chosen_weight", "write train.desirable_weight"},
+    {"kto_undesirable_weight kto_rejected_weight", "write train.undesirable_weight"},
+    {"ref_model ref_model_adapters ref_adapter_name rl_adapter_ref_model precompute_ref_log_probs",
+     "remove it: the reference is the model that the job starts from, with any lora.init_from, and "
+     "it scores each row once"},
+    {"max_prompt_length max_prompt_len max_completion_length",
+     "write data.max_length, which bounds a prompt with its answer"},
+    {"disable_dropout", "remove it: dropout is always off for preferences"},
+    {"reward_model reward_funcs",
+     "reinforcement learning is not supported; train.objective: dpo learns from pairs of answers"},
     {"finetuning_type adapter peft_type train_type tuner_type full_finetuning use_peft use_lora",
      "every job trains LoRA, and full fine-tuning is not supported; for QLoRA write "
      "model.quantization: nf4"},
     {"neftune_noise_alpha label_smoothing_factor adam_beta1 adam_beta2 adam_epsilon rank_pattern "
      "alpha_pattern bias lora_bias init_lora_weights loftq_config pissa_init use_galore "
-     "rope_scaling trust_remote_code special_tokens tokens resize_vocab",
+     "rope_scaling trust_remote_code special_tokens tokens resize_vocab f_divergence_type "
+     "use_weighting dpo_use_weighting ld_alpha sync_ref_model",
      "it is not supported"},
     {"report_to wandb_project wandb_name use_wandb logging_dir",
      "remove it: every job writes metrics.jsonl and TensorBoard's events"},

@@ -30,6 +30,14 @@ std::vector<Point> PointsOf(const Series& series, double (*figure)(const Series:
   return points;
 }
 
+// NaN where the scores lack it.
+double FigureOf(const Scores& scores, Metric metric) {
+  v1::Trial trial;
+  SetScores(scores, trial);
+  const Merit merit = MeritOf(trial, metric);
+  return metric == Metric::kLoss ? merit.loss : merit.share;
+}
+
 std::string TextOf(const Json& value) {
   if (value.is_string()) return value.get<std::string>();
   if (value.is_number_float()) return absl::StrCat(value.get<double>());
@@ -80,13 +88,13 @@ Run::Run(v1::Job job, v1::Trial standing)
     : job_(std::move(job)),
       standing_(std::move(standing)),
       loss_(job_.last_step().step(), kComparedPoints),
-      eval_loss_(loss_),
-      eval_exact_match_(loss_),
+      evaluations_{
+          {Metric::kLoss, loss_}, {Metric::kExactMatch, loss_}, {Metric::kRewardAccuracy, loss_}},
       scores_(ScoresAfter(job_)) {
   standing_.set_job_id(job_.id());
   FollowJob(job_, standing_);
   if (const v1::EvaluationResult& result = job_.evaluation(); result.has_scores()) {
-    standing_.set_eval_loss(result.teacher_forced().loss());
+    SetScores(ScoresOf(result.teacher_forced()), standing_);
     standing_.set_eval_exact_match(result.scores().exact_match());
   }
 }
@@ -96,9 +104,9 @@ void Run::Add(const v1::Event& event) {
   if (!IsStandingStep(event, job_)) return;
   if (event.attempt() > job_.attempts_size() || step.step() > job_.last_step().step()) return;
   loss_.Add(step.step(), step.loss());
-  if (!step.has_eval_loss()) return;
-  eval_loss_.Add(step.step(), step.eval_loss());
-  if (step.has_eval_exact_match()) eval_exact_match_.Add(step.step(), step.eval_exact_match());
+  const std::optional<Scores> scores = ScoresOf(step);
+  if (!scores) return;
+  for (auto& [metric, series] : evaluations_) series.Add(step.step(), FigureOf(*scores, metric));
   FollowScores(job_, step, scores_);
   if (scores_) SetScores(*scores_, standing_);
 }
@@ -107,19 +115,12 @@ std::vector<Point> Run::loss() const {
   return PointsOf(loss_, [](const Series::Bucket& bucket) { return bucket.mean(); });
 }
 
-std::vector<Point> Run::eval_loss() const {
+std::vector<Point> Run::evaluations(Metric metric) const {
   std::vector<Point> points =
-      PointsOf(eval_loss_, [](const Series::Bucket& bucket) { return bucket.last; });
+      PointsOf(evaluations_.at(metric), [](const Series::Bucket& bucket) { return bucket.last; });
   const std::optional<Scores> start = ScoresBefore(job_);
-  if (start && std::isfinite(start->loss)) points.insert(points.begin(), {0, start->loss});
-  return points;
-}
-
-std::vector<Point> Run::eval_exact_match() const {
-  std::vector<Point> points =
-      PointsOf(eval_exact_match_, [](const Series::Bucket& bucket) { return bucket.last; });
-  const std::optional<Scores> start = ScoresBefore(job_);
-  if (start && start->exact_match) points.insert(points.begin(), {0, *start->exact_match});
+  const double first = start ? FigureOf(*start, metric) : NAN;
+  if (std::isfinite(first)) points.insert(points.begin(), {0, first});
   return points;
 }
 
@@ -154,8 +155,12 @@ Json ComparisonJson(const std::vector<Run>& runs, Metric metric) {
     entry.erase("job_id");
     if (run.standing().number() == 0) entry.erase("number");
     entry["curves"] = {{"loss", CurveJson(run.loss())},
-                       {"eval_loss", CurveJson(run.eval_loss())},
-                       {"eval_exact_match", CurveJson(run.eval_exact_match())}};
+                       {"eval_loss", CurveJson(run.evaluations(Metric::kLoss))},
+                       {"eval_exact_match", CurveJson(run.evaluations(Metric::kExactMatch))}};
+    if (const std::vector<Point> points = run.evaluations(Metric::kRewardAccuracy);
+        !points.empty()) {
+      entry["curves"]["eval_reward_accuracy"] = CurveJson(points);
+    }
     jobs.push_back(std::move(entry));
   }
   return {{"metric", NameOf(metric)}, {"keys", keys}, {"jobs", jobs}};

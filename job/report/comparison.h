@@ -2,6 +2,7 @@
 #define TRAIND_JOB_REPORT_COMPARISON_H_
 
 #include <cstdint>
+#include <map>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
@@ -33,8 +34,8 @@ class Run {
   const v1::Trial& standing() const { return standing_; }
   v1::Trial& standing() { return standing_; }
   std::vector<Point> loss() const;
-  std::vector<Point> eval_loss() const;
-  std::vector<Point> eval_exact_match() const;
+  // From step 0 on. Empty where the job has no such figure.
+  std::vector<Point> evaluations(Metric metric) const;
   // As History's.
   const std::optional<Scores>& scores() const { return scores_; }
 
@@ -42,8 +43,7 @@ class Run {
   v1::Job job_;
   v1::Trial standing_;
   Series loss_;
-  Series eval_loss_;
-  Series eval_exact_match_;
+  std::map<Metric, Series> evaluations_;
   std::optional<Scores> scores_;
 };
 

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "job/report/rewards.h"
 
 namespace traind {
 namespace {
@@ -15,10 +16,15 @@ std::string DescribeOutcome(const v1::RunOutcome& outcome, int64_t last_step) {
       outcome.stopped_early() ? absl::StrCat("stopped early, after step ", last_step, "; ") : "",
       "the adapter is that of step ", outcome.exported_step(),
       outcome.has_eval_loss() ? absl::StrFormat(", with evaluation loss %.4f", outcome.eval_loss())
-                              : "");
+                              : "",
+      outcome.has_eval_rewards() ? ", " : "", RewardsText(outcome.eval_rewards()));
 }
 
 std::string DescribeBaseline(const v1::Evaluation& baseline) {
+  if (baseline.has_rewards()) {
+    return absl::StrFormat("before step 1: evaluation loss %.4f, %s", baseline.loss(),
+                           RewardsText(baseline.rewards()));
+  }
   return absl::StrFormat("before step 1: evaluation loss %.4f, token accuracy %.1f%%%s",
                          baseline.loss(), 100 * baseline.token_accuracy(),
                          baseline.has_exact_match()

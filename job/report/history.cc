@@ -43,10 +43,11 @@ Json Curve(const Series& series) {
   return curve;
 }
 
-Json Evaluations(const std::optional<Scores>& before, const Series& series) {
+// `before` is NaN where step 0 has no value.
+Json Evaluations(double before, const Series& series) {
   Json points = Json::array();
-  if (before && std::isfinite(before->loss)) {
-    points.push_back({{"step", 0}, {"value", Rounded(before->loss, kCurveDigits)}});
+  if (std::isfinite(before)) {
+    points.push_back({{"step", 0}, {"value", Rounded(before, kCurveDigits)}});
   }
   for (const Bucket& bucket : series.buckets()) {
     if (bucket.count == 0) continue;
@@ -84,10 +85,37 @@ void History::Add(const v1::Event& event) {
   grad_norm_.Add(step.step(), step.grad_norm());
   learning_rate_.Add(step.step(), step.learning_rate());
   tokens_per_second_.Add(step.step(), static_cast<double>(step.tokens()) / step.step_seconds());
+  for (const auto& [figure, value] : ListRewards(step.rewards())) {
+    SeriesOf(figure).training.Add(step.step(), value);
+  }
+  for (const auto& [figure, value] : ListRewards(step.eval_rewards())) {
+    SeriesOf(figure).evaluation.Add(step.step(), value);
+  }
   if (step.step() == 1) first_loss_ = step.loss();
   tokens_ += step.tokens();
   seconds_ += step.step_seconds();
   AddDeltas(step);
+}
+
+History::RewardSeries& History::SeriesOf(const RewardFigure& figure) {
+  if (!rewards_.contains(&figure)) {
+    const Series empty(steps_, kCurvePoints);
+    rewards_.emplace(&figure, RewardSeries{empty, empty});
+  }
+  return rewards_.at(&figure);
+}
+
+Json History::RewardsJson() const {
+  Json before = Json::object(), rewards = Json::array();
+  AddRewards("", ScoresBefore(job_).value_or(Scores()).rewards, before);
+  for (const auto& [figure, series] : rewards_) {
+    rewards.push_back(
+        {{"name", figure->name},
+         {"label", figure->label},
+         {"curve", Curve(series.training)},
+         {"evaluations", Evaluations(before.value(figure->name, double{NAN}), series.evaluation)}});
+  }
+  return rewards;
 }
 
 void History::AddDeltas(const v1::Step& step) {
@@ -110,12 +138,14 @@ Json History::ToJson() const {
   }
   Json last_ratios = Json::array();
   for (const float ratio : last_ratios_) last_ratios.push_back(Rounded(ratio, kHeatMapDigits));
+  const std::optional<Scores> before = ScoresBefore(job_);
   return {{"steps", steps_},
           {"tokens", tokens_},
           {"step_seconds", seconds_},
           {"first_loss", first_loss_},
           {"loss", Curve(loss_)},
-          {"eval_loss", Evaluations(ScoresBefore(job_), eval_loss_)},
+          {"eval_loss", Evaluations(before ? before->loss : NAN, eval_loss_)},
+          {"rewards", RewardsJson()},
           {"token_accuracy", Curve(token_accuracy_)},
           {"grad_norm", Curve(grad_norm_)},
           {"learning_rate", Curve(learning_rate_)},

@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "job/report/rewards.h"
 #include "job/report/scores.h"
 #include "job/report/series.h"
 #include "traind/v1/job.pb.h"
@@ -33,6 +34,13 @@ class History {
     Series ratio;
   };
 
+  struct RewardSeries {
+    Series training;
+    Series evaluation;
+  };
+
+  RewardSeries& SeriesOf(const RewardFigure& figure);
+  nlohmann::ordered_json RewardsJson() const;
   void AddDeltas(const v1::Step& step);
 
   const v1::Job& job_;
@@ -43,6 +51,8 @@ class History {
   Series grad_norm_;
   Series learning_rate_;
   Series tokens_per_second_;
+  // Only those that the job reports.
+  std::map<const RewardFigure*, RewardSeries> rewards_;
   std::optional<Scores> scores_;
   std::map<int, Layer> layers_;
   // By module.

@@ -7,19 +7,19 @@
 namespace traind {
 
 // `sweep.metric`.
-enum class Metric { kLoss, kExactMatch };
+enum class Metric { kLoss, kExactMatch, kRewardAccuracy };
 
 // What an evaluation is ranked by.
 struct Merit {
   double loss = 0;
-  // Stays 0 where only the loss counts.
-  double exact_match = 0;
+  // The exact match or the reward accuracy. Stays 0 where only the loss counts.
+  double share = 0;
 
-  // Less is better: the higher exact match, and then the lower loss. A loss that is not finite is
-  // the worst, whatever the exact match.
+  // Less is better: the higher share, and then the lower loss. A loss that is not finite is
+  // the worst, whatever the share.
   std::tuple<double, double> Key() const {
     if (!std::isfinite(loss)) return {INFINITY, INFINITY};
-    return {std::isnan(exact_match) ? INFINITY : -exact_match, loss};
+    return {std::isnan(share) ? INFINITY : -share, loss};
   }
 };
 

@@ -8,6 +8,7 @@
 #include "common/rpc/message_json.h"
 #include "common/sha256.h"
 #include "job/report/findings.h"
+#include "job/report/rewards.h"
 
 namespace traind::report {
 namespace {
@@ -60,6 +61,7 @@ Json ScoresJson(const std::optional<Scores>& scores) {
   Json json = {{"step", scores->step}, {"loss", scores->loss}};
   if (scores->exact_match) json["exact_match"] = *scores->exact_match;
   if (scores->token_accuracy) json["token_accuracy"] = *scores->token_accuracy;
+  AddRewards("", scores->rewards, json);
   return json;
 }
 

@@ -15,7 +15,8 @@ std::optional<Scores> ScoresIn(const Message& message, int64_t step) {
   if (!message.has_eval_loss()) return std::nullopt;
   return Scores{step, message.eval_loss(),
                 IfSet(message.has_eval_exact_match(), message.eval_exact_match()),
-                IfSet(message.has_eval_token_accuracy(), message.eval_token_accuracy())};
+                IfSet(message.has_eval_token_accuracy(), message.eval_token_accuracy()),
+                message.eval_rewards()};
 }
 
 }  // namespace
@@ -24,7 +25,7 @@ std::optional<Scores> ScoresOf(const v1::Step& step) { return ScoresIn(step, ste
 
 Scores ScoresOf(const v1::Evaluation& baseline) {
   return {0, baseline.loss(), IfSet(baseline.has_exact_match(), baseline.exact_match()),
-          baseline.token_accuracy()};
+          baseline.token_accuracy(), baseline.rewards()};
 }
 
 std::optional<Scores> ScoresBefore(const v1::Job& job) {

@@ -14,6 +14,8 @@ struct Scores {
   double loss = 0;
   // Jobs of earlier releases may lack these.
   std::optional<double> exact_match, token_accuracy;
+  // Empty but for preferences.
+  v1::Rewards rewards;
 };
 
 // Nothing where the step was not evaluated.

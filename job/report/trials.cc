@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 
 namespace traind {
 namespace {
@@ -68,15 +69,26 @@ void SetScores(const Scores& scores, v1::Trial& trial) {
   trial.set_eval_loss(scores.loss);
   trial.clear_eval_exact_match();
   if (scores.exact_match) trial.set_eval_exact_match(*scores.exact_match);
+  trial.clear_eval_reward_accuracy();
+  trial.clear_eval_reward_margin();
+  if (scores.rewards.has_accuracy()) trial.set_eval_reward_accuracy(scores.rewards.accuracy());
+  if (scores.rewards.has_margin()) trial.set_eval_reward_margin(scores.rewards.margin());
 }
 
 // A sweep is stored as it was written, in any case of letters.
 Metric MetricNamed(std::string_view name) {
-  return absl::EqualsIgnoreCase(name, NameOf(Metric::kExactMatch)) ? Metric::kExactMatch
-                                                                   : Metric::kLoss;
+  for (const Metric metric : {Metric::kExactMatch, Metric::kRewardAccuracy}) {
+    if (absl::EqualsIgnoreCase(name, NameOf(metric))) return metric;
+  }
+  return Metric::kLoss;
 }
 
-std::string_view NameOf(Metric metric) { return metric == Metric::kLoss ? "loss" : "exact_match"; }
+std::string_view NameOf(Metric metric) {
+  if (metric == Metric::kLoss) return "loss";
+  return metric == Metric::kExactMatch ? "exact_match" : "reward_accuracy";
+}
+
+std::string LabelOf(Metric metric) { return absl::StrReplaceAll(NameOf(metric), {{"_", " "}}); }
 
 Metric MetricOf(const v1::Job& job) { return MetricNamed(job.spec().sweep().metric()); }
 
@@ -84,17 +96,18 @@ Merit MeritOf(const v1::Trial& trial, Metric metric) {
   Merit merit{.loss = trial.has_loss() ? trial.loss() : INFINITY};
   if (trial.has_eval_loss()) merit.loss = trial.eval_loss();
   if (metric == Metric::kExactMatch) {
-    merit.exact_match = trial.has_eval_exact_match() ? trial.eval_exact_match() : NAN;
+    merit.share = trial.has_eval_exact_match() ? trial.eval_exact_match() : NAN;
+  } else if (metric == Metric::kRewardAccuracy) {
+    merit.share = trial.has_eval_reward_accuracy() ? trial.eval_reward_accuracy() : NAN;
   }
   return merit;
 }
 
 Merit MeritAtRung(const v1::Trial& trial, int rung, Metric metric) {
   Merit merit{.loss = trial.rung_losses(rung)};
-  if (metric == Metric::kExactMatch) {
-    const bool known = rung < trial.rung_exact_matches_size();
-    merit.exact_match = known ? trial.rung_exact_matches(rung) : NAN;
-  }
+  const auto& shares =
+      metric == Metric::kExactMatch ? trial.rung_exact_matches() : trial.rung_reward_accuracies();
+  if (metric != Metric::kLoss) merit.share = rung < shares.size() ? shares[rung] : NAN;
   return merit;
 }
 
@@ -116,8 +129,9 @@ std::vector<v1::Trial> Ranked(const v1::Sweep& sweep, Metric metric) {
 
 std::string EvaluationText(const Merit& merit, Metric metric) {
   const std::string loss = absl::StrFormat("an evaluation loss of %.4f", merit.loss);
-  if (metric == Metric::kLoss || std::isnan(merit.exact_match)) return loss;
-  return absl::StrFormat("an exact match of %.1f%% and %s", 100 * merit.exact_match, loss);
+  if (metric == Metric::kLoss || std::isnan(merit.share)) return loss;
+  return absl::StrFormat("%s %s of %.1f%% and %s", metric == Metric::kExactMatch ? "an" : "a",
+                         LabelOf(metric), 100 * merit.share, loss);
 }
 
 std::string SettingsText(const v1::Trial& trial) {

@@ -23,9 +23,11 @@ void ApplySweepChange(const v1::Sweep& change, v1::Sweep& sweep);
 void FollowJob(const v1::Job& job, v1::Trial& trial);
 void SetScores(const Scores& scores, v1::Trial& trial);
 
-// Takes a choice of `sweep.metric`. The empty name is the default.
+// Takes a choice of `sweep.metric`. The empty name is the loss.
 Metric MetricNamed(std::string_view name);
 std::string_view NameOf(Metric metric);
+// Such as "exact match".
+std::string LabelOf(Metric metric);
 // The loss for any job that is no sweep.
 Metric MetricOf(const v1::Job& job);
 

@@ -8,6 +8,7 @@
 #include "common/printable.h"
 #include "common/random.h"
 #include "google/protobuf/util/json_util.h"
+#include "job/spec/objective_keys.h"
 
 namespace traind {
 namespace {
@@ -130,6 +131,23 @@ TrialSpec TrialAt(const v1::JobSpec& spec, const Point& point) {
   return trial;
 }
 
+// A term of the objective changes the loss's scale, so its lowest value would say nothing.
+std::vector<SpecProblem> CheckLossesCompare(const v1::JobSpec& spec) {
+  if (WithDefaults(spec).sweep().metric() != "loss") return {};
+  const char* cure =
+      HasEvaluation(spec) ? "set sweep.metric: reward_accuracy"
+      : spec.sweep().has_metric()
+          ? "set sweep.metric: reward_accuracy, and data.eval or data.eval_fraction"
+          : "set data.eval or data.eval_fraction, and the trials are ranked by reward accuracy";
+  for (const v1::SweepAxis& axis : spec.sweep().axes()) {
+    if (!IsObjectiveKey(axis.key()) || axis.values_size() < 2) continue;
+    return {{"sweep." + axis.key(),
+             absl::StrCat("changes the scale of the loss, so the loss cannot rank the trials; ",
+                          cure)}};
+  }
+  return {};
+}
+
 }  // namespace
 
 std::vector<SpecProblem> CheckSweep(const v1::JobSpec& spec) {
@@ -142,9 +160,9 @@ std::vector<SpecProblem> CheckSweep(const v1::JobSpec& spec) {
       const auto is_swept = [&](const auto& setting) { return setting.first == problem.field; };
       if (std::ranges::any_of(trial.settings, is_swept)) problem.field.insert(0, "sweep.");
     }
-    if (!problems.empty()) break;
+    if (!problems.empty()) return problems;
   }
-  return problems;
+  return CheckLossesCompare(spec);
 }
 
 std::vector<TrialSpec> ExpandSweep(const v1::JobSpec& spec) {

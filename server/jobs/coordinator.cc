@@ -98,8 +98,10 @@ absl::StatusOr<v1::Job> Coordinator::Create(const v1::SubmitJobRequest& request,
   std::vector<PlannedTrial> plans;
   if (spec.has_sweep()) {
     // Each trial has defaults of its own.
-    const std::string name = spec.name();
+    const std::string name = spec.name(), metric = spec.sweep().metric();
     (spec = request.spec()).set_name(name);
+    // A stored sweep that names no metric goes by the loss.
+    if (LearnsPreferences(spec)) spec.mutable_sweep()->set_metric(metric);
     plans = PlanTrials(spec);
     entry.events.push_back(FirstStanding(record.job.id(), plans));
   }

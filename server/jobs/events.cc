@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "common/printable.h"
 #include "job/report/findings.h"
+#include "job/report/rewards.h"
 #include "server/jobs/job_state.h"
 
 namespace traind::server {
@@ -37,19 +38,25 @@ std::string NarrateStart(const v1::Attempt& attempt, const v1::Job& job) {
 std::string NarrateStep(const v1::Step& step, int64_t total) {
   const bool due = step.step() % std::max<int64_t>(1, total / kLoggedSteps) == 0;
   if (!due && step.step() != 1 && step.step() != total && !step.has_eval_loss()) return "";
-  return absl::StrFormat(
-      "step %d of %d: loss %.4f, gradient norm %.4f%s%s", step.step(), total, step.loss(),
-      step.grad_norm(),
-      step.has_eval_loss() ? absl::StrFormat(", evaluation loss %.4f", step.eval_loss()) : "",
-      step.has_eval_exact_match()
-          ? absl::StrFormat(", exact match %.1f%%", 100 * step.eval_exact_match())
-          : "");
+  std::string text = absl::StrFormat("step %d of %d: loss %.4f, gradient norm %.4f", step.step(),
+                                     total, step.loss(), step.grad_norm());
+  if (step.has_rewards()) absl::StrAppend(&text, ", ", RewardsText(step.rewards()));
+  if (step.has_eval_loss())
+    absl::StrAppendFormat(&text, ", evaluation loss %.4f", step.eval_loss());
+  if (step.has_eval_rewards()) {
+    absl::StrAppend(&text, " with ", RewardsText(step.eval_rewards()));
+  } else if (step.has_eval_exact_match()) {
+    absl::StrAppendFormat(&text, ", exact match %.1f%%", 100 * step.eval_exact_match());
+  }
+  return text;
 }
 
 std::string NarrateEvaluation(const v1::EvaluationResult& news) {
-  return news.has_scores()
-             ? absl::StrFormat("exact match %.1f%%", 100 * news.scores().exact_match())
-             : absl::StrFormat("evaluation loss %.4f", news.teacher_forced().loss());
+  if (news.has_scores())
+    return absl::StrFormat("exact match %.1f%%", 100 * news.scores().exact_match());
+  const v1::Evaluation& forced = news.teacher_forced();
+  return absl::StrFormat("evaluation loss %.4f%s%s", forced.loss(),
+                         forced.has_rewards() ? ", " : "", RewardsText(forced.rewards()));
 }
 
 std::string NarrateCheck(const v1::Check& check) {

@@ -13,6 +13,11 @@
 namespace traind::server {
 namespace {
 
+constexpr char kNoRewardAccuracy[] =
+    "the evaluation rows all have one label, so there is no reward accuracy, and the sweep ranks "
+    "by the "
+    "loss, whose scale depends on train.beta and the weights; give data.eval rows of both labels";
+
 // A warning that several trials share, such as one about their data, is passed on once.
 void PassOnWarnings(const v1::Job& from, int number, const v1::Job& sweep, Journal::Entry& entry) {
   std::vector<std::string> warnings(from.warnings().begin(), from.warnings().end());
@@ -20,6 +25,11 @@ void PassOnWarnings(const v1::Job& from, int number, const v1::Job& sweep, Journ
     if (finding.has_guard() && !finding.guard().stops_job()) {
       warnings.push_back(PrintableLines(finding.guard().message()));
     }
+  }
+  const v1::DataReport& eval = from.preparation().eval();
+  if (MetricOf(sweep) == Metric::kRewardAccuracy && eval.has_undesirable_rows() &&
+      (eval.undesirable_rows() == 0 || eval.undesirable_rows() == eval.rows())) {
+    warnings.emplace_back(kNoRewardAccuracy);
   }
   for (const std::string& warning : warnings) {
     const auto same = [&](const std::string& known) { return known.ends_with(warning); };
@@ -40,6 +50,10 @@ void NoteRung(const v1::Job& job, int64_t rung_step, v1::Trial& trial) {
   // Rungs that an earlier release recorded have no exact match.
   trial.mutable_rung_exact_matches()->resize(trial.rung_losses_size(), NAN);
   trial.add_rung_exact_matches(scores.exact_match.value_or(NAN));
+  if (job.last_step().has_rewards()) {
+    trial.add_rung_reward_accuracies(scores.rewards.has_accuracy() ? scores.rewards.accuracy()
+                                                                   : NAN);
+  }
   trial.add_rung_losses(scores.loss);
 }
 

@@ -2,9 +2,12 @@
 
 #include <limits>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "common/printable.h"
 #include "job/report/layer_deltas.h"
+#include "job/report/rewards.h"
+#include "job/spec/job_spec.h"
 #include "server/packed_modules.h"
 
 namespace traind::server {
@@ -17,13 +20,38 @@ void MeasureStep(const v1::Step& step, const Scrape::Labels& labels, Scrape& scr
   scrape.Gauge("traind_job_step_seconds", "The last step's time.", step.step_seconds(), labels);
   scrape.Gauge("traind_job_tokens_per_second", "The last step's speed.",
                static_cast<double>(step.tokens()) / step.step_seconds(), labels);
+  for (const auto& [figure, value] : ListRewards(step.rewards())) {
+    scrape.Gauge(absl::StrCat("traind_job_", figure.name),
+                 absl::StrCat("The last step's ", figure.help, "."), value, labels);
+  }
+}
+
+void MeasureEvaluation(const Scores& scores, const Scrape::Labels& labels, Scrape& scrape) {
+  scrape.Gauge("traind_job_eval_loss", "The last evaluation's loss.", scores.loss, labels);
+  if (scores.token_accuracy) {
+    scrape.Gauge("traind_job_eval_token_accuracy",
+                 "The share of the last evaluation's trained tokens that were right.",
+                 *scores.token_accuracy, labels);
+  }
+  if (scores.exact_match) {
+    scrape.Gauge("traind_job_eval_exact_match",
+                 "The share of the last evaluation's rows that were wholly right.",
+                 *scores.exact_match, labels);
+  }
+  for (const auto& [figure, value] : ListRewards(scores.rewards)) {
+    scrape.Gauge(absl::StrCat("traind_job_eval_", figure.name),
+                 absl::StrCat("The last evaluation's ", figure.help, "."), value, labels);
+  }
 }
 
 bool EvaluatesNext(const v1::Job& job, int64_t steps_done) {
   const v1::Preparation& preparation = job.preparation();
   const v1::TrainSpec& train = job.spec().train();
   if (!preparation.has_eval() || job.spec().has_evaluation()) return false;
-  if (job.progress().phase() == v1::PHASE_CHECK) return steps_done == 0 && train.eval_on_start();
+  if (job.progress().phase() == v1::PHASE_CHECK) {
+    // Preferences are always evaluated first, for their reference.
+    return steps_done == 0 && (train.eval_on_start() || LearnsPreferences(job.spec()));
+  }
   if (job.progress().phase() != v1::PHASE_TRAIN) return false;
   const int64_t next = steps_done + 1;
   const int64_t every = train.has_eval_every() ? train.eval_every() : preparation.steps_per_epoch();
@@ -95,17 +123,12 @@ void JobMetrics::OnEvents(const v1::Job& job, std::span<const v1::Event> events,
 
 void JobMetrics::Metrics::SetStep(const v1::Step& latest) {
   step = latest;
-  if (step.has_eval_loss()) eval_loss = step.eval_loss();
-  if (step.has_eval_token_accuracy()) eval_token_accuracy = step.eval_token_accuracy();
-  if (step.has_eval_exact_match()) eval_exact_match = step.eval_exact_match();
+  if (step.has_eval_loss()) evaluation = ScoresOf(step);
 }
 
 void JobMetrics::Metrics::SetEvaluation(const v1::EvaluationResult& result) {
   predicted_rows = result.rows();
-  if (!result.has_teacher_forced()) return;
-  eval_loss = result.teacher_forced().loss();
-  eval_token_accuracy = result.teacher_forced().token_accuracy();
-  eval_exact_match = result.teacher_forced().exact_match();
+  if (result.has_teacher_forced()) evaluation = ScoresOf(result.teacher_forced());
 }
 
 JobMetrics::Metrics JobMetrics::Begin(const v1::Job& job) {
@@ -142,12 +165,7 @@ void JobMetrics::Update(const v1::Event& event, Metrics& metrics) {
     rank.usage = event.usage();
     rank.pace.OnWait(event.usage().wait_seconds() - rank.earlier_wait_seconds);
   }
-  if (event.finding().has_baseline()) {
-    const v1::Evaluation& start = event.finding().baseline();
-    metrics.eval_loss = start.loss();
-    metrics.eval_token_accuracy = start.token_accuracy();
-    if (start.has_exact_match()) metrics.eval_exact_match = start.exact_match();
-  }
+  if (event.finding().has_baseline()) metrics.evaluation = ScoresOf(event.finding().baseline());
   if (!event.has_step()) return;
   metrics.SetStep(event.step());
   for (Rank& rank : metrics.ranks) rank.pace.OnStep(metrics.step.step_seconds());
@@ -199,19 +217,7 @@ void JobMetrics::MeasureJob(const Metrics& metrics, const Scrape::Labels& job, S
     scrape.Gauge("traind_job_predicted_rows", "The rows that an evaluation job has answered.",
                  *metrics.predicted_rows, job);
   }
-  if (metrics.eval_loss) {
-    scrape.Gauge("traind_job_eval_loss", "The last evaluation's loss.", *metrics.eval_loss, job);
-  }
-  if (metrics.eval_token_accuracy) {
-    scrape.Gauge("traind_job_eval_token_accuracy",
-                 "The share of the last evaluation's trained tokens that were right.",
-                 *metrics.eval_token_accuracy, job);
-  }
-  if (metrics.eval_exact_match) {
-    scrape.Gauge("traind_job_eval_exact_match",
-                 "The share of the last evaluation's rows that were wholly right.",
-                 *metrics.eval_exact_match, job);
-  }
+  if (metrics.evaluation) MeasureEvaluation(*metrics.evaluation, job, scrape);
 }
 
 void JobMetrics::MeasureRanks(const Metrics& metrics, Scrape::Labels labels, Scrape& scrape) {

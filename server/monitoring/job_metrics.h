@@ -11,6 +11,7 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "common/daemon/metrics_endpoint.h"
+#include "job/report/scores.h"
 #include "server/monitoring/rank_pace.h"
 #include "traind/v1/job.pb.h"
 
@@ -45,7 +46,7 @@ class JobMetrics {
     std::vector<int> layers;
     std::vector<Rank> ranks;
     v1::Step step;
-    std::optional<double> eval_loss, eval_token_accuracy, eval_exact_match;
+    std::optional<Scores> evaluation;
     // Of an evaluation job.
     std::optional<int64_t> predicted_rows;
     absl::Time progress_time;

@@ -9,6 +9,7 @@
 #include "common/rpc/message_json.h"
 #include "common/rpc/timestamp.h"
 #include "job/report/findings.h"
+#include "job/report/rewards.h"
 #include "job/scoring/documents.h"
 
 namespace traind::server {
@@ -44,6 +45,7 @@ void AddScores(const std::string& prefix, const std::optional<Scores>& scores, J
   training[prefix + "eval_loss"] = scores ? Json(scores->loss) : Json();
   training[prefix + "eval_token_accuracy"] = scores ? Optional(scores->token_accuracy) : Json();
   training[prefix + "eval_exact_match"] = scores ? Optional(scores->exact_match) : Json();
+  if (scores) AddRewards(prefix + "eval_", scores->rewards, training);
 }
 
 Json Training(const v1::Job& job, const StepTotals& totals) {
@@ -57,6 +59,7 @@ Json Training(const v1::Job& job, const StepTotals& totals) {
        totals.seconds > 0 ? Json(static_cast<double>(totals.tokens) / totals.seconds) : Json()},
       {"first_loss", Optional(totals.first_loss)},
       {"last_loss", job.has_last_step() ? Json(job.last_step().loss()) : Json()}};
+  AddRewards("last_", job.last_step().rewards(), training);
   AddScores("", totals.last_scores, training);
   AddScores("initial_", ScoresBefore(job), training);
   training["stopped_early"] = end.outcome().stopped_early();
@@ -141,6 +144,8 @@ std::string MetricsLine(const v1::Step& step) {
   if (step.has_token_accuracy()) line["token_accuracy"] = step.token_accuracy();
   if (step.has_eval_token_accuracy()) line["eval_token_accuracy"] = step.eval_token_accuracy();
   if (step.has_eval_exact_match()) line["eval_exact_match"] = step.eval_exact_match();
+  AddRewards("", step.rewards(), line);
+  AddRewards("eval_", step.eval_rewards(), line);
   return line.dump() + "\n";
 }
 

@@ -7,6 +7,7 @@
 #include "common/file.h"
 #include "common/rpc/message_json.h"
 #include "job/report/findings.h"
+#include "job/report/rewards.h"
 #include "job/report/scores.h"
 #include "job/spec/dataset_uri.h"
 #include "job/spec/job_spec.h"
@@ -49,7 +50,13 @@ std::string FrontMatter(const v1::JobSpec& spec, Export kind) {
   return absl::StrCat(
       "---\n", HasHubModel(spec) ? "base_model: " + Escaped(spec.model().source()) + "\n" : "",
       DatasetsLine(spec), "library_name: ", kind == Export::kAdapter ? "peft" : "transformers",
-      "\npipeline_tag: text-generation\ntags: [lora, traind]\n---\n");
+      "\npipeline_tag: text-generation\ntags: [lora, traind",
+      LearnsPreferences(spec) ? ", " + spec.train().objective() : "", "]\n---\n");
+}
+
+std::string OnPreferences(const v1::JobSpec& spec) {
+  if (!LearnsPreferences(spec)) return "";
+  return absl::StrCat(" on preferences, with the objective `", spec.train().objective(), "`");
 }
 
 Json Base(const v1::Job& job, Export kind) {
@@ -116,13 +123,17 @@ Json Settings(v1::JobSpec spec) {
 
 Json Results(const v1::Job& job) {
   Json results = {{"steps", job.last_step().step()}, {"last_loss", job.last_step().loss()}};
+  AddRewards("last_", job.last_step().rewards(), results);
   if (const std::optional<Scores> start = ScoresBefore(job)) {
     results["initial_eval_loss"] = start->loss;
     if (start->token_accuracy) results["initial_eval_token_accuracy"] = *start->token_accuracy;
     if (start->exact_match) results["initial_eval_exact_match"] = *start->exact_match;
+    AddRewards("initial_eval_", start->rewards, results);
   }
   if (const v1::Finding& end = LastFinding(job, v1::Finding::kOutcome); end.has_outcome()) {
     results.update(MessageJson(end.outcome()));
+    results.erase("eval_rewards");
+    AddRewards("eval_", end.outcome().eval_rewards(), results);
   }
   return results;
 }
@@ -141,9 +152,9 @@ std::string ModelCard(const v1::Job& job, Export kind) {
   return absl::StrCat(
       FrontMatter(job.spec(), kind),
       kind == Export::kAdapter ? "\n# A LoRA adapter" : "\n# A model with a LoRA adapter merged in",
-      "\n\nTrained by traind. Load it with ", loader, ".\n", Section("Base", Base(job, kind)),
-      Section("Data", Data(job)), Section("Settings", Settings(job.spec())),
-      Section("Results", Results(job)));
+      "\n\nTrained by traind", OnPreferences(job.spec()), ". Load it with ", loader, ".\n",
+      Section("Base", Base(job, kind)), Section("Data", Data(job)),
+      Section("Settings", Settings(job.spec())), Section("Results", Results(job)));
 }
 
 }  // namespace traind::server

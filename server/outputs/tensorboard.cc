@@ -9,6 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "common/rpc/timestamp.h"
 #include "job/report/layer_deltas.h"
+#include "job/report/rewards.h"
 #include "job/report/scores.h"
 
 namespace traind::server {
@@ -58,10 +59,17 @@ void AddScalar(std::string_view tag, double number, Fields& summary) {
   summary.AddLengthDelimited(kSummaryValue, Serialize(value));
 }
 
+void AddRewardScalars(std::string_view group, const v1::Rewards& rewards, Fields& summary) {
+  for (const auto& [figure, value] : ListRewards(rewards)) {
+    AddScalar(absl::StrCat(group, figure.name), value, summary);
+  }
+}
+
 void AddEvaluation(const Scores& scores, Fields& summary) {
   AddScalar("eval/loss", scores.loss, summary);
   if (scores.token_accuracy) AddScalar("eval/token_accuracy", *scores.token_accuracy, summary);
   if (scores.exact_match) AddScalar("eval/exact_match", *scores.exact_match, summary);
+  AddRewardScalars("eval/", scores.rewards, summary);
 }
 
 void AddMetrics(const v1::Step& step, Fields& summary) {
@@ -75,6 +83,7 @@ void AddMetrics(const v1::Step& step, Fields& summary) {
   }
   AddScalar("train/step_seconds", step.step_seconds(), summary);
   if (step.has_token_accuracy()) AddScalar("train/token_accuracy", step.token_accuracy(), summary);
+  AddRewardScalars("train/", step.rewards(), summary);
   if (const std::optional<Scores> scores = ScoresOf(step)) AddEvaluation(*scores, summary);
 }
 

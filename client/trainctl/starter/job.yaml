@@ -27,12 +27,17 @@ lora:
   # alpha: 32                   # otherwise 2 × r
   # dropout: 0.05               # otherwise 0
   target_modules: all-linear    # or a list, such as [q_proj, v_proj]
+  # use_dora: true              # DoRA in place of plain LoRA
 
 train:
+  objective: sft                # dpo | ipo | simpo | orpo, for rows with "chosen" and "rejected";
+                                # kto, for rows with a true or false "label"
+  # beta: 0.1                   # for those: it scales the rewards
+  # sft_weight: 0.5             # and this adds some supervised loss on the better answers
   epochs: 1
   # max_steps: 100              # overrides epochs
   global_batch_size: 16         # rows in a step, over all ranks; micro-batches are planned for you
-  learning_rate: 2.0e-4
+  # learning_rate: 2.0e-4       # otherwise one that suits the objective; this is that of sft
   schedule: cosine              # constant | linear | cosine
   # warmup_steps: 10            # otherwise 3% of the steps
   # checkpoint_every: 50        # steps; otherwise every five minutes

@@ -1,6 +1,9 @@
 // Each is [key, name, format, the sign of a change for the better].
 const SCORES = [
+  ["reward_accuracy", "Reward accuracy", percentage, 1],
+  ["reward_margin", "Reward margin", number, 1],
   ["loss", "Evaluation loss", number, -1],
+  ["chosen_loss", "Chosen answers' loss", number, -1],
   ["exact_match", "Exact match", percentage, 1],
   ["token_accuracy", "Token accuracy", percentage, 1],
 ];
@@ -21,7 +24,9 @@ function scoresCard({ rows, before, after, exported }, subject) {
     [before && "before training", after && `after step ${count(after.step)}, ${which}`], " and ");
   const body = html("div", { class: "columns scores" },
     SCORES.map((each) => score(before, after, each)));
-  const about = `On ${plural(rows, "evaluation row")}, ${steps}.`;
+  const about = joined([`On ${plural(rows, "evaluation row")}, ${steps}.`,
+    before?.reward_margin === 0 &&
+      "Rewards are measured from the start, where every pair ties and so counts as wrong."], " ");
   return card("scores", joined(["Before and after", subject], ": "), body, { about });
 }
 

@@ -13,17 +13,21 @@ function runState({ state, outranked }) {
 const ORDERS = {
   loss: "the lowest evaluation loss",
   exact_match: "the highest exact match. A tie goes to the lower evaluation loss",
+  reward_accuracy: "the highest reward accuracy. A tie goes to the lower evaluation loss",
 };
 
 function rankingCard({ metric, keys, jobs }) {
+  const rewarded = jobs.some((run) => "eval_reward_accuracy" in run);
   const columns = [["Rank", "narrow"], ["Job"], ...keys.map((key) => [key]), ["State"],
-    ...["Steps", "Training loss", "Evaluation loss", "Exact match"].map(
-      (heading) => [heading, "number"])];
+    ...["Steps", "Training loss", "Evaluation loss", "Exact match",
+      ...(rewarded ? ["Reward accuracy", "Reward margin"] : []),
+    ].map((heading) => [heading, "number"])];
   const rows = jobs.map((run) => [
     count(run.rank), html("span", { title: run.id }, swatch(colourOf(run)), runName(run)),
     ...keys.map((key) => run.settings[key] ?? MISSING), runState(run),
     `${count(run.step)} of ${count(run.total_steps)}`, number(run.loss, 5), number(run.eval_loss, 5),
     percentage(run.eval_exact_match),
+    ...(rewarded ? [percentage(run.eval_reward_accuracy), number(run.eval_reward_margin)] : []),
   ]);
   const about = jobs.some((run) => "eval_loss" in run)
     ? `Those that succeeded come first, and ${ORDERS[metric]}.`
@@ -33,7 +37,7 @@ function rankingCard({ metric, keys, jobs }) {
 
 // A run that failed has no say in the scale, and is cut off at its edge.
 function overlay(jobs, key, look) {
-  const runs = jobs.filter((run) => run.curves[key].length > 0);
+  const runs = jobs.filter((run) => run.curves[key]?.length > 0);
   const sound = runs.filter(({ state }) => state !== "FAILED");
   const values = (sound.length > 0 ? sound : runs).flatMap(
     (run) => run.curves[key].map(({ value }) => value));
@@ -73,7 +77,7 @@ function overlay(jobs, key, look) {
 }
 
 function overlayCard(jobs, key, name) {
-  if (jobs.every((run) => run.curves[key].length === 0)) return null;
+  if (jobs.every((run) => !run.curves[key]?.length)) return null;
   const look = { name, log: false };
   const controls = choice(["Linear", "Log"], 0, (index) => {
     look.log = index === 1;
@@ -87,10 +91,11 @@ const failures = (jobs) => jobs.filter(({ error }) => error).map((run) =>
 
 function comparisonParts({ job, comparison, before_and_after: change }) {
   const { metric, jobs } = comparison;
-  const evaluations = [
-    overlayCard(jobs, "eval_loss", "Evaluation loss by step"),
-    overlayCard(jobs, "eval_exact_match", "Exact match by step"),
-  ];
+  const names = {
+    loss: "Evaluation loss", reward_accuracy: "Reward accuracy", exact_match: "Exact match",
+  };
+  const evaluations = [...new Set([metric, ...Object.keys(names)])].map(
+    (key) => overlayCard(jobs, `eval_${key}`, `${names[key]} by step`));
   const title = `${plural(jobs.length, "job")} compared`;
   document.title = `${job?.spec.name ?? title} · traind report`;
   return [
@@ -98,7 +103,7 @@ function comparisonParts({ job, comparison, before_and_after: change }) {
       html("h1", {}, title), html("span", { id: "theme", class: "end" }, themeSwitch())),
     change && beforeAndAfter(change, `trial ${jobs[0].number}, the best`),
     rankingCard(comparison),
-    metric === "loss" ? evaluations : evaluations.toReversed(),
+    evaluations,
     overlayCard(jobs, "loss", "Training loss by step"),
     failures(jobs), job && settingsCard(job),
   ];

@@ -63,10 +63,10 @@ function curveLines(curve, index, { name, colour }) {
   return [[`${name}, mean`, mean, colour], ["Range", range]];
 }
 
-// `look` has the curve's `name`, `colour` and `height`, and may have `evaluations`, `noisy`,
-// `fromZero` and `log`.
+// `look` has the curve's `name`, `colour` and `height`, and may have `evaluations`,
+// `evaluationName`, `noisy`, `fromZero` and `log`.
 function curvePlot(curve, steps, look) {
-  const { name, colour, height, evaluations = [] } = look;
+  const { name, colour, height, evaluations = [], evaluationName = "Evaluation" } = look;
   const values = finite([
     curve.mean, curve.low ?? [], curve.high ?? [], evaluations.map(({ value }) => value),
   ].flat());
@@ -74,7 +74,7 @@ function curvePlot(curve, steps, look) {
   const bucket = (index) => stepsOf(index, curve.stride, steps);
   // An evaluation before training gives the plot a step 0, and a column for it.
   const start = evaluations[0]?.step === 0 ? 0 : 1;
-  const evaluationLine = ({ value }) => ["Evaluation loss", number(value, 5), "orange"];
+  const evaluationLine = ({ value }) => [evaluationName, number(value, 5), "orange"];
 
   function draw(box) {
     const scale = valueScale(values, box, look);
@@ -121,13 +121,18 @@ function aboutCurves({ stride, mean }) {
   return mean.length > SMOOTH_ABOVE && "The faint line has every step; the bold is a moving mean.";
 }
 
+const legends = (evaluations) => [
+  legend(swatch("blue"), "Training"),
+  evaluations.length > 0 && legend(swatch("orange"), "Evaluation"),
+];
+
 function lossCard({ loss, eval_loss: evaluations, steps }) {
   const look = { name: "Training loss", colour: "blue", height: 230, noisy: true, evaluations };
+  look.evaluationName = "Evaluation loss";
   // A linear axis would press most of such a curve flat.
   look.log = most(finite(loss.mean)) > 100 * least(finite(loss.mean));
   const controls = [
-    legend(swatch("blue"), "Training"),
-    evaluations.length > 0 && legend(swatch("orange"), "Evaluation"),
+    legends(evaluations),
     choice(["Linear", "Log"], Number(look.log), (index) => {
       look.log = index === 1;
       redrawPlots();
@@ -135,6 +140,18 @@ function lossCard({ loss, eval_loss: evaluations, steps }) {
   ];
   const about = aboutCurves(loss);
   return card("loss", "Loss by step", curvePlot(loss, steps, look), { about, controls });
+}
+
+// The first two say most, and get a row of their own.
+function rewardCards({ rewards, steps }) {
+  const row = (figures, height, withLegends) => figures.length > 0 &&
+    html("div", { class: "columns" }, figures.map(({ name: key, label: text, curve, evaluations }) => {
+      const name = text[0].toUpperCase() + text.slice(1);
+      const look = { name, colour: "blue", height, noisy: true, evaluations };
+      const controls = withLegends && legends(evaluations);
+      return card(key, name, curvePlot(curve, steps, look), { controls });
+    }));
+  return [row(rewards.slice(0, 2), 200, true), row(rewards.slice(2), 125, false)];
 }
 
 function smallCurves(history) {

@@ -14,15 +14,21 @@ function evaluationParts({ evaluation, preparation }) {
     return html("p", { class: "card muted" }, "No row has been evaluated.");
   }
   const { rows, teacher_forced: forced, scores } = evaluation;
+  const { rewards } = forced;
   const values = (name, score) => score && tile(name, percentage(score.equal),
     `of ${count(score.count)} are equal as values, and ${percentage(score.parsed)} parse`);
   return [
     html("div", { class: "columns tiles" },
-      tile("Rows answered", count(rows), `of ${count(preparation.eval.rows)}`),
+      tile(rewards ? "Rows scored" : "Rows answered", count(rows),
+        `of ${count(preparation.eval.rows)}`),
+      rewards && [
+        tile("Reward accuracy", percentage(rewards.accuracy), `margin ${number(rewards.margin)}`),
+        tile("Chosen reward", number(rewards.chosen), `rejected ${number(rewards.rejected)}`),
+      ],
       tile("Evaluation loss", number(forced.loss),
         `token accuracy ${percentage(forced.token_accuracy)}`),
       scores && tile("Exact match", percentage(scores.exact_match),
-        `${plural(scores.cut_off, "answer")} cut off`),
+        rewards ? "of the chosen answers" : `${plural(scores.cut_off, "answer")} cut off`),
       values("JSON", scores?.json), values("Tool calls", scores?.tool_calls)),
     scores && labelsCard(scores),
   ];

@@ -5,6 +5,8 @@ function outcomeText(job) {
   return last && joined([
     `of step ${count(last.outcome.exported_step)}`,
     "eval_loss" in last.outcome && `with evaluation loss ${number(last.outcome.eval_loss)}`,
+    "accuracy" in (last.outcome.eval_rewards ?? {}) &&
+      `reward accuracy ${percentage(last.outcome.eval_rewards.accuracy)}`,
     last.outcome.stopped_early && `stopped early after step ${count(last.step)}`,
   ]);
 }

@@ -13,6 +13,11 @@ function timing({ create_time: start, end_time: end, last_step: step }) {
   return step ? `as of ${date(step.time)}` : `submitted ${date(start)}`;
 }
 
+function onPreferences({ train }) {
+  const objective = train?.objective?.toLowerCase() ?? "sft";
+  return objective !== "sft" && ` on preferences (${objective})`;
+}
+
 const heading = (job) => html("header", {},
   html("div", { class: "row" },
     html("h1", {}, job.spec.name),
@@ -20,7 +25,7 @@ const heading = (job) => html("header", {},
     html("span", { id: "theme", class: "end" }, themeSwitch())),
   html("p", { class: "muted" },
     job.spec.evaluation ? "Evaluation of " : "LoRA fine-tuning of ",
-    html("bdi", {}, job.spec.model.source), ` · ${timing(job)}`));
+    html("bdi", {}, job.spec.model.source), onPreferences(job.spec), ` · ${timing(job)}`));
 
 function notices(job) {
   const notice = (tone, title, text) =>
@@ -61,8 +66,8 @@ function tiles(job, history) {
 function training(job, history) {
   if (history.steps === 0) return html("p", { class: "card muted" }, "No step has been taken.");
   return [
-    tiles(job, history), lossCard(history), deltasCard(history, job.preparation),
-    smallCurves(history),
+    tiles(job, history), lossCard(history), rewardCards(history),
+    deltasCard(history, job.preparation), smallCurves(history),
   ];
 }
 

@@ -98,6 +98,7 @@ function modelFacts({ spec, preparation: prepared }) {
     ["Shape", prepared && joined([prepared.model_type, plural(prepared.model_layers, "layer"),
       `${compact(prepared.model_parameters)} parameters`])],
     ["Evaluated", spec.evaluation && (spec.lora.init_from ?? "the base")],
+    ["Reference", spec.evaluation?.reference],
     ["Adapters", prepared?.adapter_parameters && joined([`r ${spec.lora.r}`, `alpha ${spec.lora.alpha}`,
       `${compact(prepared.adapter_parameters)} parameters`])],
     ["Training", dataCounts(prepared?.train)],

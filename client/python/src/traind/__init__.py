@@ -18,7 +18,7 @@ from traind._errors import (
 from traind.v1.blob_service_pb2 import FileRef
 from traind.v1.job_pb2 import Event, Job, JobState, LogLine
 from traind.v1.job_spec_pb2 import JobSpec
-from traind.v1.reports_pb2 import Prediction
+from traind.v1.reports_pb2 import Prediction, Rewards
 
 __all__ = [
     "AccessDenied",
@@ -39,6 +39,7 @@ __all__ = [
     "NotFound",
     "Prediction",
     "Result",
+    "Rewards",
     "Timeout",
     "Unavailable",
     "WrongState",
