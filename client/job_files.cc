@@ -44,6 +44,11 @@ absl::StatusOr<v1::JobInputs> UploadInputs(const Client& client, const v1::JobSp
       files.back().second->set_name(name);
     }
   }
+  if (spec.evaluation().has_reference()) {
+    const Path reference = spec.evaluation().reference();
+    files.emplace_back(reference / "adapter_config.json", inputs.mutable_reference_config());
+    files.emplace_back(AdapterWeightsIn(reference), inputs.mutable_reference_weights());
+  }
 
   int64_t total = 0;
   for (const auto& [path, ref] : files) {

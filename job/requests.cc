@@ -52,25 +52,6 @@ engine::TokenRows TokenRowsOf(const google::protobuf::RepeatedPtrField<v1::Token
   return ids;
 }
 
-absl::StatusOr<ObjectiveOptions> ObjectiveOf(const v1::JobSpec& spec) {
-  using enum ObjectiveKind;
-  const v1::TrainSpec& train = spec.train();
-  ObjectiveOptions options{.beta = train.beta(),
-                           .label_smoothing = train.label_smoothing(),
-                           .sft_weight = train.sft_weight(),
-                           .simpo_gamma = train.simpo_gamma(),
-                           .desirable_weight = train.desirable_weight(),
-                           .undesirable_weight = train.undesirable_weight()};
-  RETURN_IF_ERROR(Choose(spec, "train.objective", options.kind,
-                         {{"sft", kSft},
-                          {"dpo", kDpo},
-                          {"ipo", kIpo},
-                          {"simpo", kSimpo},
-                          {"orpo", kOrpo},
-                          {"kto", kKto}}));
-  return options;
-}
-
 absl::StatusOr<engine::TrainOptions> TrainOptionsOf(const v1::PreparedJob& job) {
   using enum engine::GuardAction;
   using enum engine::Schedule;
@@ -115,6 +96,25 @@ engine::EvaluationOptions EvaluationOptionsOf(const v1::RunTask& run) {
 
 std::map<std::string, std::optional<DType>> DTypeChoices() {
   return {{"auto", std::nullopt}, {"bf16", DType::kBf16}, {"fp32", DType::kF32}};
+}
+
+absl::StatusOr<ObjectiveOptions> ObjectiveOf(const v1::JobSpec& spec) {
+  using enum ObjectiveKind;
+  const v1::TrainSpec& train = spec.train();
+  ObjectiveOptions options{.beta = train.beta(),
+                           .label_smoothing = train.label_smoothing(),
+                           .sft_weight = train.sft_weight(),
+                           .simpo_gamma = train.simpo_gamma(),
+                           .desirable_weight = train.desirable_weight(),
+                           .undesirable_weight = train.undesirable_weight()};
+  RETURN_IF_ERROR(Choose(spec, "train.objective", options.kind,
+                         {{"sft", kSft},
+                          {"dpo", kDpo},
+                          {"ipo", kIpo},
+                          {"simpo", kSimpo},
+                          {"orpo", kOrpo},
+                          {"kto", kKto}}));
+  return options;
 }
 
 BatchOptions BatchOptionsOf(const v1::JobSpec& spec) {

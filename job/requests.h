@@ -18,6 +18,7 @@ namespace traind {
 std::map<std::string, std::optional<DType>> DTypeChoices();
 std::map<std::string, std::optional<GgufType>> GgufTypeChoices();
 DeviceKind DeviceKindOf(v1::DeviceKind kind);
+absl::StatusOr<ObjectiveOptions> ObjectiveOf(const v1::JobSpec& spec);
 BatchOptions BatchOptionsOf(const v1::JobSpec& spec);
 // Without the trainable tokens, whose ids only the preparation knows; and with them.
 absl::StatusOr<LoraConfig> LoraConfigOf(const v1::LoraSpec& spec, const ModelConfig& model);

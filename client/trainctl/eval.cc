@@ -50,8 +50,16 @@ absl::StatusOr<v1::JobSpec> EvaluationSpecOf(const Arguments& arguments) {
                    client::ReadJobFile(arguments.job_file, arguments.overrides));
   v1::JobSpec& spec = file.spec;
   spec.mutable_evaluation()->set_continued(spec.lora().has_init_from());
+  if (spec.lora().has_init_from() && LearnsPreferences(spec)) {
+    spec.mutable_evaluation()->set_reference(spec.lora().init_from());
+  }
   if (arguments.max_new_tokens)
     spec.mutable_evaluation()->set_max_tokens(*arguments.max_new_tokens);
+  if (arguments.max_new_tokens && LearnsPreferences(spec)) {
+    return BadInput(
+        "an evaluation of preferences scores the rows' own answers and generates nothing; remove "
+        "--max-new-tokens");
+  }
   if (const std::vector<SpecProblem> problems = CheckSpec(spec); !problems.empty()) {
     return BadInput(arguments.job_file, ": ", problems[0].field, " ", problems[0].message);
   }
@@ -75,7 +83,8 @@ absl::Status CheckNoInput(const Path& out, const v1::JobSpec& spec, const Argume
   for (std::string& file : EvalFiles(spec)) inputs.push_back(std::move(file));
   inputs.insert(inputs.end(), {arguments.job_file, spec.data().template_()});
   std::error_code ignored;
-  for (const Path folder : {spec.lora().init_from(), spec.model().source()}) {
+  for (const Path folder :
+       {spec.lora().init_from(), spec.evaluation().reference(), spec.model().source()}) {
     if (folder.is_absolute()) inputs.push_back(folder / out.filename());
   }
   for (const std::string& input : inputs) {

@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "client/paths.h"
+#include "job/report/rewards.h"
 
 namespace traind::views {
 namespace {
@@ -43,10 +44,17 @@ void AddEvaluation(const v1::Job& job, Facts& facts) {
   const v1::EvaluationResult& result = job.evaluation();
   const int64_t rows = job.preparation().eval().rows();
   facts.Add("evaluates", Evaluated(job.spec()));
+  facts.Add("objective", ObjectiveText(job.spec()));
+  if (const v1::EvaluationSpec& spec = job.spec().evaluation(); spec.has_reference()) {
+    facts.Add("reference", "the adapter in " + Printable(client::ShownPath(spec.reference())));
+  }
   if (rows == 0) return;
   facts.Add("rows", result.rows() == rows
                         ? FormatCount(rows)
                         : absl::StrCat(FormatCount(result.rows()), " of ", FormatCount(rows)));
+  for (const auto& [figure, value] : ListRewards(result.teacher_forced().rewards())) {
+    facts.Add(figure.label, figure.Text(value));
+  }
   if (result.has_teacher_forced()) {
     facts.Add("loss", absl::StrFormat("%.4f", result.teacher_forced().loss()));
     facts.Add("token accuracy", ShareText(result.teacher_forced().token_accuracy()));

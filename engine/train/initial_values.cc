@@ -8,7 +8,7 @@
 
 namespace traind::engine {
 
-absl::StatusOr<std::vector<float>> InitialValues(const RankTask& task,
+absl::StatusOr<std::vector<float>> InitialValues(const RankTask& task, const Path& folder,
                                                  const std::vector<float>& base_rows) {
   if (task.rank != 0) return std::vector<float>();
   const ModelConfig& model = task.request.model;
@@ -16,8 +16,8 @@ absl::StatusOr<std::vector<float>> InitialValues(const RankTask& task,
   std::vector<float> values =
       FreshAdapterValues(LayOutAdapters(model, wanted), task.train.batches.seed);
   std::vector<float> rows = base_rows;
-  if (!task.initial_adapter.empty()) {
-    ASSIGN_OR_RETURN(const LoraConfig saved, ReadAdapterConfig(task.initial_adapter, model));
+  if (!folder.empty()) {
+    ASSIGN_OR_RETURN(const LoraConfig saved, ReadAdapterConfig(folder, model));
     LoraConfig lora = wanted;
     lora.tokens = saved.tokens;
     lora.head_rows &= saved.head_rows;
@@ -26,8 +26,7 @@ absl::StatusOr<std::vector<float>> InitialValues(const RankTask& task,
       return BadInput("lora.init_from has trained tokens that the job lacks");
     }
     const AdapterLayout layout = LayOutAdapters(model, lora);
-    RETURN_IF_ERROR(ReadAdapterValues(task.initial_adapter, model, lora,
-                                      std::span(values).first(layout.elements),
+    RETURN_IF_ERROR(ReadAdapterValues(folder, model, lora, std::span(values).first(layout.elements),
                                       HeldRows(wanted, base_rows)));
     for (const TokenSlot& slot : layout.token_slots) {
       for (int64_t i = 0; i < slot.rows; ++i) {

@@ -8,9 +8,9 @@
 
 namespace traind::engine {
 
-// What rank 0 starts the job's adapter from: fresh values, or those of its initial adapter. Trained
-// rows that the latter lacks keep `base_rows`. Other ranks get none.
-absl::StatusOr<std::vector<float>> InitialValues(const RankTask& task,
+// What rank 0 starts the job's adapter from: the values of the adapter in `folder`, or fresh ones
+// where that is empty. Trained rows that it lacks keep `base_rows`. Other ranks get none.
+absl::StatusOr<std::vector<float>> InitialValues(const RankTask& task, const Path& folder,
                                                  const std::vector<float>& base_rows);
 
 }  // namespace traind::engine

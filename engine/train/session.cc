@@ -18,7 +18,8 @@ namespace {
 
 absl::Status CreateAdapter(Run& run, const std::vector<float>& base_rows) {
   const RankTask& task = run.task;
-  ASSIGN_OR_RETURN(const std::vector<float> values, InitialValues(task, base_rows));
+  ASSIGN_OR_RETURN(const std::vector<float> values,
+                   InitialValues(task, task.initial_adapter, base_rows));
   OptimizerSpec optimizer{task.request.adafactor, static_cast<float>(task.train.loraplus_ratio)};
   ASSIGN_OR_RETURN(optimizer.row_rates, CheckTokensLearned(run));
   ASSIGN_OR_RETURN(run.adapter, run.engine.Create(task.request.lora, values, optimizer));
@@ -97,7 +98,6 @@ absl::StatusOr<RankSummary> RankContext::RunJob(const RankTask& task, Observer& 
     Engine engine(request, plan, backend);
     Run run{task, *this, engine, observer};
     RETURN_IF_ERROR(RunEvaluation(run));
-    RETURN_IF_ERROR(ranks.Leave());
     return FinalSummary(*this);
   }
   auto checkpointer = std::make_unique<Checkpointer>(task, *this, observer);

@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/printable.h"
 #include "common/rpc/message_json.h"
+#include "job/report/rewards.h"
 #include "model/json.h"
 #include "model/utf8.h"
 
@@ -40,7 +41,11 @@ std::string EscapeUnprintable(std::string_view text) {
 
 std::string PredictionLine(const v1::Prediction& prediction) {
   Json line = {{"prompt", prediction.prompt()}};
+  if (prediction.has_chosen_reward() != prediction.has_rejected_reward())
+    line["completion"] = prediction.completion();
   AddAnswerFields(prediction, line);
+  if (prediction.has_chosen_reward()) line["chosen_reward"] = prediction.chosen_reward();
+  if (prediction.has_rejected_reward()) line["rejected_reward"] = prediction.rejected_reward();
   if (!prediction.file().empty()) {
     line["file"] = prediction.file();
     line["line"] = prediction.line();
@@ -63,6 +68,7 @@ Json ResultJson(const v1::EvaluationResult& result) {
                {"exact_match", nullptr},
                {"eval_token_accuracy", measured(forced.token_accuracy())},
                {"eval_exact_match", measured(forced.exact_match())}};
+  AddRewards("", forced.rewards(), json);
   if (result.has_scores()) json.update(MessageJson(result.scores()));
   return json;
 }

@@ -48,7 +48,10 @@ void Scorer::Add(const v1::Prediction& row) {
 void Scorer::AddAnswer(const v1::Prediction& answer) {
   ++answers_;
   cut_off_ += answer.cut_off();
+  // A pair's prediction is one of its own two answers, and neither kind of preference is generated.
+  if (answer.has_chosen_reward() && answer.has_rejected_reward()) return;
   if (may_be_labels_) AddLabel(answer);
+  if (answer.has_chosen_reward() || answer.has_rejected_reward()) return;
   CountValue(ParseJsonAnswer, answer, json_);
   CountValue(ParseToolCalls, answer, tool_calls_);
 }
@@ -67,7 +70,8 @@ void Scorer::ScoreLabels(v1::PredictionScores& scores) const {
   const bool are_words =
       labels_.size() <= kFewLabels &&
       std::ranges::all_of(labels_, [](const auto& one) { return one.first.size() <= kShortLabel; });
-  if (!may_be_labels_ || (2 * std::ssize(labels_) > answers_ && !are_words)) return;
+  if (labels_.empty() || !may_be_labels_ || (2 * std::ssize(labels_) > answers_ && !are_words))
+    return;
   int64_t others = answers_;
   for (const auto& [text, counts] : labels_) {
     const int64_t predicted = predicted_.contains(text) ? predicted_.at(text) : 0;

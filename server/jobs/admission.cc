@@ -90,6 +90,11 @@ absl::Status AdmitForPlanning(const v1::JobSpec& spec, const v1::JobInputs& inpu
     }));
   }
   const bool continues = spec.lora().has_init_from();
+  const bool refers = spec.evaluation().has_reference();
+  if (refers && !continues) {
+    return BadInput(
+        "evaluation.reference needs an adapter to evaluate; name one in lora.init_from");
+  }
   const Input expected[] = {
       {"inputs.train", "data.train",
        data.has_train() && data.train_files().empty() && !IsRemoteData(data.train()),
@@ -99,7 +104,9 @@ absl::Status AdmitForPlanning(const v1::JobSpec& spec, const v1::JobInputs& inpu
       {"inputs.chat_template", "data.template", HasTemplateFile(spec), inputs.chat_template(),
        kMiB},
       {"inputs.adapter_config", "lora.init_from", continues, inputs.adapter_config(), kMiB},
-      {"inputs.adapter_weights", "lora.init_from", continues, inputs.adapter_weights()}};
+      {"inputs.adapter_weights", "lora.init_from", continues, inputs.adapter_weights()},
+      {"inputs.reference_config", "evaluation.reference", refers, inputs.reference_config(), kMiB},
+      {"inputs.reference_weights", "evaluation.reference", refers, inputs.reference_weights()}};
   for (const Input& input : expected) RETURN_IF_ERROR(CheckInput(input, blobs));
   for (const v1::FileRef& file : inputs.adapter_files()) {
     // A worker stores it under this name.
@@ -154,6 +161,9 @@ absl::StatusOr<Request> IdentifyRequest(v1::SubmitJobRequest request) {
         inputs.mutable_adapter_config(), inputs.mutable_adapter_weights()}) {
     file->clear_name();
   }
+  // Only where they are set, so that the hashes of earlier releases' requests stay the same.
+  if (inputs.has_reference_config()) inputs.mutable_reference_config()->clear_name();
+  if (inputs.has_reference_weights()) inputs.mutable_reference_weights()->clear_name();
   for (auto* files : {inputs.mutable_train_files(), inputs.mutable_eval_files()}) {
     for (v1::FileRef& file : *files) file.clear_name();
   }

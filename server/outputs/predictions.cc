@@ -32,7 +32,11 @@ absl::StatusOr<v1::PredictionScores> ScorePredictions(const v1::Job& job, JobSto
     return absl::OkStatus();
   };
   RETURN_IF_ERROR(VisitPredictions(job, job.preparation().eval().rows(), store, add));
-  return scorer.scores();
+  v1::PredictionScores scores = scorer.scores();
+  // For preferences, the share of correct rows is no exact match.
+  const v1::Evaluation& forced = job.evaluation().teacher_forced();
+  if (forced.has_rewards()) scores.set_exact_match(forced.exact_match());
+  return scores;
 }
 
 absl::Status WritePredictions(const v1::Job& job, JobStore& store, File& file) {

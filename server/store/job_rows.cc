@@ -32,8 +32,13 @@ absl::Status PutJob(Database& database, const JobRecord& record) {
 
 absl::Status PutFiles(Database& database, const v1::Job& job, const JobChange& change) {
   const v1::JobInputs& inputs = job.inputs();
-  std::vector<const v1::FileRef*> files = {&inputs.train(), &inputs.eval(), &inputs.chat_template(),
-                                           &inputs.adapter_config(), &inputs.adapter_weights()};
+  std::vector<const v1::FileRef*> files = {&inputs.train(),
+                                           &inputs.eval(),
+                                           &inputs.chat_template(),
+                                           &inputs.adapter_config(),
+                                           &inputs.adapter_weights(),
+                                           &inputs.reference_config(),
+                                           &inputs.reference_weights()};
   for (const v1::FileRef& file : inputs.train_files()) files.push_back(&file);
   for (const v1::FileRef& file : inputs.eval_files()) files.push_back(&file);
   for (const v1::FileRef& file : inputs.adapter_files()) files.push_back(&file);

@@ -44,6 +44,12 @@ absl::Status KeepTrying(const TaskContext& context, const std::function<absl::St
   }
 }
 
+absl::Status DownloadAdapter(const TaskContext& context, const v1::FileRef& config,
+                             const v1::FileRef& weights, const Path& name) {
+  RETURN_IF_ERROR(context.DownloadInput(config, name / kAdapterConfigFile).status());
+  return context.DownloadInput(weights, name / AdapterWeightsName(weights.name())).status();
+}
+
 }  // namespace
 
 absl::Status TaskContext::CheckStop() const {
@@ -155,14 +161,19 @@ Path TaskContext::InitialAdapterFolder() const {
 absl::StatusOr<Path> TaskContext::FetchInitialAdapter() const {
   const Path name = InitialAdapterFolder().filename();
   if (name.empty()) return name;
-  RETURN_IF_ERROR(
-      DownloadInput(task.inputs().adapter_config(), name / kAdapterConfigFile).status());
-  const v1::FileRef& weights = task.inputs().adapter_weights();
-  RETURN_IF_ERROR(DownloadInput(weights, name / AdapterWeightsName(weights.name())).status());
+  RETURN_IF_ERROR(DownloadAdapter(*this, task.inputs().adapter_config(),
+                                  task.inputs().adapter_weights(), name));
   // Their names were checked when the job was admitted.
   for (const v1::FileRef& file : task.inputs().adapter_files()) {
     RETURN_IF_ERROR(DownloadInput(file, name / file.name()).status());
   }
+  return folder / name;
+}
+
+absl::StatusOr<Path> TaskContext::FetchReferenceAdapter() const {
+  const Path name = "reference_adapter";
+  RETURN_IF_ERROR(DownloadAdapter(*this, task.inputs().reference_config(),
+                                  task.inputs().reference_weights(), name));
   return folder / name;
 }
 

@@ -89,6 +89,8 @@ struct TaskContext {
   absl::StatusOr<Path> FetchInitialAdapter() const;
   // Empty where the job starts afresh.
   Path InitialAdapterFolder() const;
+  // Gives a folder with the config and the weights of `evaluation.reference`, which must be set.
+  absl::StatusOr<Path> FetchReferenceAdapter() const;
 };
 
 }  // namespace traind::agent

@@ -51,10 +51,40 @@ absl::StatusOr<v1::Prediction> JudgeAnswer(const PredictionDecoder& decoder,
   return judged;
 }
 
+// A tie counts as wrong, as it does in the reward accuracy.
+absl::StatusOr<v1::Prediction> JudgePreference(const TextCodec* codec,
+                                               const engine::Prediction& prediction) {
+  const engine::Prediction::Answer &first = prediction.answers.front(),
+                                   &last = prediction.answers.back();
+  v1::Prediction row;
+  row.set_row(prediction.row);
+  ASSIGN_OR_RETURN(*row.mutable_prompt(),
+                   TextOfTokens(codec, std::span(prediction.ids).first(first.prompt_tokens)));
+  ASSIGN_OR_RETURN(const std::string text, TextOfTokens(codec, first.expected));
+  for (const engine::Prediction::Answer& answer : prediction.answers) {
+    if (answer.desirable) row.set_chosen_reward(*answer.reward);
+    if (!answer.desirable) row.set_rejected_reward(*answer.reward);
+  }
+  if (prediction.answers.size() == 1) {
+    row.set_completion(text);
+    row.set_correct(first.desirable ? *first.reward > 0 : *first.reward < 0);
+    row.set_expected(first.desirable ? "true" : "false");
+    row.set_predicted(first.desirable == row.correct() ? "true" : "false");
+    return row;
+  }
+  row.set_correct(*first.reward > *last.reward);
+  row.set_expected(text);
+  ASSIGN_OR_RETURN(*row.mutable_predicted(),
+                   TextOfTokens(codec, (row.correct() ? first : last).expected));
+  return row;
+}
+
 }  // namespace
 
 absl::StatusOr<v1::Prediction> PredictionDecoder::Decode(
     const engine::Prediction& prediction) const {
+  if (!prediction.answers.empty() && prediction.answers[0].reward)
+    return JudgePreference(codec, prediction);
   std::vector<v1::Prediction> answers;
   for (const engine::Prediction::Answer& answer : prediction.answers) {
     ASSIGN_OR_RETURN(answers.emplace_back(), JudgeAnswer(*this, answer));

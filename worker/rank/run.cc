@@ -34,6 +34,7 @@ absl::StatusOr<engine::RankTask> TaskOf(const v1::RankOrder& order) {
   task.checkpoints.resume_from = order.checkpoint_file();
   task.model_folder = order.model_folder();
   task.initial_adapter = order.initial_adapter();
+  task.reference_adapter = order.reference_adapter();
   task.output_folder = order.output_folder();
   if (task.gguf) {
     const GgufText text = GgufTextOf(order.run().prepared().spec(),

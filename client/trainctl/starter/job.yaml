@@ -30,10 +30,9 @@ lora:
   # use_dora: true              # DoRA in place of plain LoRA
 
 train:
-  objective: sft                # dpo | ipo | simpo | orpo, for rows with "chosen" and "rejected";
-                                # kto, for rows with a true or false "label"
-  # beta: 0.1                   # for those: it scales the rewards
-  # sft_weight: 0.5             # and this adds some supervised loss on the better answers
+  # For rows with "chosen" and "rejected" answers, choose dpo, ipo, simpo or orpo; for rows with a true
+  # or false "label", kto. Then beta scales the rewards, and sft_weight adds some supervised loss.
+  objective: sft
   epochs: 1
   # max_steps: 100              # overrides epochs
   global_batch_size: 16         # rows in a step, over all ranks; micro-batches are planned for you

@@ -12,13 +12,6 @@ namespace {
 // A job that names no revision has "main" by now.
 bool NamesRevision(const v1::ModelSpec& model) { return model.revision() != "main"; }
 
-absl::StatusOr<LoraConfig> ReadWholeAdapter(const Path& folder, const ModelConfig& model) {
-  ASSIGN_OR_RETURN(LoraConfig lora, ReadAdapterConfig(folder, model));
-  std::vector<float> values(LayOutAdapters(model, lora).elements);
-  RETURN_IF_ERROR(ReadAdapterValues(folder, model, lora, values, ZeroRows));
-  return lora;
-}
-
 // As an adapter does that was trained with `template: none`. Broken files are reported later.
 bool DropsTemplate(const Path& base, const Path& adapter) {
   const auto stock = ReadChatTemplates(base), own = ReadChatTemplates({base, adapter});
@@ -26,6 +19,13 @@ bool DropsTemplate(const Path& base, const Path& adapter) {
 }
 
 }  // namespace
+
+absl::StatusOr<LoraConfig> ReadWholeAdapter(const Path& folder, const ModelConfig& model) {
+  ASSIGN_OR_RETURN(LoraConfig lora, ReadAdapterConfig(folder, model));
+  std::vector<float> values(LayOutAdapters(model, lora).elements);
+  RETURN_IF_ERROR(ReadAdapterValues(folder, model, lora, values, ZeroRows));
+  return lora;
+}
 
 absl::StatusOr<InitialAdapter> InitialAdapter::Fetch(TaskContext& context) {
   ASSIGN_OR_RETURN(const Path folder, context.FetchInitialAdapter());

@@ -8,6 +8,9 @@
 
 namespace traind::agent {
 
+// Checks every tensor.
+absl::StatusOr<LoraConfig> ReadWholeAdapter(const Path& folder, const ModelConfig& model);
+
 // The adapter of `lora.init_from`, while its job is prepared. For a job that has none, nothing is
 // adopted or checked.
 class InitialAdapter {

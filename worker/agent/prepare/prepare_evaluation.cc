@@ -97,6 +97,8 @@ void WarnOfTrainedRows(const Path& adapter, v1::PreparedJob& job) {
 }
 
 absl::Status MeasureAnswers(const Path& folder, const ModelConfig& model, v1::PreparedJob& job) {
+  // Nothing is generated for them.
+  if (LearnsPreferences(job.spec())) return absl::OkStatus();
   ASSIGN_OR_RETURN(
       const TokenFile rows,
       TokenFile::Open(folder / (job.has_answer_tokens() ? kAnswerTokens : kEvalTokens)));

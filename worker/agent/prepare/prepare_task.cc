@@ -16,6 +16,7 @@
 #include "worker/agent/prepare/prepare_evaluation.h"
 #include "worker/agent/prepare/prepare_rows.h"
 #include "worker/agent/prepare/preview.h"
+#include "worker/agent/prepare/reference_adapter.h"
 #include "worker/agent/prepare/shared_data.h"
 #include "worker/agent/prepare/unlearned_tokens.h"
 #include "worker/data/text/probe_rows.h"
@@ -174,6 +175,7 @@ absl::StatusOr<v1::TaskEnd> PrepareJob(TaskContext& context) {
   if (!model.revision.empty()) spec.mutable_model()->set_revision(model.revision);
   job.set_model_config_json(model.config_json);
   RETURN_IF_ERROR(ResolveLora(initial, model, job).status());
+  if (spec.has_evaluation()) RETURN_IF_ERROR(ResolveReference(context, model.config, job));
   EvalRows eval_rows(context);
   RETURN_IF_ERROR(PrepareTokens(context, model, eval_rows, job));
 

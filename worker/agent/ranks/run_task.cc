@@ -94,6 +94,9 @@ absl::Status EquipRankZero(TaskContext& context, v1::RankOrder& order) {
   if (chat_template) order.set_chat_template(*chat_template);
   ASSIGN_OR_RETURN(*order.mutable_answer_places(),
                    FetchPrepared(context, order.run().prepared().answer_places(), "answer.places"));
+  if (order.run().prepared().spec().evaluation().has_reference()) {
+    ASSIGN_OR_RETURN(*order.mutable_reference_adapter(), context.FetchReferenceAdapter());
+  }
   if (spec.has_evaluation()) return absl::OkStatus();
   RETURN_IF_ERROR(EquipForCheckpoints(context, order));
   return RecordBase(context, model, order.output_folder());

@@ -142,17 +142,24 @@ class Client:
         """As `submit`, for a job that trains nothing, and scores and answers the evaluation rows.
 
         Without `adapter`, it evaluates what the job starts from. The scores are in `evaluation` of
-        the job that `wait` gives, and `predictions` or `download` gives the answers.
+        the job that `wait` gives, and `predictions` or `download` gives the answers. For
+        preferences nothing is generated, and rewards are measured against what the job starts from.
         """
         local = self._read(job, overrides)
-        continued = local.spec.lora.HasField("init_from")
+        evaluation = EvaluationSpec(
+            max_tokens=max_new_tokens, continued=local.spec.lora.HasField("init_from")
+        )
+        reference = []
+        if evaluation.continued and local.spec.train.objective not in ("", "sft"):
+            evaluation.reference = local.spec.lora.init_from
+            fields = {"adapter_config": "reference_config", "adapter_weights": "reference_weights"}
+            reference = [(fields[name], path) for name, path in local.inputs if name in fields]
         if adapter is not None:
             local = self._read(
                 job, {**(overrides or {}), "lora.init_from": Path(adapter).absolute()}
             )
-        local.spec.evaluation.CopyFrom(
-            EvaluationSpec(max_tokens=max_new_tokens, continued=continued)
-        )
+        local.spec.evaluation.CopyFrom(evaluation)
+        local.inputs += reference
         return self._submit(local, request_id, progress=progress)
 
     def predictions(self, job_id: str, *, follow: bool = True) -> Generator[Prediction, None, None]:
