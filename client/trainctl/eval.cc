@@ -55,11 +55,6 @@ absl::StatusOr<v1::JobSpec> EvaluationSpecOf(const Arguments& arguments) {
   }
   if (arguments.max_new_tokens)
     spec.mutable_evaluation()->set_max_tokens(*arguments.max_new_tokens);
-  if (arguments.max_new_tokens && LearnsPreferences(spec)) {
-    return BadInput(
-        "an evaluation of preferences scores the rows' own answers and generates nothing; remove "
-        "--max-new-tokens");
-  }
   if (const std::vector<SpecProblem> problems = CheckSpec(spec); !problems.empty()) {
     return BadInput(arguments.job_file, ": ", problems[0].field, " ", problems[0].message);
   }

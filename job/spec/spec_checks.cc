@@ -173,6 +173,9 @@ std::vector<SpecProblem> CheckSpec(const v1::JobSpec& spec) {
       "is not set, so the job has no evaluation rows; name a file of rows that were not trained "
       "on, or train with data.eval_fraction");
   require(MaxAnswerTokens(spec).value_or(1) >= 1, "evaluation.max_tokens", "must be at least 1");
+  require(!MaxAnswerTokens(spec) || !LearnsPreferences(spec), "evaluation.max_tokens",
+          "means nothing to an evaluation of preferences, which generates nothing; remove "
+          "--max-new-tokens");
   const v1::ResourceSpec& resources = spec.resources();
   require(resources.ranks() <= 0 || resources.min_ranks() <= resources.ranks(),
           "resources.min_ranks",

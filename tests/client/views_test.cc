@@ -1,3 +1,5 @@
+#include <set>
+
 #include "absl/strings/str_join.h"
 #include "client/trainctl/devices.h"
 #include "client/views/data_report.h"
@@ -9,6 +11,7 @@
 #include "client/views/plan_report.h"
 #include "client/views/preview.h"
 #include "google/protobuf/text_format.h"
+#include "job/report/rewards.h"
 #include "tests/support/testing.h"
 
 namespace traind::views {
@@ -98,6 +101,28 @@ TEST(JobProgressTest, TheEvaluationIsShownFromStepZero) {
   EXPECT_THAT(Live(progress), AllOf(HasSubstr("eval 5.0000\n"), HasSubstr("exact match 25.0%")));
   Apply(progress, "step { step: 2 loss: 3 eval_loss: 2 }");
   EXPECT_THAT(Live(progress), HasSubstr("eval 5.0000 → 2.0000"));
+}
+
+TEST(JobProgressTest, RewardsAreShownAsAMeanOverTheStepsThatHaveThem) {
+  JobProgress progress{v1::Job()};
+  Apply(progress, "progress { phase: PHASE_REFERENCE done: 16 total: 64 }");
+  EXPECT_THAT(Live(progress), ContainsRegex("with the reference .* 16 of 64 rows"));
+  EXPECT_THAT(Apply(progress, "step { step: 1 rewards { rejected: -1 kl: 0 } }"),
+              HasSubstr("rejected reward -1.0000"));
+  EXPECT_THAT(Live(progress), HasSubstr("rejected reward -1.0000"));
+  Apply(progress, "step { step: 2 rewards { accuracy: 0.5 margin: 1 } }");
+  Apply(progress, R"(step { step: 3 rewards { accuracy: 1 margin: 2 } eval_loss: 1
+                            eval_exact_match: 0 eval_rewards { accuracy: 0.25 margin: 3 } })");
+  EXPECT_THAT(Live(progress), AllOf(HasSubstr("reward accuracy 75.0%  margin 1.5000  over 2 steps"),
+                                    ContainsRegex("eval +reward accuracy 25.0%  margin 3.0000")));
+}
+
+TEST(ViewsTest, EveryRewardHasItsNames) {
+  std::set<std::string> fields;
+  for (const RewardFigure& figure : RewardFigures()) fields.insert(figure.field);
+  ASSERT_EQ(fields.size(), v1::Rewards::descriptor()->field_count());
+  for (const std::string& field : fields)
+    EXPECT_NE(v1::Rewards::descriptor()->FindFieldByName(field), nullptr) << field;
 }
 
 TEST(JobProgressTest, WarningsAndDoubtfulChecksOutlastTheLiveView) {

@@ -18,6 +18,7 @@ import yaml
 from deploy.grafana.generate import generate
 from tests.support.cluster import Cluster, wait_until
 from tests.support.jobs import Output, token_rows, write_job
+from tests.support.preferences import REWARDS, learnable_job
 from tests.support.prometheus import Prometheus, read_url
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -117,6 +118,28 @@ def scraped(tmp_path_factory, tiny_models, model_root):
             yield Scraped(cluster, prometheus, job, Output(folder / "out"), pages)
 
 
+@pytest.fixture(scope="module")
+def rewarded(tmp_path_factory, tiny_models, model_root):
+    """A job under KTO, which has every reward, and an evaluation of it."""
+    folder = tmp_path_factory.mktemp("kto")
+    with (
+        Cluster(folder / "cluster", model_root) as cluster,
+        Prometheus(folder / "prometheus", {"traind": cluster.metrics_address}, RULES) as prometheus,
+    ):
+        job_file, output = (
+            learnable_job(folder, tiny_models["llama2"], "kto"),
+            Output(folder / "out"),
+        )
+        cluster.trainctl("submit", job_file)
+        cluster.trainctl("eval", job_file)
+        pages = [read_url(f"http://{cluster.metrics_address}/metrics")]
+        prometheus.await_ready()
+        wait_until(
+            lambda: prometheus.query("count(traind_job_running == 0) == 2"), "the last values"
+        )
+        yield Scraped(cluster, prometheus, output.summary["id"], output, pages)
+
+
 def ask(prometheus, target, job_id=""):
     """Runs a panel's query as Grafana would."""
     variables = {"$job_id": job_id, "$namespace": ".*", "$__rate_interval": "2s"}
@@ -157,6 +180,18 @@ def test_the_last_evaluation_and_speed_are_the_outputs(scraped):
     }.items():
         values = scraped.prometheus.values(scraped.series(name), "job_id")
         assert values == {scraped.id: as_served(expected)}
+
+
+def test_the_row_of_preferences_has_every_reward_and_a_supervised_job_none(rewarded, scraped):
+    row = json.loads((ROOT / "deploy/grafana/dashboards/job.json").read_text())["panels"][-1]
+    assert (row["title"], row["collapsed"]) == ("Preferences", True)
+    shown = {}
+    for target in (target for panel in row["panels"] for target in panel["targets"]):
+        (series,) = ask(rewarded.prometheus, target | {"instant": True}, rewarded.id)
+        shown[re.search(r"traind_job_(\w+)", target["expr"])[1]] = float(series["value"][1])
+        assert ask(scraped.prometheus, target, scraped.id) == []
+    keys = [prefix + name for name in REWARDS for prefix in ("", "eval_")]
+    assert shown == {key: as_served(rewarded.output.metrics[-1][key]) for key in keys}
 
 
 def test_layers_sum_up_deltas_jsonl(scraped):
@@ -236,9 +271,9 @@ def test_the_rules_use_only_metrics_that_exist(scraped):
     assert set(re.findall(r"traind_\w+", RULES.read_text())) <= scraped.names()
 
 
-def test_the_manual_lists_exactly_the_metrics_that_exist(scraped):
+def test_the_manual_lists_exactly_the_metrics_that_exist(scraped, rewarded):
     manual = (ROOT / "docs/monitoring.md").read_text()
-    assert set(re.findall(r"`(traind_\w+)`", manual)) == scraped.names()
+    assert set(re.findall(r"`(traind_\w+)`", manual)) == scraped.names() | rewarded.names()
 
 
 def test_the_committed_dashboards_are_the_generated_ones():
@@ -260,8 +295,8 @@ def test_no_headline_of_the_cluster_outlives_its_coordinator(tmp_path):
 
 
 @needs_promtool
-def test_the_metrics_follow_the_naming_conventions(scraped):
-    for page in scraped.pages:
+def test_the_metrics_follow_the_naming_conventions(scraped, rewarded):
+    for page in scraped.pages + rewarded.pages:
         lines = [line for line in page.splitlines(keepends=True) if "traind_" in line]
         promtool("check", "metrics", input="".join(lines))
 

@@ -10,7 +10,8 @@ import pytest
 
 from tests.e2e.conftest import CHAT_ROWS
 from tests.support.cluster import wait_until
-from tests.support.jobs import run_job, token_rows, write_job
+from tests.support.jobs import Output, run_job, token_rows, write_job
+from tests.support.preferences import REWARDS, learnable_job
 from tests.support.scalars import by_layer, float32, read_scalars
 
 NAME = r'</script><b>"x"\n'
@@ -383,3 +384,32 @@ def test_a_sweeps_page_ranks_its_trials_and_overlays_their_curves(
     ids = [trial["job_id"] for trial in sweep["trials"][:2]]
     shared_cluster.trainctl("compare", *ids, "--out", tmp_path / "two.html")
     assert visit(tmp_path / "two.html").inner_text("h1") == "2 jobs compared"
+
+
+def test_a_page_of_preferences_opens_with_its_rewards(
+    visit, page, shared_cluster, tiny_models, tmp_path
+):
+    assert "eward" not in page.inner_text("main")
+    trainctl, output = shared_cluster.trainctl, Output(tmp_path / "out")
+    job = learnable_job(tmp_path, tiny_models["llama2"], "kto", sweep={"train.beta": [0.1, 0.5]})
+    trainctl("submit", job)
+    training, best = output.summary["training"], output.summary["sweep"]["best_trial"]
+    accuracy, margin = f"{training['eval_reward_accuracy']:.1%}", training["eval_reward_margin"]
+
+    page = visit(output.folder / f"trials/{best}/report.html")
+    figures = page.locator("#scores .figure").all_inner_texts()
+    assert figures[0] == f"0.0% → {accuracy}"
+    assert margin == shown(figures[1].split(" → ")[1])
+    for name in REWARDS:
+        assert page.locator(f"#{name} .curve").count() == 2, name
+    page.focus("#reward_margin .plot")
+    settle(page)
+    assert margin == shown(tooltip(page)[1]["Evaluation"])
+
+    page = visit(output.folder / "report.html")
+    assert page.locator("#ranking tr").all_inner_texts()[1].split("\t")[-2] == accuracy
+    assert page.locator("#ranking + section").get_attribute("id") == "eval_reward_accuracy"
+
+    result = trainctl.json("eval", job, "--adapter", output.adapter)
+    trainctl("report", result["id"], "--out", tmp_path / "eval.html")
+    assert accuracy in visit(tmp_path / "eval.html").inner_text(".tiles")

@@ -185,6 +185,24 @@ TEST_F(StoreTest, PredictionsAreScoredOnlyWhereEveryRowHasItsOwn) {
               FailsWith(StatusCode::kDataLoss, "evaluate again"));
 }
 
+// Garbage collection, backups and access all go by this.
+TEST_F(StoreTest, AJobNeedsEveryKindOfInput) {
+  JobRecord record;
+  record.job.set_id("a");
+  v1::JobInputs& inputs = *record.job.mutable_inputs();
+  std::vector<std::string> names;
+  for (int index = 0; index < v1::JobInputs::descriptor()->field_count(); ++index) {
+    const auto* field = v1::JobInputs::descriptor()->field(index);
+    auto* file = field->is_repeated()
+                     ? v1::JobInputs::GetReflection()->AddMessage(&inputs, field)
+                     : v1::JobInputs::GetReflection()->MutableMessage(&inputs, field);
+    google::protobuf::DynamicCastMessage<v1::FileRef>(*file).set_sha256(
+        names.emplace_back(field->name()));
+  }
+  ASSERT_OK(journal_->Record(record, {.events = {StateEvent(v1::JOB_STATE_QUEUED)}}));
+  for (const std::string& name : names) EXPECT_TRUE(Must(store_->Needs(name))) << name;
+}
+
 TEST_F(StoreTest, AHeldOutFileThatIsLostCostsNoOtherResult) {
   JobRecord record = Queued("a");
   v1::PreparedJob prepared;

@@ -2,7 +2,17 @@
 
 import random
 
+from tests.support.jobs import write_job
+
 END = 1
+REWARDS = [
+    "reward_chosen",
+    "reward_rejected",
+    "reward_margin",
+    "reward_accuracy",
+    "chosen_loss",
+    "kl",
+]
 
 
 def preference_rows(objective, count, seed=0, vocabulary=131):
@@ -24,3 +34,32 @@ def preference_rows(objective, count, seed=0, vocabulary=131):
         )
         rows.append({"prompt_ids": prompt} | answers)
     return rows
+
+
+def learnable_rows(objective, count, seed=0):
+    """Better answers are made of one set of tokens, and worse answers of another."""
+    generator = random.Random(seed)
+    rows = []
+    for number in range(count):
+        prompt = generator.choices(range(10, 60), k=generator.randint(2, 8))
+        better, worse = ([*generator.choices(range(low, low + 4), k=5), END] for low in (70, 80))
+        answers = (
+            {"completion_ids": worse if number % 2 else better, "label": number % 2 == 0}
+            if objective == "kto"
+            else {"chosen_ids": better, "rejected_ids": worse}
+        )
+        rows.append({"prompt_ids": prompt} | answers)
+    return rows
+
+
+def learnable_job(folder, model, objective, train=None, **sections):
+    """Of 12 steps, with an evaluation after every fourth."""
+    keys = {"max_steps": 12, "global_batch_size": 8, "learning_rate": 3e-3, "eval_every": 4}
+    rows = learnable_rows(objective, 32), learnable_rows(objective, 10, seed=1)
+    return write_job(
+        folder, model, *rows, train={"objective": objective} | keys | (train or {}), **sections
+    )
+
+
+def rewards_in(document, prefix=""):
+    return {name: document[prefix + name] for name in REWARDS if prefix + name in document}

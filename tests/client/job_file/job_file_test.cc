@@ -117,10 +117,15 @@ TEST_F(JobFileTest, APromptFormatMayStartWithAColumn) {
 }
 
 TEST_F(JobFileTest, ASettingThatIsNotSupportedIsNotTakenForASlip) {
-  for (const auto& [assignment, advice] : {std::pair{"lora.use_dora=true", "DoRA is not supported"},
-                                           {"rl=grpo", "only supervised tuning"},
+  for (const auto& [assignment, advice] : {std::pair{"peft_use_dora=true", "write lora.use_dora"},
+                                           {"use_dora=true", "key is lora.use_dora"},
+                                           {"rl=grpo", "write train.objective"},
+                                           {"train.loss_type=sigmoid", "dpo (for sigmoid)"},
+                                           {"train.pref_beta=0.1", "write train.beta"},
+                                           {"rpo_alpha=1", "write train.sft_weight"},
+                                           {"reward_funcs=a", "reinforcement learning is not"},
                                            {"finetuning_type=full", "full fine-tuning is not"},
-                                           {"sweep.lora.use_dora=[true]", "DoRA is not supported"},
+                                           {"sweep.rl_beta=[1]", "write train.beta"},
                                            {"train.use_liger_kernel=true", "no such setting"}}) {
     EXPECT_THAT(Read(kLeast, {assignment}), IsBadInput(advice));
   }
@@ -394,6 +399,23 @@ TEST_F(JobFileTest, ASweepsFaultsGiveTheirLines) {
   EXPECT_THAT(ReadMore(absl::StrCat("sweep: {lora.r: ", values, ", lora.alpha: ", values,
                                     ", train.seed: ", values, "}")),
               IsBadInput("has 343 combinations"));
+}
+
+TEST_F(JobFileTest, ASweepOverTheObjectivesKeysIsNotRankedByTheLoss) {
+  const std::string job =
+      absl::StrCat(kLeast, "train: {objective: dpo}\nsweep:\n  train.beta: [0.1, 1]");
+  const std::string rows = "data.eval_fraction=0.1";
+  EXPECT_EQ(WithDefaults(Must(Read(job, {rows}))).sweep().metric(), "reward_accuracy");
+  EXPECT_OK(Read(job, {rows, "sweep.metric=exact_match"}).status());
+  EXPECT_OK(Read(job, {"sweep.train.beta=[1]", "sweep.lora.r=[1, 2]"}).status());
+  EXPECT_THAT(Read(job), IsBadInput(":7: sweep.train.beta changes the scale of the loss"));
+  EXPECT_THAT(Read(job), IsBadInput("set data.eval or data.eval_fraction"));
+  EXPECT_THAT(Read(job, {rows, "sweep.metric=Loss"}),
+              IsBadInput("set sweep.metric: reward_accuracy"));
+  EXPECT_THAT(Read(job, {rows, "train.objective=sft"}),
+              IsBadInput(":7: sweep.train.beta means nothing"));
+  EXPECT_THAT(Read(job, {rows, "sweep.train.simpo_gamma=[0, 1]"}),
+              IsBadInput("sweep.train.simpo_gamma means nothing"));
 }
 
 TEST_F(JobFileTest, OverridesReplaceAndRemoveSweptKeys) {
