@@ -136,8 +136,11 @@ absl::StatusOr<LoraConfig> LoraConfigOf(const v1::LoraSpec& spec, const ModelCon
     const double factor = spec.use_rslora() ? std::sqrt(static_cast<double>(times * spec.r())) : 1;
     return ModuleRank{times * spec.r(), static_cast<double>(times) * spec.alpha() * factor};
   };
-  LoraConfig lora{
-      .r = spec.r(), .alpha = rank_times(1).alpha, .dropout = spec.dropout(), .targets = *targets};
+  LoraConfig lora{.r = spec.r(),
+                  .alpha = rank_times(1).alpha,
+                  .dropout = spec.dropout(),
+                  .targets = *targets,
+                  .use_dora = spec.use_dora()};
   for (const ModuleId id : DoubledStacks(model, names)) {
     if (std::ranges::binary_search(lora.targets, id)) lora.own_ranks[id] = rank_times(2);
   }
@@ -155,6 +158,12 @@ absl::StatusOr<LoraConfig> LoraConfigOf(const v1::PreparedJob& job, const ModelC
   for (const v1::OwnRank& own : job.own_ranks()) own_ranks[own.module()] = {own.r(), own.alpha()};
   for (const ModuleId id : lora.targets) {
     if (const auto own = own_ranks.extract(PathOf(model, id))) lora.own_ranks[id] = own.mapped();
+  }
+  if (const std::optional<ModuleId> bare = FindDoraOnParameter(model, lora)) {
+    return BadInput("lora.use_dora: PEFT has no DoRA for experts and routers, such as ",
+                    PathOf(model, *bare),
+                    ", and could not load the adapter. Set lora.include_experts: false and name "
+                    "neither in lora.target_modules, or train plain LoRA");
   }
   for (const v1::NamedToken& token : job.preparation().trainable_tokens()) {
     lora.tokens.push_back(token.id());

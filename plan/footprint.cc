@@ -105,7 +105,7 @@ int64_t AdapterBytes(const PlanRequest& request, const Plan& plan) {
   const AdapterLayout adapters = LayOutAdapters(request.model, request.lora);
   // Values and gradients; and a copy for the products, where those are not fp32.
   const int64_t bytes_each = 8 + (plan.activation_dtype == DType::kF32 ? 0 : 2);
-  return adapters.elements * bytes_each +
+  return adapters.elements * bytes_each + 4 * kFloatsPerMagnitude * adapters.magnitudes +
          (request.forward_only ? 0 : 4 * OptimizerFloats(adapters, request.adafactor));
 }
 

@@ -172,7 +172,7 @@ void AddPreparation(const v1::JobSpec& spec, const v1::Preparation& preparation,
   const v1::LoraSpec& lora = spec.lora();
   facts.Add("adapter",
             absl::StrCat("r ", lora.r(), ", alpha ", lora.alpha(),
-                         lora.use_rslora() ? ", rsLoRA, " : ", ",
+                         lora.use_rslora() ? ", rsLoRA, " : ", ", lora.use_dora() ? "DoRA, " : "",
                          Printable(absl::StrJoin(lora.target_modules(), " ")),
                          lora.layers().empty() ? "" : " in " + Plural(lora.layers_size(), "layer"),
                          ", ", Plural(preparation.adapter_parameters(), "parameter")));

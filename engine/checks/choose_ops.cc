@@ -43,7 +43,8 @@ TwinForms FormsOf(const PlanRequest& request, const LayerConfig& layer, const Pl
           .expert_scales = routes && !names.expert_scales.empty(),
           .row_factors = routes && (model.mlp_bias || !names.shared_gate.empty()),
           .packed = plan.quantization != Quantization::kNone,
-          .trains = !request.forward_only};
+          .trains = !request.forward_only,
+          .dora = request.lora.use_dora};
 }
 
 // Two value heads, which share a key head if the model's do.

@@ -95,6 +95,10 @@ void ExerciseMultiply(Exercise& run) {
     run.ops.Multiply({.main = sum, .addend = total, .out = total});
   }
   if (run.shapes.forms.row_factors) MultiplyForExperts(run);
+  if (!run.shapes.forms.dora) return;
+  const LowRankTerm squared[] = {{{run.Adapter(r, r), b.Transposed()}}};
+  run.ops.Multiply(
+      {.main = {a.Top(r), weight.Transposed()}, .low_rank = squared, .out = run.Dense(r, out)});
 }
 
 void ExerciseRmsNorm(Exercise& run) {

@@ -27,6 +27,7 @@ bool IsUsed(std::string_view op, const TwinShapes& shapes) {
   if (op == "Scale") return shapes.forms.scales;
   if (op.starts_with("Route") || op == "SumRows") return shapes.forms.experts > 0;
   if (op == "Expand") return shapes.forms.packed;
+  if (op == "RowGains" || op.starts_with("ScaleColumns")) return shapes.forms.dora;
   return true;
 }
 

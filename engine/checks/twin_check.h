@@ -43,6 +43,7 @@ struct TwinForms {
   bool packed = true;
   // There is a backward pass and an optimizer.
   bool trains = true;
+  bool dora = true;
 
   bool operator==(const TwinForms&) const = default;
 };

@@ -7,6 +7,7 @@
 #include "common/random.h"
 #include "common/status_macros.h"
 #include "engine/device/catch_errors.h"
+#include "model/adapters/expert_adapters.h"
 #include "plan/sampling_plan.h"
 
 namespace traind::engine {
@@ -22,11 +23,13 @@ absl::StatusOr<AdapterId> Engine::Create(const LoraConfig& lora, std::span<const
   return CatchErrors([&]() -> absl::StatusOr<AdapterId> {
     const LoraConfig& planned = request_.lora;
     const auto fits = [&](ModuleId id) { return lora.RankOf(id).r <= planned.RankOf(id).r; };
-    Require(std::ranges::all_of(lora.targets, fits) &&
-                std::ranges::includes(planned.targets, lora.targets) &&
-                std::ranges::includes(planned.tokens, lora.tokens) &&
-                (lora.dropout == 0 || planned.dropout > 0),
-            "the adapter has a rank, modules, tokens or dropout that memory was not planned for");
+    Require(
+        std::ranges::all_of(lora.targets, fits) &&
+            std::ranges::includes(planned.targets, lora.targets) &&
+            std::ranges::includes(planned.tokens, lora.tokens) &&
+            (lora.dropout == 0 || planned.dropout > 0) && (!lora.use_dora || planned.use_dora),
+        "the adapter has a rank, modules, tokens, dropout or DoRA that memory was not planned for");
+    Require(!FindDoraOnParameter(request_.model, lora), "experts and routers cannot have DoRA");
     Entry entry{std::make_unique<Adapter>(request_.model, stages_, lora, plan_.activation_dtype,
                                           backend_.device)};
     RETURN_IF_ERROR(Load(entry, values, entry.adapter->values().cols));
@@ -36,6 +39,22 @@ absl::StatusOr<AdapterId> Engine::Create(const LoraConfig& lora, std::span<const
     }
     entries_[next_id_] = std::move(entry);
     return next_id_++;
+  });
+}
+
+absl::Status Engine::StartMagnitudes(AdapterId id) {
+  return CatchErrors([&] {
+    Adapter& adapter = *EntryOf(id).adapter;
+    Require(adapter.config().use_dora, "the adapter has no magnitudes");
+    Batch one_token;
+    one_token.Add({{0, 0}, {0, 0}});
+    NextPass().Score(one_token, &adapter);
+    const Magnitudes& magnitudes = adapter.magnitudes();
+    backend_.ops.Copy({magnitudes.norms, magnitudes.values});
+    // Ranks on unlike devices may round differently.
+    RETURN_IF_ERROR(backend_.ranks.Broadcast(magnitudes.values.data, magnitudes.values.bytes()));
+    adapter.Publish(backend_.ops);
+    return absl::OkStatus();
   });
 }
 

@@ -30,6 +30,9 @@ class Engine {
   // an optimizer can be trained. The plan counts the memory of one adapter.
   absl::StatusOr<AdapterId> Create(const LoraConfig& lora, std::span<const float> values,
                                    const std::optional<OptimizerSpec>& optimizer);
+  // Sets DoRA's magnitudes to their rows' norms, as PEFT starts them, which takes a pass over the
+  // base. The adapter then computes what plain LoRA would.
+  absl::Status StartMagnitudes(AdapterId id);
 
   // Without dropout.
   absl::StatusOr<Scores> Forward(AdapterId id, const Batch& batch);

@@ -12,9 +12,10 @@ namespace traind::engine {
 namespace {
 
 // Covers all that differs between the ops of two training passes of one adapter.
-uint64_t ShapeKey(const DeviceBatch& placed) {
-  const Batch& batch = placed.host;
-  uint64_t key = Mix(Mix(batch.tokens(), placed.targets.cols), batch.length_bound);
+uint64_t ShapeKey(const Pass& pass) {
+  const Batch& batch = pass.batch.host;
+  uint64_t key = Mix(Mix(batch.tokens(), pass.batch.targets.cols), batch.length_bound);
+  key = Mix(key, static_cast<int>(pass.stale_gains));
   for (const int32_t offset : batch.offsets) key = Mix(key, batch.length_bound > 0 ? 0 : offset);
   return key;
 }
@@ -70,7 +71,9 @@ void Executor::WithPass(const Batch& batch, const Adapter* adapter, bool trains,
     Pass pass{stages_, ops_, device_, base_, space_, placed, adapter};
     pass.trains = trains;
     if (trains) pass.dropout = static_cast<float>(adapter->config().dropout);
+    if (adapter != nullptr) pass.stale_gains = adapter->stale_gains();
     work(pass, visits);
+    if (adapter != nullptr) adapter->NoteFreshGains();
   }
   if (const absl::Status status = base_.FinishPass(); !status.ok()) throw StatusError(status);
 }
@@ -80,6 +83,7 @@ void Executor::RunForward(Pass& pass) const {
     if (stage.layer != layer) stash_.BeforeForward(pass, layer = stage.layer);
     RunStage(stage, pass, /*backward=*/false);
   }
+  pass.stale_gains = StaleGains::kNone;
 }
 
 void Executor::RunBackward(Pass& pass, std::span<const Visit> visits) const {
@@ -161,7 +165,7 @@ void Executor::Train(const Batch& batch, const Adapter& adapter, std::span<const
       RunForward(pass);
       RunBackward(pass, visits);
     };
-    graph_key ? device_.Replay(Mix(*graph_key, ShapeKey(start.batch)), work) : work();
+    graph_key ? device_.Replay(Mix(*graph_key, ShapeKey(start)), work) : work();
   };
   if (!pads) return WithPass(batch, &adapter, /*trains=*/true, weights, train);
   // Padding would cut a batch that is too large.

@@ -18,8 +18,7 @@ int64_t RankOfEach(const AdapterSlot& slot) { return slot.r / slot.stacked; }
 
 }  // namespace
 
-Optimizer::Optimizer(const Adapter& adapter, const OptimizerSpec& spec, Device& device,
-                     const Ops& ops)
+Optimizer::Optimizer(Adapter& adapter, const OptimizerSpec& spec, Device& device, const Ops& ops)
     : adapter_(adapter), adafactor_(spec.adafactor), device_(device), ops_(ops) {
   const int64_t floats = OptimizerFloats(adapter.layout(), adafactor_);
   moment_memory_ = device.Allocate(4 * floats);
@@ -48,6 +47,10 @@ void Optimizer::AddSegments(const OptimizerSpec& spec) {
   for (const AdapterSlot& slot : adapter_.layout().slots) {
     add(slot.a_offset, slot.r, slot.in, 1, slot.stacked);
     add(slot.b_offset, slot.out, slot.r, spec.loraplus_ratio, slot.stacked);
+  }
+  // Adafactor does not factor a vector's moments, which comes to the same as factoring one row's.
+  for (const AdapterSlot& slot : adapter_.layout().slots) {
+    if (adapter_.config().use_dora) add(slot.magnitude_offset, 1, slot.out, spec.loraplus_ratio, 1);
   }
   size_t next_rate = 0;
   for (const TokenSlot& slot : adapter_.layout().token_slots) {

@@ -10,7 +10,7 @@ namespace traind::engine {
 struct OptimizerSpec {
   // Or else AdamW.
   bool adafactor = false;
-  // Of each B's learning rate to its A's.
+  // Of each B's learning rate to its A's. As in PEFT, magnitudes have B's.
   float loraplus_ratio = 1;
   // Of each trained row's learning rate to the step's, in their flat order. Empty is all 1.
   std::vector<float> row_rates;
@@ -25,8 +25,8 @@ struct OptimizerArgs {
   float max_grad_norm = 0;
 };
 
-// What one step measured, over all ranks. Squares come in pairs, a module's A and then its B, and
-// those of trained rows follow.
+// What one step measured, over all ranks. Squares come in pairs, a module's A and then its B. With
+// DoRA each module's magnitudes follow, and then any trained rows.
 struct Measures {
   // Over the targets since the step before, without their weights.
   float loss_sum = 0;
@@ -40,7 +40,7 @@ struct Measures {
 // AdamW or Adafactor over a flat adapter.
 class Optimizer {
  public:
-  Optimizer(const Adapter& adapter, const OptimizerSpec& spec, Device& device, const Ops& ops);
+  Optimizer(Adapter& adapter, const OptimizerSpec& spec, Device& device, const Ops& ops);
 
   // Clips, applies and clears the summed gradients, unless they are not finite. Its one download is
   // the only time that a step without experts waits for the device.
@@ -54,7 +54,7 @@ class Optimizer {
   // In the order of `by_rank_`.
   void MeasureProducts(const Matrix& out) const;
 
-  const Adapter& adapter_;
+  Adapter& adapter_;
   bool adafactor_;
   Device& device_;
   const Ops& ops_;

@@ -20,8 +20,9 @@ absl::Status Compare(const Path& folder, const PlanRequest& request,
   ASSIGN_OR_RETURN(const LoraConfig lora, ReadAdapterConfig(folder, request.model));
   if (lora.r != request.lora.r || lora.scale() != request.lora.scale() ||
       lora.own_ranks != request.lora.own_ranks || lora.targets != request.lora.targets ||
-      lora.tokens != request.lora.tokens || lora.head_rows != request.lora.head_rows) {
-    return absl::DataLossError("its config has another rank, scale, targets or tokens");
+      lora.tokens != request.lora.tokens || lora.head_rows != request.lora.head_rows ||
+      lora.use_dora != request.lora.use_dora) {
+    return absl::DataLossError("its config has another kind, rank, scale, targets or tokens");
   }
   std::vector<float> reopened(values.size());
   RETURN_IF_ERROR(
@@ -31,7 +32,8 @@ absl::Status Compare(const Path& folder, const PlanRequest& request,
                                std::span(reopened).subspan(offset, count));
   };
   for (const AdapterSlot& slot : LayOutAdapters(request.model, lora).slots) {
-    if (differs(slot.a_offset, slot.r * slot.in) || differs(slot.b_offset, slot.out * slot.r)) {
+    if (differs(slot.a_offset, slot.r * slot.in) || differs(slot.b_offset, slot.out * slot.r) ||
+        (lora.use_dora && differs(slot.magnitude_offset, slot.out))) {
       return absl::DataLossError(absl::StrCat(PathOf(request.model, slot.id), " has other values"));
     }
   }

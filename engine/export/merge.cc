@@ -103,6 +103,12 @@ class MergedTensors : public TensorSource {
                    .scale = slot.scale,
                    .addend = weight,
                    .out = weight});
+    if (!lora_.use_dora) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const Matrix lengths, Hold(slot.magnitude_offset, 1, slot.out, magnitudes_));
+    for (int64_t row = 0; row < weight.rows; ++row) {
+      ScaleToMagnitude({weight.row<float>(row), static_cast<size_t>(weight.cols)},
+                       lengths.row<float>(0)[first_row + row]);
+    }
     return absl::OkStatus();
   }
 
@@ -126,6 +132,7 @@ class MergedTensors : public TensorSource {
   std::string embedding_, tied_head_;
   // Two of each, since a layer's experts take its two stacks by turns.
   Held a_[2], b_[2];
+  Held magnitudes_;
   std::vector<float> rows_;
 };
 

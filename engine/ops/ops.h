@@ -370,6 +370,9 @@ struct ChooseTokensArgs;
 struct DeltaRuleArgs;
 struct DeltaRuleBackwardArgs;
 struct ExpandArgs;
+struct RowGainsArgs;
+struct ScaleColumnsArgs;
+struct ScaleColumnsBackwardArgs;
 struct ShortConvArgs;
 struct ShortConvBackwardArgs;
 
@@ -408,7 +411,10 @@ struct ShortConvBackwardArgs;
   X(CachedAttention, CachedAttentionArgs)     \
   X(CachedShortConv, CachedShortConvArgs)     \
   X(CachedDeltaRule, CachedDeltaRuleArgs)     \
-  X(ChooseTokens, ChooseTokensArgs)
+  X(ChooseTokens, ChooseTokensArgs)           \
+  X(RowGains, RowGainsArgs)                   \
+  X(ScaleColumns, ScaleColumnsArgs)           \
+  X(ScaleColumnsBackward, ScaleColumnsBackwardArgs)
 
 // A table rather than an interface, so that one op can be replaced by its twin, or timed.
 struct Ops {

@@ -19,6 +19,11 @@ Matrix Reshape(const Matrix& flat, int64_t offset, int64_t rows, int64_t cols) {
 
 }  // namespace
 
+Magnitudes Magnitudes::Cols(int64_t first, int64_t count) const {
+  return {values.Cols(first, count), grads.Cols(first, count), base_squares.Cols(first, count),
+          norms.Cols(first, count), gains.Cols(first, count)};
+}
+
 Adapter::Adapter(const ModelConfig& model, const StageList& stages, const LoraConfig& lora,
                  DType working_dtype, Device& device)
     : config_(lora), layout_(LayOutAdapters(model, lora)) {
@@ -29,8 +34,19 @@ Adapter::Adapter(const ModelConfig& model, const StageList& stages, const LoraCo
   values_ = allocate(DType::kF32);
   grads_ = allocate(DType::kF32);
   working_ = working_dtype == DType::kF32 ? values_ : allocate(working_dtype);
+  if (lora.use_dora) AddMagnitudes(device);
   for (const std::vector<ModuleId>& modules : stages.sites) sites_.push_back(Join(model, modules));
   if (!lora.tokens.empty()) AddTokenRuns(model, device);
+}
+
+void Adapter::AddMagnitudes(Device& device) {
+  const int64_t first = layout_.slots.front().magnitude_offset, count = layout_.magnitudes;
+  buffers_.push_back(device.Allocate(4 * kFloatsPerMagnitude * count));
+  const Matrix derived =
+      Matrix::Dense(buffers_.back().get(), DType::kF32, kFloatsPerMagnitude, count);
+  magnitudes_ = {values_.Cols(first, count), grads_.Cols(first, count), derived.Rows(0, 1),
+                 derived.Rows(1, 1), derived.Rows(2, 1)};
+  stale_gains_ = StaleGains::kOfBaseToo;
 }
 
 void Adapter::AddTokenRuns(const ModelConfig& model, Device& device) {
@@ -70,10 +86,12 @@ AdapterSite Adapter::Join(const ModelConfig& model, std::span<const ModuleId> mo
         joined.grad_a = Reshape(grads_, slot->a_offset, 0, slot->in);
         joined.takes_dropout = !IsBareParameter(model, id.module);
       }
-      joined.parts.push_back({first_col, Reshape(working_, slot->b_offset, slot->out, r),
-                              Reshape(grads_, slot->b_offset, slot->out, r), joined.a.rows,
-                              r / slot->stacked, slot->scale,
-                              static_cast<uint32_t>(KeyOf(kDropoutStream, id))});
+      joined.parts.push_back(
+          {first_col, Reshape(working_, slot->b_offset, slot->out, r),
+           Reshape(grads_, slot->b_offset, slot->out, r), joined.a.rows, r / slot->stacked,
+           slot->scale, static_cast<uint32_t>(KeyOf(kDropoutStream, id)),
+           magnitudes_.Cols(slot->magnitude_offset - layout_.slots.front().magnitude_offset,
+                            slot->out)});
       joined.grad_a.rows = joined.a.rows += r;
     }
     first_col += ShapeOf(model, id).out;
@@ -81,7 +99,8 @@ AdapterSite Adapter::Join(const ModelConfig& model, std::span<const ModuleId> mo
   return joined;
 }
 
-void Adapter::Publish(const Ops& ops) const {
+void Adapter::Publish(const Ops& ops) {
+  if (config_.use_dora) stale_gains_ = std::max(stale_gains_, StaleGains::kOfAdapter);
   if (working_.data != values_.data) ops.Copy({.from = values_, .to = working_});
 }
 

@@ -10,6 +10,18 @@
 
 namespace traind::engine {
 
+// DoRA's vectors for one module, in fp32, with an element for each output. Absent without DoRA.
+struct Magnitudes {
+  Magnitudes Cols(int64_t first, int64_t count) const;
+
+  Matrix values, grads;
+  // As in RowGainsArgs.
+  Matrix base_squares, norms, gains;
+};
+
+// Which of those a pass must compute before it uses them.
+enum class StaleGains { kNone, kOfAdapter, kOfBaseToo };
+
 // One module's B, within a joined projection.
 struct AdapterPart {
   // Its first column of the projection's output.
@@ -20,6 +32,7 @@ struct AdapterPart {
   int64_t first_rank = 0, r = 0;
   float scale = 0;
   uint32_t dropout_key = 0;
+  Magnitudes magnitudes;
 };
 
 // What an adapter has on one projection; perhaps nothing. The modules' As lie one above the other.
@@ -59,10 +72,18 @@ class Adapter {
   Matrix total(Total which) const { return totals().Cols(which, 1); }
 
   // Makes the products see changed values.
-  void Publish(const Ops& ops) const;
+  void Publish(const Ops& ops);
+
+  // All modules' together.
+  const Magnitudes& magnitudes() const { return magnitudes_; }
+  // The gains need the base's weights, which only a pass has at hand. So the first pass after a
+  // change computes them on its way, and no weight is gathered or expanded for them alone.
+  StaleGains stale_gains() const { return stale_gains_; }
+  void NoteFreshGains() const { stale_gains_ = StaleGains::kNone; }
 
  private:
   AdapterSite Join(const ModelConfig& model, std::span<const ModuleId> modules) const;
+  void AddMagnitudes(Device& device);
   void AddTokenRuns(const ModelConfig& model, Device& device);
 
   LoraConfig config_;
@@ -71,13 +92,15 @@ class Adapter {
   Matrix values_, grads_;
   // The values in the activations' dtype.
   Matrix working_;
+  Magnitudes magnitudes_;
+  mutable StaleGains stale_gains_ = StaleGains::kNone;
   std::vector<AdapterSite> sites_;
   std::vector<TokenRun> embedding_runs_, head_runs_;
   Matrix one_hots_;
 };
 
-// As PEFT starts them: A is uniform within 1 / sqrt(in), and B is zero. Trained rows are left
-// at zero.
+// As PEFT starts them: A is uniform within 1 / sqrt(in), and B is zero. Magnitudes and trained
+// rows are left at zero.
 std::vector<float> FreshAdapterValues(const AdapterLayout& layout, uint64_t seed);
 
 }  // namespace traind::engine

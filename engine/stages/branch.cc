@@ -22,7 +22,7 @@ void Branch::Finish(const Linear& last, const Matrix& all_rows) const {
     if (!pass_.recomputing)
       Normalize(pass_, spec_.output_norm, pass_(spec_.unnormed), residual, out);
   } else if (pass_.recomputing) {
-    last.ForwardThroughA(x);
+    last.Recompute(x);
   } else if (!last.adapted() || out.dtype == DType::kF32) {
     last.Forward(x, residual, out);
   } else {

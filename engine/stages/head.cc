@@ -121,7 +121,9 @@ class Head {
     std::vector<Matrix> slices;
     ForEachPart([&](const Part& part) {
       slices.push_back(all.Cols(part.first_id, part.weight.rows));
-      LinearOf(part, 0, all.rows).Project(input_, {}, slices.back());
+      const Linear slice = LinearOf(part, 0, all.rows);
+      slice.RefreshGains();
+      slice.Project(input_, {}, slices.back());
     });
     ops_.ChooseTokens({all, spec_.cap, pass_.cached->host_draws, pass_.cached->draws, targets});
     for (int64_t first_id = 0; const Matrix& slice : slices) {
@@ -133,6 +135,7 @@ class Head {
   void TakeIntoSoftmax(const Part& part) const {
     const bool sums_rows = pass_.trains && !projection_.adapted();
     const Matrix& targets = pass_.batch.targets;
+    projection_.Slice(part.first_id, part.weight).RefreshGains();
     ForEachChunk([&](int64_t first, int64_t count) {
       const Matrix logits = Logits(part, first, count), sum = weighted_rows_.Rows(first, count);
       ops_.SoftmaxSlice({logits, part.first_id, targets.Cols(first, count),
@@ -148,8 +151,8 @@ class Head {
       ForEachChunk([&](int64_t first, int64_t count) {
         const Matrix grad = LogitGradient(part, first, count);
         const Linear linear = LinearOf(part, first, count);
-        linear.BackwardThroughBase(grad, weighted_rows_.Rows(first, count), part.first_id == 0);
         linear.BackwardThroughB(grad, part.first_id == 0);
+        linear.BackwardThroughBase(grad, weighted_rows_.Rows(first, count), part.first_id == 0);
       });
     });
     ops_.Copy({.from = weighted_rows_, .to = grad_});

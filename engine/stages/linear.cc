@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/ops/dora.h"
 #include "engine/ops/expand.h"
 
 namespace traind::engine {
@@ -12,6 +13,21 @@ Matrix ColsOf(const Matrix& low_rank, const AdapterPart& part) {
 }
 
 Matrix RowsOf(const Matrix& a, const AdapterPart& part) { return a.Rows(part.first_rank, part.r); }
+
+Matrix OutputsOf(const Matrix& all, const AdapterPart& part) {
+  return all.Cols(part.first_col, part.b.rows);
+}
+
+// Calls body(first, count) for each run of outputs that has no adapter.
+template <typename Body>
+void ForEachGap(const AdapterSite& site, int64_t outputs, const Body& body) {
+  int64_t next = 0;
+  for (const AdapterPart& part : site.parts) {
+    if (part.first_col > next) body(next, part.first_col - next);
+    next = part.first_col + part.b.rows;
+  }
+  if (outputs > next) body(next, outputs - next);
+}
 
 }  // namespace
 
@@ -53,11 +69,21 @@ Linear::Linear(Pass& pass, const LinearSpec& spec)
   dropped_ = pass(spec.dropped);
   dropout_keys_ = pass.stages.buffers[spec.low_rank].of_targets ? pass.batch.target_dropout_keys
                                                                 : pass.batch.dropout_keys;
+  if (!adapted() || !pass.adapter->config().use_dora) return;
+  unscaled_ = pass(spec.dora.unscaled);
+  grad_dropped_ = pass(spec.dora.grad_dropped);
+  gram_ = pass(spec.dora.gram);
+  products_ = pass(spec.dora.products);
+  partial_sums_ = pass(spec.dora.partial_sums);
+  stale_gains_ = pass.stale_gains;
 }
 
 Linear Linear::Rows(int64_t first, int64_t count) const {
   Linear part = *this;
-  for (Matrix* all : {&part.low_rank_, &part.grad_low_rank_}) *all = all->Rows(first, count);
+  for (Matrix* all : {&part.low_rank_, &part.grad_low_rank_, &part.dropped_, &part.grad_dropped_}) {
+    *all = all->Rows(first, count);
+  }
+  part.dropout_keys_ = dropout_keys_.Cols(first, count);
   return part;
 }
 
@@ -79,6 +105,7 @@ Linear Linear::Slice(int64_t first_output, const Matrix& weight) const {
   slice.label_ = kHeadProduct;
   for (AdapterPart& part : slice.site_.parts) {
     for (Matrix* b : {&part.b, &part.grad_b}) *b = b->Rows(first_output, weight.rows);
+    part.magnitudes = part.magnitudes.Cols(first_output, weight.rows);
   }
   return slice;
 }
@@ -90,8 +117,28 @@ Matrix Linear::Dropout(const Matrix& x, const AdapterPart& part, const Matrix& a
 }
 
 void Linear::Forward(const Matrix& x, const Matrix& addend, const Matrix& out) const {
+  RefreshGains();
   ForwardThroughA(x);
   Project(x, addend, out);
+}
+
+// Of a row, ‖W + s·B·A‖² = ‖W‖² + 2s·⟨W·Aᵀ + s/2·B·A·Aᵀ, B⟩. That costs what r tokens do.
+void Linear::RefreshGains() const {
+  if (stale_gains_ == StaleGains::kNone) return;
+  for (const AdapterPart& part : site_.parts) {
+    const Matrix a = RowsOf(site_.a, part), transposed = OutputsOf(weight_.Transposed(), part);
+    const Matrix gram = Matrix::Dense(gram_.data, gram_.dtype, part.r, part.r);
+    const Matrix products = Matrix::Dense(products_.data, DType::kF32, part.r, part.b.rows);
+    ops_.Multiply(
+        {.main = {a, a.Transposed()}, .scale = part.scale / 2, .out = gram, .label = kNormProduct});
+    const LowRankTerm terms[] = {{{gram, part.b.Transposed()}}};
+    ops_.Multiply(
+        {.main = {a, transposed}, .low_rank = terms, .out = products, .label = kNormProduct});
+    const Magnitudes& own = part.magnitudes;
+    ops_.RowGains({stale_gains_ == StaleGains::kOfBaseToo ? transposed.Transposed() : Matrix{},
+                   own.base_squares, products, part.b, part.scale, own.values, own.norms,
+                   own.gains});
+  }
 }
 
 // The As are joined unless their scales differ, or there is dropout: as in PEFT, each module has
@@ -113,12 +160,52 @@ void Linear::ForwardThroughA(const Matrix& x) const {
   }
 }
 
-void Linear::Project(const Matrix& x, const Matrix& addend, const Matrix& out) const {
+void Linear::ProjectPlainly(const Matrix& x, const Matrix& bias, const Matrix& addend,
+                            const Matrix& out) const {
   absl::InlinedVector<LowRankTerm, 4> terms;
   for (const AdapterPart& part : site_.parts) {
     terms.push_back({{ColsOf(low_rank_, part), part.b.Transposed()}, part.first_col});
   }
-  ops_.Multiply({{x, weight_.Transposed()}, terms, 1, bias_, addend, out, label_});
+  ops_.Multiply({{x, weight_.Transposed()}, terms, 1, bias, addend, out, label_});
+}
+
+void Linear::ProjectUnscaled(const Matrix& x) const {
+  if (dropout_ == 0) return ProjectPlainly(x, {}, {}, Unscaled(x.rows));
+  for (const AdapterPart& part : site_.parts) {
+    const LowRankTerm terms[] = {{{ColsOf(low_rank_, part), part.b.Transposed()}}};
+    ops_.Multiply({.main = {Dropout(x, part, {}, dropped_), OutputsOf(weight_.Transposed(), part)},
+                   .low_rank = terms,
+                   .out = OutputsOf(Unscaled(x.rows), part),
+                   .label = label_});
+  }
+}
+
+// Without dropout DoRA's y is gains · z + bias, and so takes only one product with W.
+void Linear::Project(const Matrix& x, const Matrix& addend, const Matrix& out) const {
+  if (!has_dora()) return ProjectPlainly(x, bias_, addend, out);
+  ProjectUnscaled(x);
+  const Matrix z = Unscaled(x.rows);
+  if (dropout_ > 0) {
+    ProjectPlainly(x, bias_, addend, out);
+    for (const AdapterPart& part : site_.parts) {
+      const Matrix sum = OutputsOf(out, part);
+      ops_.ScaleColumns({OutputsOf(z, part), part.magnitudes.gains, -1, {}, sum, sum});
+    }
+    return;
+  }
+  const auto scale = [&](int64_t first, int64_t count, const Matrix& gains = {}) {
+    ops_.ScaleColumns({z.Cols(first, count), gains, 0, bias_.Cols(first, count),
+                       addend.Cols(first, count), out.Cols(first, count)});
+  };
+  for (const AdapterPart& part : site_.parts) {
+    scale(part.first_col, part.b.rows, part.magnitudes.gains);
+  }
+  ForEachGap(site_, z.cols, scale);
+}
+
+void Linear::Recompute(const Matrix& x) const {
+  ForwardThroughA(x);
+  if (has_dora()) ProjectUnscaled(x);
 }
 
 void Linear::Backward(const Matrix& grad_out, const Matrix& grad_x) const {
@@ -129,20 +216,47 @@ void Linear::Backward(const Matrix& grad_out, const Matrix& grad_x) const {
     return AddAdapterInputGradient(grad_x);
   }
   const LowRankTerm terms[] = {{{grad_low_rank_, site_.a}}};
-  ops_.Multiply({.main = {grad_out, weight_}, .low_rank = terms, .out = grad_x, .label = label_});
-}
-
-void Linear::BackwardThroughBase(const Matrix& grad_out, const Matrix& grad_x,
-                                 bool is_first) const {
-  ops_.Multiply({.main = {grad_out, weight_},
-                 .addend = is_first ? Matrix{} : grad_x,
+  ops_.Multiply({.main = {GradUnscaled(grad_out), weight_},
+                 .low_rank = terms,
                  .out = grad_x,
                  .label = label_});
 }
 
-void Linear::BackwardThroughB(const Matrix& grad_out, bool is_first) const {
+Matrix Linear::GradDropped(const AdapterPart& part) const {
+  return grad_dropped_.Cols((&part - site_.parts.data()) * site_.a.cols, site_.a.cols);
+}
+
+void Linear::BackwardThroughBase(const Matrix& grad_out, const Matrix& grad_x,
+                                 bool is_first) const {
+  const auto add = [&](const Factors& factors, const Matrix& sum) {
+    ops_.Multiply(
+        {.main = factors, .addend = is_first ? Matrix{} : sum, .out = sum, .label = label_});
+  };
+  add({dropout_ > 0 ? grad_out : GradUnscaled(grad_out), weight_}, grad_x);
+  if (dropout_ == 0 || !has_dora()) return;
   for (const AdapterPart& part : site_.parts) {
-    const Matrix grad = grad_out.Cols(part.first_col, part.b.rows);
+    const Matrix grad = OutputsOf(Unscaled(grad_out.rows), part);
+    ops_.ScaleColumns({OutputsOf(grad_out, part), part.magnitudes.gains, -1, {}, {}, grad});
+    add({grad, weight_.Rows(part.first_col, grad.cols)}, GradDropped(part));
+  }
+}
+
+void Linear::BackwardThroughGains(const Matrix& grad_out) const {
+  const Matrix z = Unscaled(grad_out.rows);
+  for (const AdapterPart& part : site_.parts) {
+    const Magnitudes& own = part.magnitudes;
+    ops_.ScaleColumnsBackward({OutputsOf(z, part), OutputsOf(grad_out, part), own.gains, own.norms,
+                               own.grads, partial_sums_.Cols(0, part.b.rows)});
+  }
+  ForEachGap(site_, z.cols, [&](int64_t first, int64_t count) {
+    ops_.Copy({grad_out.Cols(first, count), z.Cols(first, count)});
+  });
+}
+
+void Linear::BackwardThroughB(const Matrix& grad_out, bool is_first) const {
+  if (has_dora()) BackwardThroughGains(grad_out);
+  for (const AdapterPart& part : site_.parts) {
+    const Matrix grad = OutputsOf(GradUnscaled(grad_out), part);
     const Matrix grad_low_rank = ColsOf(grad_low_rank_, part);
     ops_.Multiply({.main = {grad, part.b},
                    .scale = part.scale,
@@ -157,6 +271,7 @@ void Linear::AddAdapterInputGradient(const Matrix& grad_x) const {
   if (adapted() && dropout_ == 0) return Accumulate(ops_, {grad_low_rank_, site_.a}, grad_x);
   for (const AdapterPart& part : site_.parts) {
     ops_.Multiply({.main = {ColsOf(grad_low_rank_, part), RowsOf(site_.a, part)},
+                   .addend = GradDropped(part),
                    .out = dropped_,
                    .label = kAdapterProduct});
     Dropout(dropped_, part, grad_x, grad_x);

@@ -38,6 +38,8 @@ struct Pass {
   float dropout = 0;
   // Whether there is a backward pass.
   bool trains = false;
+  // The adapter's, until the first forward pass has ended.
+  StaleGains stale_gains = StaleGains::kNone;
 
   // Set while sampling. The head then chooses each target, before it gives that one's loss.
   const DeviceCachedBatch* cached = nullptr;

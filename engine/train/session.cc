@@ -5,6 +5,7 @@
 #include "engine/checks/check_reporter.h"
 #include "engine/device/cpu_device.h"
 #include "engine/export/export.h"
+#include "engine/parallel/host_messages.h"
 #include "engine/train/evaluation_job.h"
 #include "engine/train/initial_values.h"
 #include "engine/train/rank_context.h"
@@ -23,7 +24,12 @@ absl::Status CreateAdapter(Run& run, const std::vector<float>& base_rows) {
   OptimizerSpec optimizer{task.request.adafactor, static_cast<float>(task.train.loraplus_ratio)};
   ASSIGN_OR_RETURN(optimizer.row_rates, CheckTokensLearned(run));
   ASSIGN_OR_RETURN(run.adapter, run.engine.Create(task.request.lora, values, optimizer));
-  return absl::OkStatus();
+  if (!task.request.lora.use_dora) return absl::OkStatus();
+  // Only rank 0 has an initial adapter.
+  const int is_fresh = task.initial_adapter.empty();
+  ASSIGN_OR_RETURN(const auto fresh,
+                   CollectFromAll(run.context.device, run.context.ranks, is_fresh));
+  return fresh.front() ? run.engine.StartMagnitudes(run.adapter) : absl::OkStatus();
 }
 
 absl::Status AnswerSamples(const Run& run, int64_t step) {

@@ -12,6 +12,12 @@ namespace {
 
 bool NotFinite(float value) { return !std::isfinite(value); }
 
+// The sum over a target's A, B and any magnitudes.
+float SquaresOfTarget(const LoraConfig& lora, const std::vector<float>& squares, size_t target) {
+  const float of_factors = squares[2 * target] + squares[2 * target + 1];
+  return lora.use_dora ? of_factors + squares[2 * lora.targets.size() + target] : of_factors;
+}
+
 absl::StatusOr<std::string> FindNonFiniteLoss(const Run& run, std::span<const Batch> batches) {
   const ModelConfig& model = run.task.request.model;
   int first = model.num_layers();
@@ -50,7 +56,7 @@ std::vector<ModuleDelta> DeltasOf(const LoraConfig& lora, std::span<const double
     deltas.push_back({id, std::sqrt(measures.delta_squares[2 * i]),
                       std::sqrt(measures.delta_squares[2 * i + 1]), norm,
                       base_norms[i] > 0 ? static_cast<float>(norm / base_norms[i]) : 0,
-                      std::sqrt(measures.grad_squares[2 * i] + measures.grad_squares[2 * i + 1])});
+                      std::sqrt(SquaresOfTarget(lora, measures.grad_squares, i))});
     ++i;
   }
   return deltas;
@@ -60,7 +66,8 @@ std::vector<ModuleDelta> DeltasOf(const LoraConfig& lora, std::span<const double
 // step: forward from the first layer, then backward from the last, then in the update.
 absl::StatusOr<std::string> FindNonFinite(const Run& run, std::span<const Batch> batches,
                                           const Measures& measures) {
-  const std::vector<ModuleId>& targets = run.task.request.lora.targets;
+  const LoraConfig& lora = run.task.request.lora;
+  const std::vector<ModuleId>& targets = lora.targets;
   const ModelConfig& model = run.task.request.model;
   const auto name = [&](std::string_view what, size_t target) {
     if (target >= targets.size()) return absl::StrCat(what, " the trainable tokens");
@@ -68,14 +75,15 @@ absl::StatusOr<std::string> FindNonFinite(const Run& run, std::span<const Batch>
                         PathOf(model, targets[target]), ")");
   };
   if (NotFinite(measures.loss_sum)) return FindNonFiniteLoss(run, batches);
-  const size_t count = measures.grad_squares.size(), paired = 2 * targets.size();
-  for (size_t turn = 0; turn < count; ++turn) {
-    const size_t i = turn < paired ? paired - 1 - turn : turn;
-    if (NotFinite(measures.grad_squares[i])) return name("the gradient of", i / 2);
+  for (size_t i = targets.size(); i-- > 0;) {
+    if (NotFinite(SquaresOfTarget(lora, measures.grad_squares, i)))
+      return name("the gradient of", i);
+  }
+  if (std::ranges::any_of(measures.grad_squares, NotFinite)) {
+    return name("the gradient of", targets.size());
   }
   for (size_t i = 0; i < targets.size(); ++i) {
-    if (NotFinite(measures.delta_squares[2 * i] + measures.delta_squares[2 * i + 1] +
-                  measures.product_squares[i])) {
+    if (NotFinite(SquaresOfTarget(lora, measures.delta_squares, i) + measures.product_squares[i])) {
       return name("the updated adapter of", i);
     }
   }

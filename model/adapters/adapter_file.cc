@@ -16,6 +16,7 @@ namespace traind {
 namespace {
 
 constexpr int64_t kChunkElements = 1 << 19;
+constexpr char kMagnitudeSuffix[] = ".lora_magnitude_vector";
 constexpr char kMergeInPeft[] =
     "only A, B and trained tokens can be loaded, so merge it with PEFT's merge_and_unload, and use "
     "the result as the model";
@@ -36,7 +37,8 @@ std::map<std::string, TensorSpec> ListCopyNames(const ModelConfig& model) {
 }
 
 bool IsImageFactor(const ModelConfig& model, std::string_view name) {
-  return (name.ends_with(".lora_A.weight") || name.ends_with(".lora_B.weight")) &&
+  return (name.ends_with(".lora_A.weight") || name.ends_with(".lora_B.weight") ||
+          name.ends_with(kMagnitudeSuffix)) &&
          absl::ConsumePrefix(&name, kPeftPrefix) && !TextTensorName(model, name);
 }
 
@@ -101,6 +103,10 @@ std::string FactorName(std::string_view path, std::string_view factor) {
   return absl::StrCat(kPeftPrefix, path, ".lora_", factor, ".weight");
 }
 
+std::string MagnitudeName(std::string_view path) {
+  return absl::StrCat(kPeftPrefix, path, kMagnitudeSuffix);
+}
+
 std::string LoadedName(const ModelConfig& model, std::string_view name) {
   const Names& names = model.names;
   if (!names.stored_mixture.empty()) {
@@ -138,6 +144,9 @@ absl::StatusOr<AdapterFile> AdapterFile::Open(const Path& folder, const ModelCon
   std::set<std::string> seen;
   for (const auto& [saved_name, weight] : stored) {
     std::string_view path = saved_name;
+    // PEFT loads magnitudes under their parameter's name too.
+    if (path.ends_with(absl::StrCat(kMagnitudeSuffix, ".weight")))
+      path = path.substr(0, path.rfind('.'));
     const std::string name = absl::ConsumePrefix(&path, kPeftPrefix)
                                  ? absl::StrCat(kPeftPrefix, LoadedName(model, path))
                                  : saved_name;

@@ -20,6 +20,8 @@ inline constexpr char kPickledAdapterWeightsFile[] = "adapter_model.bin";
 
 // The name of a module's "A" or "B" in an adapter's file.
 std::string FactorName(std::string_view path, std::string_view factor);
+// That of its magnitudes, with DoRA.
+std::string MagnitudeName(std::string_view path);
 
 // A module's or tensor's name in the model that transformers loads today. Checkpoints, adapters
 // from transformers 4, and those for a multimodal model's text model alone, have other names.
@@ -34,7 +36,7 @@ class AdapterFile {
   // What text goes through: all but the next, and the copies of the base's embedding and head.
   const Weights& tensors() const { return tensors_; }
   Weights& mutable_tensors() { return tensors_; }
-  // The As and Bs on layers that only images go through.
+  // The As, Bs and magnitudes on layers that only images go through.
   const Weights& image_factors() const { return image_factors_; }
 
   // One of `tensors` must have this name and shape, and a type that we read.

@@ -56,4 +56,11 @@ bool TakesDropout(const ModelConfig& model, const LoraConfig& lora) {
                              [&](ModuleId id) { return !IsBareParameter(model, id.module); });
 }
 
+std::optional<ModuleId> FindDoraOnParameter(const ModelConfig& model, const LoraConfig& lora) {
+  for (const ModuleId id : lora.targets) {
+    if (lora.use_dora && IsBareParameter(model, id.module)) return id;
+  }
+  return std::nullopt;
+}
+
 }  // namespace traind

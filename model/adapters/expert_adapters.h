@@ -2,6 +2,7 @@
 #define TRAIND_MODEL_ADAPTERS_EXPERT_ADAPTERS_H_
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -34,6 +35,8 @@ void FromPeftColumns(const AdapterSlot& slot, std::span<float> rows_of_b);
 
 // Whether any target takes dropout. Bare parameters take none, as in PEFT.
 bool TakesDropout(const ModelConfig& model, const LoraConfig& lora);
+// With DoRA, the first target that is a bare parameter. PEFT could not load such an adapter.
+std::optional<ModuleId> FindDoraOnParameter(const ModelConfig& model, const LoraConfig& lora);
 
 }  // namespace traind
 

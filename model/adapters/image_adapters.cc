@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/strip.h"
+#include "common/bytes.h"
 #include "common/status_macros.h"
 #include "model/adapters/adapter_file.h"
 #include "model/adapters/peft_adapter.h"
@@ -16,6 +17,8 @@ namespace {
 // A is [r, in] and B is [out, r]. A convolution's kernel counts as part of `in`.
 struct ImageFactors {
   std::vector<float> a, b;
+  // Empty without DoRA.
+  std::vector<float> magnitudes;
   ModuleRank rank;
 };
 
@@ -29,17 +32,20 @@ class AdaptedImageTensors : public TensorSource {
                     void* out) override {
     const auto found = factors_.find(name);
     if (found == factors_.end()) return base_->Read(name, first, count, dtype, out);
-    const auto& [a, b, rank] = found->second;
-    const int64_t r = rank.r, in = std::ssize(a) / r;
-    std::vector<float> values(count);
-    RETURN_IF_ERROR(base_->Read(name, first, count, DType::kF32, values.data()));
-    for (int64_t i = 0; i < count; ++i) {
-      const int64_t row = (first + i) / in, column = (first + i) % in;
-      float product = 0;
-      for (int64_t k = 0; k < r; ++k) product += b[row * r + k] * a[k * in + column];
-      values[i] += rank.scale() * product;
+    const auto& [a, b, magnitudes, rank] = found->second;
+    const int64_t r = rank.r, in = std::ssize(a) / r, first_row = first / in;
+    std::vector<float> rows(RoundUp(first + count, in) - first_row * in);
+    RETURN_IF_ERROR(base_->Read(name, first_row * in, std::ssize(rows), DType::kF32, rows.data()));
+    for (int64_t row = first_row; row * in < first + count; ++row) {
+      const std::span<float> values = std::span(rows).subspan((row - first_row) * in, in);
+      for (int64_t column = 0; column < in; ++column) {
+        float product = 0;
+        for (int64_t k = 0; k < r; ++k) product += b[row * r + k] * a[k * in + column];
+        values[column] += rank.scale() * product;
+      }
+      if (!magnitudes.empty()) ScaleToMagnitude(values, magnitudes[row]);
     }
-    ConvertElements(values.data(), DType::kF32, out, dtype, count);
+    ConvertElements(&rows[first % in], DType::kF32, out, dtype, count);
     return absl::OkStatus();
   }
   int64_t bytes_read() const override { return base_->bytes_read(); }
@@ -76,6 +82,7 @@ absl::StatusOr<std::unique_ptr<TensorSource>> WithImageAdapters(std::unique_ptr<
   Weights left = file.image_factors();
   if (left.empty()) return base;
   ASSIGN_OR_RETURN(const PeftRanks ranks, ReadRanksIn(folder, model));
+  ASSIGN_OR_RETURN(const LoraConfig lora, ReadAdapterConfig(folder, model));
   std::map<std::string, ImageFactors> factors;
   for (const TensorSpec& tensor : base->PassedOverTensors()) {
     std::string layer = LoadedName(model, tensor.name);
@@ -89,6 +96,11 @@ absl::StatusOr<std::unique_ptr<TensorSource>> WithImageAdapters(std::unique_ptr<
     of_b[0] = tensor.shape[0];
     ASSIGN_OR_RETURN(pair.a, Take(FactorName(layer, "A"), of_a, file.path(), left));
     ASSIGN_OR_RETURN(pair.b, Take(FactorName(layer, "B"), of_b, file.path(), left));
+    if (!lora.use_dora) continue;
+    // A convolution's are [1, out, 1, …].
+    std::vector<int64_t> lengths(tensor.shape.size() > 2 ? tensor.shape.size() : 1, 1);
+    lengths[lengths.size() > 1 ? 1 : 0] = tensor.shape[0];
+    ASSIGN_OR_RETURN(pair.magnitudes, Take(MagnitudeName(layer), lengths, file.path(), left));
   }
   if (!left.empty()) {
     return BadInput(file.path().native(), ": ", Quote(left.begin()->first),

@@ -1,6 +1,7 @@
 #include "model/adapters/lora.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "common/status_macros.h"
@@ -51,6 +52,11 @@ AdapterLayout LayOutAdapters(const ModelConfig& model, const LoraConfig& lora) {
     slot.b_offset = layout.elements;
     layout.elements += slot.out * slot.r;
   }
+  for (AdapterSlot& slot : layout.slots) {
+    slot.magnitude_offset = layout.elements + layout.magnitudes;
+    if (lora.use_dora) layout.magnitudes += slot.out;
+  }
+  layout.elements += layout.magnitudes;
   for (const bool of_head : {false, true}) {
     if (lora.tokens.empty() || (of_head && !lora.head_rows)) continue;
     layout.token_slots.push_back(
@@ -64,8 +70,17 @@ int64_t OptimizerFloats(const AdapterLayout& layout, bool adafactor) {
   if (!adafactor) return 2 * layout.elements;
   int64_t floats = 0;
   for (const AdapterSlot& slot : layout.slots) floats += slot.in + slot.out + 2 * slot.r;
+  if (layout.magnitudes > 0) floats += std::ssize(layout.slots) + layout.magnitudes;
   for (const TokenSlot& slot : layout.token_slots) floats += slot.rows + slot.cols;
   return floats;
+}
+
+void ScaleToMagnitude(std::span<float> row, float magnitude) {
+  double squares = 0;
+  for (const double value : row) squares += value * value;
+  if (squares == 0) return;
+  const auto gain = static_cast<float>(magnitude / std::sqrt(squares));
+  for (float& value : row) value *= gain;
 }
 
 }  // namespace traind

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -35,6 +36,8 @@ struct LoraConfig {
   bool head_rows = false;
   // The targets that have another r or alpha, as PEFT's rank_pattern and alpha_pattern give them.
   std::map<ModuleId, ModuleRank> own_ranks;
+  // DoRA: each row of W + (alpha / r)·B·A is scaled to a trained length, its magnitude.
+  bool use_dora = false;
 
   float scale() const { return ModuleRank{r, alpha}.scale(); }
   ModuleRank RankOf(ModuleId id) const {
@@ -69,6 +72,8 @@ struct AdapterSlot {
   // How many adapters it holds, each with an equal part of `r`.
   int32_t stacked = 1;
   float scale = 1;
+  // With DoRA: `out` values.
+  int64_t magnitude_offset = 0;
 };
 
 // The trained rows of the embedding or of the head, one for each of LoraConfig::tokens.
@@ -80,17 +85,26 @@ struct TokenSlot {
 };
 
 // All the As in the order of the targets, with no gaps, and then all the Bs. So the As of layers
-// that share an input, such as q, k and v, form one matrix. Trained rows come last.
+// that share an input, such as q, k and v, form one matrix. Any magnitudes follow, and trained rows
+// come last.
 struct AdapterLayout {
   std::vector<AdapterSlot> slots;
   std::vector<TokenSlot> token_slots;
   int64_t elements = 0;
+  // How many of those are magnitudes.
+  int64_t magnitudes = 0;
 };
+
+// For each magnitude the engine keeps this many floats, which follow from it and from its row.
+inline constexpr int64_t kFloatsPerMagnitude = 3;
 
 AdapterLayout LayOutAdapters(const ModelConfig& model, const LoraConfig& lora);
 
 // AdamW keeps two numbers for each value, and Adafactor one for each row and each column.
 int64_t OptimizerFloats(const AdapterLayout& layout, bool adafactor);
+
+// Makes a row of W + scale·B·A that of a merged DoRA. A row of zeros stays so.
+void ScaleToMagnitude(std::span<float> row, float magnitude);
 
 }  // namespace traind
 

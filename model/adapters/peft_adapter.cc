@@ -34,7 +34,7 @@ StackedBs ListStackedBs(const ModelConfig& model, const LoraConfig& lora) {
   return stacked;
 }
 
-// The factors and trained rows in the order of the flat buffer, which they fill with no gaps.
+// The factors, magnitudes and trained rows in the order of the flat buffer, which they fill.
 std::vector<TensorSpec> ListFactors(const ModelConfig& model, const LoraConfig& lora) {
   const AdapterLayout layout = LayOutAdapters(model, lora);
   std::vector<TensorSpec> factors;
@@ -45,6 +45,9 @@ std::vector<TensorSpec> ListFactors(const ModelConfig& model, const LoraConfig& 
   for (const AdapterSlot& slot : layout.slots) {
     factors.push_back(
         {FactorName(SavedPathOf(model, lora.targets, slot.id), "B"), {slot.out, slot.r}});
+  }
+  for (const AdapterSlot& slot : layout.slots) {
+    if (lora.use_dora) factors.push_back({MagnitudeName(PathOf(model, slot.id)), {slot.out}});
   }
   for (const TokenSlot& slot : layout.token_slots) {
     factors.push_back({TrainedRowsName(model, slot.of_head), {slot.rows, slot.cols}});

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <set>
 
 #include "absl/strings/ascii.h"
@@ -15,13 +16,12 @@
 namespace traind {
 namespace {
 
-// Options that, where set, make a layer compute something other than W·x + (alpha / r)·B·A·x.
-constexpr const char* kUnsupportedOptions[] = {"use_dora",          "use_qalora",
-                                               "use_bdlora",        "lora_bias",
-                                               "fan_in_fan_out",    "modules_to_save",
-                                               "layer_replication", "arrow_config",
-                                               "kasa_config",       "alora_invocation_tokens",
-                                               "monteclora_config", "velora_config"};
+// Options that, where set, make a layer compute something other than LoRA or DoRA.
+constexpr const char* kUnsupportedOptions[] = {
+    "use_qalora",        "use_bdlora",      "lora_bias",
+    "fan_in_fan_out",    "modules_to_save", "layer_replication",
+    "arrow_config",      "kasa_config",     "alora_invocation_tokens",
+    "monteclora_config", "velora_config"};
 
 // The rest of PEFT's options, and those that older versions and ms-swift wrote. We read them, or
 // they matter only while an adapter is made or trained.
@@ -59,6 +59,7 @@ constexpr std::string_view kKnownOptions[] = {"alpha_pattern",
                                               "target_parameters",
                                               "task_type",
                                               "trainable_token_indices",
+                                              "use_dora",
                                               "use_rslora"};
 
 // The values of init_lora_weights that leave the base as it is.
@@ -72,7 +73,8 @@ void RefuseOtherArithmetic(JsonFields& fields) {
   if (fields.Text("peft_type", "") != "LORA") fields.Refuse("peft_type", "but must be LORA");
   if (fields.Text("bias", "none") != "none") fields.Refuse("bias", "but only none is supported");
   for (const char* option : kUnsupportedOptions) {
-    if (IsSet(fields.Find(option))) fields.Refuse(option, "but only plain LoRA is supported");
+    if (IsSet(fields.Find(option)))
+      fields.Refuse(option, "but only plain LoRA and DoRA are supported");
   }
   const Json* start = fields.Find("init_lora_weights");
   if (start && start->is_string() &&
@@ -165,7 +167,8 @@ absl::StatusOr<LoraConfig> ParsePeftConfig(const Json& json, const ModelConfig& 
   RefuseOtherArithmetic(fields);
   LoraConfig lora{.r = ranks.usual().r,
                   .alpha = ranks.usual().alpha,
-                  .dropout = fields.Number("lora_dropout", 0)};
+                  .dropout = fields.Number("lora_dropout", 0),
+                  .use_dora = fields.Flag("use_dora", false)};
   if (lora.dropout < 0 || lora.dropout >= 1) fields.Refuse("lora_dropout", "but must be in [0, 1)");
   const ListedTokens tokens = ReadListedTokens(fields, model);
   lora.tokens = tokens.embedding;
@@ -187,6 +190,11 @@ absl::StatusOr<LoraConfig> ParsePeftConfig(const Json& json, const ModelConfig& 
     lora.targets.push_back(id);
     if (rank != ranks.usual()) lora.own_ranks[id] = rank;
   }
+  if (const std::optional<ModuleId> bare = FindDoraOnParameter(model, lora)) {
+    return BadInput("use_dora is true, but PEFT has no DoRA for experts and routers, such as ",
+                    PathOf(model, *bare),
+                    "; merge it with the PEFT that trained it, and use the result as the model");
+  }
   if (!TakesDropout(model, lora)) lora.dropout = 0;
   RETURN_IF_ERROR(CheckHeadIsFree(model, lora));
   return lora;
@@ -205,7 +213,7 @@ Json MakePeftConfig(const ModelConfig& model, const LoraConfig& lora, const std:
       {"inference_mode", true},
       {"init_lora_weights", true},
       {"modules_to_save", nullptr},
-      {"use_dora", false},
+      {"use_dora", lora.use_dora},
       // rsLoRA's scale is in alpha, where every reader finds it.
       {"use_rslora", false},
   };

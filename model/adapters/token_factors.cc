@@ -173,9 +173,10 @@ absl::Status ReplaceRows(const ModelConfig& model, const LoraConfig& lora, const
 
 }  // namespace
 
-// vLLM adapts no embedding of Gemma's, which are the scaled ones, or of a multimodal model's.
+// vLLM adapts no embedding of Gemma's, which are the scaled ones, or of a multimodal model's. With
+// DoRA it loads nothing, and PEFT would want magnitudes for the embedding too.
 bool CanFactorRows(const ModelConfig& model, const LoraConfig& lora) {
-  return !lora.tokens.empty() && std::ssize(lora.tokens) <= lora.r &&
+  return !lora.use_dora && !lora.tokens.empty() && std::ssize(lora.tokens) <= lora.r &&
          model.names.embedding == kEmbedding && model.names.text_model.empty() &&
          model.embedding_scale == 1;
 }
@@ -201,7 +202,10 @@ absl::Status UnfactorRows(const ModelConfig& model, const BaseRows& base, Json& 
   const auto rank = static_cast<double>(r);
   const double scale = fields.Positive("lora_alpha", 8) /
                        (fields.Flag("use_rslora", false) ? std::sqrt(rank) : rank);
-  if (!fields.status().ok() || fields.Find(kTokensOption) != nullptr) return absl::OkStatus();
+  if (fields.Flag("use_dora", false) || !fields.status().ok() ||
+      fields.Find(kTokensOption) != nullptr) {
+    return absl::OkStatus();
+  }
 
   ASSIGN_OR_RETURN(const Update embedding, ReadUpdate(model, tensors, r, /*of_head=*/false));
   ASSIGN_OR_RETURN(const Update head, ReadUpdate(model, tensors, r, /*of_head=*/true));

@@ -78,12 +78,32 @@ LinearSpec StageBuilder::LinearOf(std::initializer_list<Module> modules, int64_t
   }
   if (!IsRouter(*modules.begin())) stage().weights_per_token += out * in * rows_per_token;
   const bool drops = rank > 0 && lora.dropout > 0 && !IsBareParameter(model, *modules.begin());
-  return {.weight = Weight(std::move(weights), out, in),
-          .bias = Weight(std::move(biases), 1, out),
-          .site = static_cast<int>(list.sites.size()) - 1,
-          .low_rank = Saved({.cols = rank, .rows_per_token = rows_per_token}),
-          .grad_low_rank = Scratch({.cols = rank, .rows_per_token = rows_per_token}),
-          .dropped = Scratch({drops ? in : 0})};
+  LinearSpec spec{.weight = Weight(std::move(weights), out, in),
+                  .bias = Weight(std::move(biases), 1, out),
+                  .site = static_cast<int>(list.sites.size()) - 1,
+                  .low_rank = Saved({.cols = rank, .rows_per_token = rows_per_token}),
+                  .grad_low_rank = Scratch({.cols = rank, .rows_per_token = rows_per_token}),
+                  .dropped = Scratch({drops ? in : 0})};
+  if (spec.weight.present()) spec.dora = DoraOf(spec.site, Lifetime::kSaved, {out});
+  return spec;
+}
+
+DoraBuffers StageBuilder::DoraOf(int site, Lifetime lifetime, BufferSpec unscaled) {
+  int64_t r = 0, widest = 0, inputs = 0;
+  for (const ModuleId id : list.sites[site]) {
+    if (!lora.use_dora || !std::ranges::binary_search(lora.targets, id)) continue;
+    r = std::max(r, lora.RankOf(id).r);
+    widest = std::max(widest, std::min(ShapeOf(model, id).out, unscaled.cols));
+    inputs += ShapeOf(model, id).in;
+  }
+  if (r == 0) return {};
+  // Enough sums to keep a CPU's cores, or a GPU's multiprocessors, busy.
+  const int64_t sums = device == DeviceKind::kCpu ? 16 : 128;
+  return {.unscaled = Buffer(lifetime, unscaled),
+          .grad_dropped = Scratch({lora.dropout > 0 ? inputs : 0}),
+          .gram = Scratch({.cols = r * r, .most_rows = 1}),
+          .products = Scratch({.cols = r * widest, .dtype = DType::kF32, .most_rows = 1}),
+          .partial_sums = Scratch({.cols = widest, .dtype = DType::kF32, .most_rows = sums})};
 }
 
 BranchSpec StageBuilder::BeginBranch(Port input, const NormSpec& norm) {

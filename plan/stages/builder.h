@@ -45,6 +45,8 @@ class StageBuilder {
   WeightSpec ParameterOf(Parameter parameter);
   // Of those of the modules that the layer has. The head and a stack of experts get no weight.
   LinearSpec LinearOf(std::initializer_list<Module> modules, int64_t rows_per_token = 1);
+  // LinearOf calls this for all but the head, whose `unscaled` has one slice's outputs at a time.
+  DoraBuffers DoraOf(int site, Lifetime lifetime, BufferSpec unscaled);
 
   // A branch is declared in two parts, since it may narrow the stream between them.
   BranchSpec BeginBranch(Port input, const NormSpec& norm);

@@ -60,6 +60,18 @@ struct NormSpec {
   bool present() const { return weight.cols > 0; }
 };
 
+// What a projection needs beside its other buffers, where it has DoRA.
+struct DoraBuffers {
+  // x·(W + scale·B·A)ᵀ, which becomes its own gradient.
+  BufferId unscaled = kNoBuffer;
+  // Under dropout, for each module side by side: what W adds to the gradient of its input.
+  BufferId grad_dropped = kNoBuffer;
+  // One row each, with room for A·Aᵀ and for RowGainsArgs::products.
+  BufferId gram = kNoBuffer, products = kNoBuffer;
+  // As in ScaleColumnsBackwardArgs.
+  BufferId partial_sums = kNoBuffer;
+};
+
 // A projection that may carry adapters. Modules that share an input are joined into one.
 struct LinearSpec {
   // Absent where the stage has several: one for each expert, or for each slice of the vocabulary.
@@ -68,6 +80,7 @@ struct LinearSpec {
   int site = 0;
   // scale·A·x with its gradient, and x after dropout.
   BufferId low_rank = kNoBuffer, grad_low_rank = kNoBuffer, dropped = kNoBuffer;
+  DoraBuffers dora;
 };
 
 // output = residual + output_norm(f(norm(input))), for a stage's own f. The norms and the residual

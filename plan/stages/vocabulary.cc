@@ -101,6 +101,8 @@ void DeclareHead(StageBuilder& b, Port input) {
                 .hits = b.Buffer(Lifetime::kKept, {1, DType::kF32})};
   spec.logits = b.Scratch(
       {.cols = spec.slices.front().rows, .most_rows = b.device == DeviceKind::kCpu ? 1024 : 8192});
+  spec.projection.dora =
+      b.DoraOf(spec.projection.site, Lifetime::kScratch, b.list.buffers[spec.logits]);
   if (model.tied) {
     for (const WeightSpec& slice : spec.slices) b.Use(slice);
   }

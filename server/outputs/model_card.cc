@@ -149,12 +149,15 @@ std::string ModelCard(const v1::Job& job, Export kind) {
     loader = is_multimodal ? "PEFT's `PeftModel`, onto a base from `AutoModelForImageTextToText`"
                            : "PEFT's `AutoPeftModelForCausalLM`";
   }
-  return absl::StrCat(
-      FrontMatter(job.spec(), kind),
-      kind == Export::kAdapter ? "\n# A LoRA adapter" : "\n# A model with a LoRA adapter merged in",
-      "\n\nTrained by traind", OnPreferences(job.spec()), ". Load it with ", loader, ".\n",
-      Section("Base", Base(job, kind)), Section("Data", Data(job)),
-      Section("Settings", Settings(job.spec())), Section("Results", Results(job)));
+  const bool is_dora = job.spec().lora().use_dora(), is_adapter = kind == Export::kAdapter;
+  return absl::StrCat(FrontMatter(job.spec(), kind), is_adapter ? "\n# A " : "\n# A model with a ",
+                      is_dora ? "DoRA adapter" : "LoRA adapter", is_adapter ? "" : " merged in",
+                      "\n\nTrained by traind", OnPreferences(job.spec()), ". Load it with ", loader,
+                      is_dora && is_adapter
+                          ? ". vLLM and llama.cpp cannot load DoRA, so merge it for them.\n"
+                          : ".\n",
+                      Section("Base", Base(job, kind)), Section("Data", Data(job)),
+                      Section("Settings", Settings(job.spec())), Section("Results", Results(job)));
 }
 
 }  // namespace traind::server

@@ -113,11 +113,13 @@ TEST_F(EngineTest, AdaptersOnOneBaseTrainAsEachDoesAlone) {
 }
 
 TEST_F(EngineTest, WhatThePlanHasNoRoomForIsRefused) {
-  LoraConfig wider = request_.lora, on_head = request_.lora, dropped = request_.lora;
+  LoraConfig wider = request_.lora, on_head = request_.lora, dropped = request_.lora,
+             dora = request_.lora;
+  dora.use_dora = true;
   ++wider.r;
   on_head.targets.push_back({3, Module::kHead});
   dropped.dropout = 0.1;
-  for (const LoraConfig& lora : {wider, on_head, dropped}) {
+  for (const LoraConfig& lora : {wider, on_head, dropped, dora}) {
     EXPECT_FALSE(engine_.Create(lora, ValuesFor(lora), OptimizerSpec()).ok());
   }
   EXPECT_FALSE(engine_.ForwardBackward(Create(small_), batch_, std::vector<float>(1)).ok());

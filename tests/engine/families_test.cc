@@ -1,6 +1,7 @@
 // What the comparison with PEFT cannot reach, for each shape of block.
 
 #include "absl/strings/str_cat.h"
+#include "model/adapters/target_names.h"
 #include "tests/engine/tiny_job.h"
 
 namespace traind::engine {
@@ -27,6 +28,19 @@ TEST_P(FamilyTest, TheTwinsTrainAlike) {
   const Outcome fused = job_.Run();
   job_.request.reference_ops = true;
   ExpectSameTraining(job_.Run(), fused);
+}
+
+TEST_P(FamilyTest, DoraTrainsAlikeWhenRecomputedAndByTheTwins) {
+  LoraConfig& lora = job_.request.lora;
+  lora.use_dora = true;
+  std::erase_if(lora.targets,
+                [&](ModuleId id) { return IsBareParameter(job_.request.model, id.module); });
+  const Outcome kept = job_.Run();
+  job_.budget = job_.BudgetThatRecomputes(2);
+  ExpectSameTraining(job_.Run(), kept);
+  job_.budget = TinyJob().budget;
+  job_.request.reference_ops = true;
+  ExpectSameTraining(job_.Run(), kept);
 }
 
 TEST_P(FamilyTest, ABf16BaseGivesNearlyTheSameLoss) {

@@ -104,6 +104,26 @@ void ExpectSameBits(const std::vector<Completion>& got, const std::vector<Comple
   }
 }
 
+TEST(SamplerDoraTest, SamplingFollowsTheAdapterAsItChanges) {
+  PlanRequest request = SamplingRequest();
+  request.lora.use_dora = true;
+  request.lora.targets.push_back(HeadOf(request.model));
+  Sampled model(request);
+  const SampleRequest asked = Drawn(1, 9, 12);
+  for (int64_t step = 1; step <= 2; ++step) {
+    const Completion completion = model.Sample({asked}).at(0);
+    // Loading its own values makes the next pass compute the gains again.
+    std::vector<float> values(model.engine.adapter(model.adapter).layout().elements);
+    model.engine.Save(model.adapter, values);
+    ASSERT_OK(model.engine.Load(model.adapter, values, std::ssize(values)));
+    EXPECT_THAT(completion.log_probs, testing::Pointwise(testing::FloatNear(1e-5),
+                                                         model.Score(asked, completion).log_probs));
+    ASSERT_OK(model.engine.ForwardBackward(model.adapter, Sampled::BatchOf(asked, completion),
+                                           std::vector<float>(12, 1)));
+    Must(model.engine.Step(model.adapter, {step, /*learning_rate=*/0.05}));
+  }
+}
+
 class SamplerShapeTest : public testing::TestWithParam<const char*> {};
 
 TEST_P(SamplerShapeTest, LogProbabilitiesAreThoseOfTheTrainingPass) {

@@ -225,9 +225,29 @@ TEST_F(Adapter, ReadsBackAsItWasWritten) {
   EXPECT_EQ(values, values_);
 }
 
+TEST_F(Adapter, DorasMagnitudesReadBackAndMustBeWhereItsConfigSays) {
+  const std::string plain = Must(ReadFile(folder_ / kAdapterWeightsFile));
+  const std::string plain_config = Must(ReadFile(folder_ / kAdapterConfigFile));
+  lora_.use_dora = true;
+  std::vector<float> values(LayOutAdapters(config_, lora_).elements), read(values.size());
+  std::iota(values.begin(), values.end(), 1);
+  ASSERT_OK(WriteAdapter(folder_.path(), config_, lora_, {}, values));
+  ASSERT_OK(ReadAdapterValues(folder_.path(), config_,
+                              Must(ReadAdapterConfig(folder_.path(), config_)), read));
+  EXPECT_EQ(read, values);
+
+  const std::string dora_config = Must(ReadFile(folder_ / kAdapterConfigFile));
+  ASSERT_OK(WriteFile(folder_ / kAdapterConfigFile, plain_config));
+  EXPECT_THAT(ReadAdapterConfig(folder_.path(), config_), IsBadInput("unknown tensor"));
+  ASSERT_OK(WriteFile(folder_ / kAdapterConfigFile, dora_config));
+  ASSERT_OK(WriteFile(folder_ / kAdapterWeightsFile, plain));
+  EXPECT_THAT(ReadAdapterConfig(folder_.path(), config_),
+              IsBadInput("k_proj.lora_magnitude_vector"));
+}
+
 TEST_F(Adapter, OptionsThatChangeTheArithmeticAreRefusedByName) {
   const std::string plain = Must(ReadFile(folder_ / kAdapterConfigFile));
-  const std::pair<std::string, std::string> options[] = {{"use_dora", "true"},
+  const std::pair<std::string, std::string> options[] = {{"use_qalora", "true"},
                                                          {"rank_pattern", "[2]"},
                                                          {"bias", R"("all")"},
                                                          {"modules_to_save", R"(["norm"])"},

@@ -44,6 +44,8 @@ def write_adapter(folder, model_folder, b_std=0.05, **config):
     for name, parameter in model.named_parameters():
         if "lora_B" in name:
             torch.nn.init.normal_(parameter, std=b_std)
+        if "lora_magnitude_vector" in name:
+            parameter.data *= 1 + 3 * b_std * torch.randn_like(parameter)
     model.save_pretrained(folder)
     return folder
 

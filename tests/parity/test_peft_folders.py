@@ -120,6 +120,24 @@ def test_a_pickled_adapter_with_a_start_that_spares_the_base(check, tiny_models,
     check(base, adapter)
 
 
+def test_magnitudes_may_have_their_parameters_names(check, tiny_models, tmp_path):
+    base = tiny_models["qwen2"]
+    adapter = oracle.write_adapter(tmp_path / "adapter", base, use_dora=True)
+    edit_weights(
+        adapter,
+        lambda weights: {k.replace("_vector", "_vector.weight"): v for k, v in weights.items()},
+    )
+    check(base, adapter)
+
+
+def test_the_first_pattern_in_the_file_counts(check, tiny_models, tmp_path):
+    """PEFT sorts the keys as it saves them, but not as it loads them."""
+    base = tiny_models["llama2"]
+    adapter = oracle.write_adapter(tmp_path / "adapter", base)
+    edit_config(adapter, alpha_pattern={"v_proj": 30, ".*_proj": 3})
+    check(base, adapter)
+
+
 def older_name(name):
     return (
         name.replace("model.language_model.", "language_model.model.")
@@ -129,21 +147,23 @@ def older_name(name):
 
 
 @pytest.mark.parametrize(
-    ("family", "targets", "rename"),
+    ("family", "targets", "rename", "use_dora"),
     [
-        ("gemma3", ["q_proj", "fc1", "patch_embedding"], str),
-        ("gemma3", ["q_proj", "fc1"], older_name),
-        ("mllama", ["q_proj", "multi_modal_projector"], older_name),
-        *((family, "all-linear", str) for family in NEWER_MULTIMODAL),
+        ("gemma3", ["q_proj", "fc1", "patch_embedding"], str, False),
+        ("gemma3", ["q_proj", "fc1", "patch_embedding"], older_name, True),
+        ("gemma3", ["q_proj", "fc1"], older_name, False),
+        ("mllama", ["q_proj", "multi_modal_projector"], older_name, False),
+        *((family, "all-linear", str, False) for family in NEWER_MULTIMODAL),
     ],
-    ids=["gemma3", "gemma3_older", "mllama_older", *NEWER_MULTIMODAL],
+    ids=["gemma3", "gemma3_dora", "gemma3_older", "mllama_older", *NEWER_MULTIMODAL],
 )
 def test_lora_on_a_vision_model_is_merged_and_kept(
-    check, shared_cluster, tiny_models, tmp_path, family, targets, rename
+    check, shared_cluster, tiny_models, tmp_path, family, targets, rename, use_dora
 ):
     base = tiny_models[family]
     patterns = {"rank_pattern": {".*fc1": 2}, "alpha_pattern": {".*fc1": 7}}
-    lora = {"target_modules": targets} | (patterns if family in ("gemma3", "qwen3_5") else {})
+    lora = {"target_modules": targets, "use_dora": use_dora}
+    lora |= patterns if family in ("gemma3", "qwen3_5") else {}
     adapter = oracle.write_adapter(tmp_path / "adapter", base, **lora)
     expected, saved = oracle.load(base, adapter), load_file(adapter / WEIGHTS)
     edit_weights(adapter, lambda weights: {rename(name): each for name, each in weights.items()})
@@ -155,7 +175,7 @@ def test_lora_on_a_vision_model_is_merged_and_kept(
     with oracle.no_warnings():
         continued = oracle.load(base, output.adapter).state_dict()
     for name in filter(lambda name: "vision" in name or "visual" in name, saved):
-        assert torch.equal(continued[name.replace(".weight", ".default.weight")], saved[name])
+        assert torch.equal(continued[name.removesuffix(".weight") + ".default.weight"], saved[name])
     assert load_file(output.adapter / WEIGHTS).keys() == saved.keys()
 
 

@@ -10,6 +10,7 @@
 #include "engine/cuda/kernels/choose_tokens.h"
 #include "engine/cuda/kernels/copy.h"
 #include "engine/cuda/kernels/delta_rule_backward.h"
+#include "engine/cuda/kernels/dora.h"
 #include "engine/cuda/kernels/dropout.h"
 #include "engine/cuda/kernels/expand.h"
 #include "engine/cuda/kernels/gate.h"
@@ -74,6 +75,9 @@ Ops MakeOps(const Queue& queue, const GemmRunner& run_gemm, const TemporaryAlloc
   ops.CachedShortConv = run;
   ops.CachedDeltaRule = run;
   ops.ChooseTokens = run;
+  ops.RowGains = run;
+  ops.ScaleColumns = run;
+  ops.ScaleColumnsBackward = run;
   return ops;
 }
 

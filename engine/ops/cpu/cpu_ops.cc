@@ -34,6 +34,7 @@ Ops CpuOps(ThreadPool& pool, bool bf16_products) {
   cpu::AddLossOps(pool, ops);
   cpu::AddOptimizerOps(pool, ops);
   cpu::AddAdafactor(pool, ops);
+  cpu::AddDora(pool, ops);
   cpu::AddExpand(pool, ops);
   return ops;
 }

@@ -33,6 +33,7 @@ void AddMlpOps(ThreadPool& pool, Ops& ops);
 void AddLossOps(ThreadPool& pool, Ops& ops);
 void AddOptimizerOps(ThreadPool& pool, Ops& ops);
 void AddAdafactor(ThreadPool& pool, Ops& ops);
+void AddDora(ThreadPool& pool, Ops& ops);
 
 }  // namespace cpu
 }  // namespace traind::engine

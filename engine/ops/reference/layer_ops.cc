@@ -186,6 +186,7 @@ Ops ReferenceOps(DeviceKind device, int threads) {
   reference::AddTrainingOps(view, ops);
   reference::AddChooseTokens(view, ops);
   reference::AddAdafactor(view, ops);
+  reference::AddDora(view, ops);
   reference::AddExpand(view, ops);
   return ops;
 }

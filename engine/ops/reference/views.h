@@ -67,6 +67,7 @@ void AddDeltaRule(Views view, Ops& ops);
 void AddTrainingOps(Views view, Ops& ops);
 void AddChooseTokens(Views view, Ops& ops);
 void AddAdafactor(Views view, Ops& ops);
+void AddDora(Views view, Ops& ops);
 
 }  // namespace traind::engine::reference
 

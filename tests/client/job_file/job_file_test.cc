@@ -119,6 +119,7 @@ TEST_F(JobFileTest, APromptFormatMayStartWithAColumn) {
 TEST_F(JobFileTest, ASettingThatIsNotSupportedIsNotTakenForASlip) {
   for (const auto& [assignment, advice] : {std::pair{"peft_use_dora=true", "write lora.use_dora"},
                                            {"use_dora=true", "key is lora.use_dora"},
+                                           {"lora.lora_bias=true", "it is not supported"},
                                            {"rl=grpo", "write train.objective"},
                                            {"train.loss_type=sigmoid", "dpo (for sigmoid)"},
                                            {"train.pref_beta=0.1", "write train.beta"},

@@ -21,6 +21,7 @@ struct TinyTraining {
   // AdamW turns rounding in a tiny gradient into a whole step. At 1e-3, that alone takes Gemma 2 in
   // bf16 5% from its fp32 gradient within three steps.
   double learning_rate = 1e-4;
+  bool use_dora = false;
 };
 
 inline std::vector<TinyTraining> OtherFamilies() {
@@ -46,6 +47,16 @@ inline std::vector<TinyTraining> OtherFamilies() {
               "top_k_experts": 2, "moe_intermediate_size": 8, "rms_norm_eps": 0.01)"}};
 }
 
+// With a bias, dropout and the head; with a shared expert's gate; and with a router.
+inline std::vector<TinyTraining> WithDora() {
+  const std::vector<TinyTraining> others = OtherFamilies();
+  const std::string biased = R"("model_type": "qwen3", "head_dim": 16, "attention_bias": true)";
+  return {{biased, {"all-linear"}, 0, 1e-3, true},
+          {biased, {"q_proj", "v_proj", "up_proj", "lm_head"}, 0.1, 1e-3, true},
+          {others[3].keys, {"in_proj_qkv", "in_proj_b", "shared_expert_gate"}, 0.1, 1e-4, true},
+          {others[5].keys, {"router.proj", "per_layer_projection"}, 0, 1e-4, true}};
+}
+
 inline RankTask TinyTask(const TempFolder& folder, DeviceKind planned_for, DType dtype,
                          const TinyTraining& training) {
   const bench::RandomJob job{
@@ -61,6 +72,7 @@ inline RankTask TinyTask(const TempFolder& folder, DeviceKind planned_for, DType
       .learning_rate = training.learning_rate};
   RankTask task = Must(bench::PrepareTask(job, folder / "tokens"));
   task.request.lora.targets = Must(ResolveTargets(task.request.model, training.modules));
+  task.request.lora.use_dora = training.use_dora;
   return task;
 }
 

@@ -125,6 +125,9 @@ absl::StatusOr<LoraConfig> ResolveLora(const InitialAdapter& initial, const Mode
   if (spec.has_init_from()) {
     ASSIGN_OR_RETURN(const LoraConfig adapter, initial.Read(model.config));
     if (!spec.has_dropout()) spec.set_dropout(adapter.dropout);
+    if (spec.has_use_dora() && spec.use_dora() != adapter.use_dora)
+      return Differs("use_dora", spec);
+    spec.set_use_dora(adapter.use_dora);
     RETURN_IF_ERROR(AdoptScale(adapter, spec));
     RETURN_IF_ERROR(AdoptTargets(adapter, model.config, job));
     saved_tokens = adapter.tokens;

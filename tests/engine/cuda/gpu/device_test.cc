@@ -334,6 +334,13 @@ TEST_F(GpuTest, OtherFamiliesTrainAsOnTheCpu) {
   }
 }
 
+TEST_F(GpuTest, DoraTrainsAsOnTheCpu) {
+  for (const TinyTraining& training : WithDora()) {
+    for (const DType dtype : {DType::kF32, DType::kBf16})
+      ExpectTheCpusCurve(*device_, device_->kind(), dtype, training);
+  }
+}
+
 TEST_F(GpuTest, OtherFamiliesSampleWithTheCpusLogProbabilities) {
   for (const TinyTraining& model : OtherFamilies()) {
     for (const DType dtype : {DType::kF32, DType::kBf16})

@@ -29,6 +29,12 @@ TEST(GpuTraining, Bf16ActivationsFollowTheCpu) {
   ExpectTheCpusCurve(DType::kBf16, {kQwen3, {"k_proj", "up_proj", "lm_head"}, 0.1, 1e-2});
 }
 
+TEST(GpuTraining, DoraFollowsTheCpu) {
+  for (const TinyTraining& training : WithDora()) {
+    for (const DType dtype : {DType::kF32, DType::kBf16}) ExpectTheCpusCurve(dtype, training);
+  }
+}
+
 TEST(GpuTraining, OtherFamiliesFollowTheCpu) {
   for (const TinyTraining& training : OtherFamilies()) {
     for (const DType dtype : {DType::kF32, DType::kBf16}) ExpectTheCpusCurve(dtype, training);
