@@ -24,7 +24,7 @@ struct Checkup {
   bool is_final = false;
 };
 
-// Watches the steps' reports for the signs of a run that is going wrong. docs/tuning.md gives the
+// Watches the steps' reports for the signs of a run that is going wrong. docs/training.md gives the
 // rules. All that it remembers is in the history.
 class Guards {
  public:
