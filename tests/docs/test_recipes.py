@@ -53,6 +53,13 @@ def classifier(tmp_path_factory):
     return reader
 
 
+@pytest.fixture(scope="module")
+def chat_model(tmp_path_factory):
+    reader = Reader(tmp_path_factory.mktemp("chat"))
+    reader.run("submit chat.yaml")
+    return reader
+
+
 def test_a_spreadsheet_becomes_a_classifier(classifier):
     training = classifier.output("tickets").summary["training"]
     predictions = read_rows(classifier.folder / "predictions.jsonl")
@@ -64,13 +71,23 @@ def test_a_spreadsheet_becomes_a_classifier(classifier):
     assert classifier.run("--prompts new-tickets.csv").split() == NEW_TICKETS
 
 
-def test_a_base_model_answers_and_stops(reader):
-    reader.run("submit chat.yaml")
-    (sample,) = reader.output("chat").summary["samples"]
+def test_a_base_model_answers_and_stops(chat_model):
+    (sample,) = chat_model.output("chat").summary["samples"]
     assert not sample["before"]["finished"]
     assert sample["after"]["finished"] and "Rome" in sample["after"]["text"]
-    first, second = reader.run("trainctl chat").splitlines()
+    first, second = chat_model.run("trainctl chat").splitlines()
     assert "Dickens" in first and len(second.split()) < 20
+
+
+def test_preferences_shorten_the_chat_models_answers(chat_model):
+    chat_model.run("submit brief.yaml")
+    summary = chat_model.output("brief").summary
+    assert summary["training"]["initial_eval_reward_accuracy"] == 0
+    assert summary["training"]["eval_reward_accuracy"] > 0.9
+    assert summary["guards"] == []
+    (sample,) = summary["samples"]
+    assert len(sample["before"]["text"].split()) > 3
+    assert sample["after"] == {"text": "Rome.", "finished": True}
 
 
 def test_tool_calls_parse_and_are_right(reader):
