@@ -140,8 +140,7 @@ class Head {
       const Matrix logits = Logits(part, first, count), sum = weighted_rows_.Rows(first, count);
       ops_.SoftmaxSlice({logits, part.first_id, targets.Cols(first, count),
                          state_.Rows(first, count), sums_rows ? sum : Matrix{}, spec_.cap});
-      if (sums_rows)
-        LinearOf(part, first, count).BackwardThroughBase(logits, sum, part.first_id == 0);
+      if (sums_rows) LinearOf(part, first, count).BackwardThroughBase(logits, sum);
     });
     if (sums_rows) ops_.Copy({part.weight, grad_, CopyArgs::Mode::kGather, targets, part.first_id});
   }
@@ -151,8 +150,8 @@ class Head {
       ForEachChunk([&](int64_t first, int64_t count) {
         const Matrix grad = LogitGradient(part, first, count);
         const Linear linear = LinearOf(part, first, count);
-        linear.BackwardThroughB(grad, part.first_id == 0);
-        linear.BackwardThroughBase(grad, weighted_rows_.Rows(first, count), part.first_id == 0);
+        linear.BackwardThroughB(grad);
+        linear.BackwardThroughBase(grad, weighted_rows_.Rows(first, count));
       });
     });
     ops_.Copy({.from = weighted_rows_, .to = grad_});

@@ -102,6 +102,7 @@ Linear Linear::Expert(int expert, const Matrix& weight, const Matrix& bias) cons
 Linear Linear::Slice(int64_t first_output, const Matrix& weight) const {
   Linear slice = *this;
   slice.weight_ = weight;
+  slice.is_later_slice_ = first_output > 0;
   slice.label_ = kHeadProduct;
   for (AdapterPart& part : slice.site_.parts) {
     for (Matrix* b : {&part.b, &part.grad_b}) *b = b->Rows(first_output, weight.rows);
@@ -209,10 +210,10 @@ void Linear::Recompute(const Matrix& x) const {
 }
 
 void Linear::Backward(const Matrix& grad_out, const Matrix& grad_x) const {
-  BackwardThroughB(grad_out, /*is_first=*/true);
+  BackwardThroughB(grad_out);
   if (!grad_x.present()) return;
   if (!adapted() || dropout_ > 0) {
-    BackwardThroughBase(grad_out, grad_x, /*is_first=*/true);
+    BackwardThroughBase(grad_out, grad_x);
     return AddAdapterInputGradient(grad_x);
   }
   const LowRankTerm terms[] = {{{grad_low_rank_, site_.a}}};
@@ -226,18 +227,17 @@ Matrix Linear::GradDropped(const AdapterPart& part) const {
   return grad_dropped_.Cols((&part - site_.parts.data()) * site_.a.cols, site_.a.cols);
 }
 
-void Linear::BackwardThroughBase(const Matrix& grad_out, const Matrix& grad_x,
-                                 bool is_first) const {
-  const auto add = [&](const Factors& factors, const Matrix& sum) {
-    ops_.Multiply(
-        {.main = factors, .addend = is_first ? Matrix{} : sum, .out = sum, .label = label_});
+void Linear::BackwardThroughBase(const Matrix& grad_out, const Matrix& grad_x, bool adds) const {
+  const auto multiply = [&](const Factors& factors, const Matrix& out, bool onto) {
+    ops_.Multiply({.main = factors, .addend = onto ? out : Matrix{}, .out = out, .label = label_});
   };
-  add({dropout_ > 0 ? grad_out : GradUnscaled(grad_out), weight_}, grad_x);
+  multiply({dropout_ > 0 ? grad_out : GradUnscaled(grad_out), weight_}, grad_x,
+           adds || is_later_slice_);
   if (dropout_ == 0 || !has_dora()) return;
   for (const AdapterPart& part : site_.parts) {
     const Matrix grad = OutputsOf(Unscaled(grad_out.rows), part);
     ops_.ScaleColumns({OutputsOf(grad_out, part), part.magnitudes.gains, -1, {}, {}, grad});
-    add({grad, weight_.Rows(part.first_col, grad.cols)}, GradDropped(part));
+    multiply({grad, weight_.Rows(part.first_col, grad.cols)}, GradDropped(part), is_later_slice_);
   }
 }
 
@@ -253,14 +253,14 @@ void Linear::BackwardThroughGains(const Matrix& grad_out) const {
   });
 }
 
-void Linear::BackwardThroughB(const Matrix& grad_out, bool is_first) const {
+void Linear::BackwardThroughB(const Matrix& grad_out) const {
   if (has_dora()) BackwardThroughGains(grad_out);
   for (const AdapterPart& part : site_.parts) {
     const Matrix grad = OutputsOf(GradUnscaled(grad_out), part);
     const Matrix grad_low_rank = ColsOf(grad_low_rank_, part);
     ops_.Multiply({.main = {grad, part.b},
                    .scale = part.scale,
-                   .addend = is_first ? Matrix{} : grad_low_rank,
+                   .addend = is_later_slice_ ? grad_low_rank : Matrix{},
                    .out = grad_low_rank,
                    .label = kAdapterProduct});
     Accumulate(ops_, {grad.Transposed(), ColsOf(low_rank_, part)}, part.grad_b);

@@ -49,9 +49,9 @@ class Linear {
   void BackwardThroughA(const Matrix& x) const;
 
   // Backward in pieces, for a projection that comes in slices. The first two take each slice in
-  // this order, and unless it `is_first` they add to what the earlier ones gave.
-  void BackwardThroughB(const Matrix& grad_out, bool is_first) const;
-  void BackwardThroughBase(const Matrix& grad_out, const Matrix& grad_x, bool is_first) const;
+  // this order, and add to what the earlier ones gave. If `adds`, so does the first to `grad_x`.
+  void BackwardThroughB(const Matrix& grad_out) const;
+  void BackwardThroughBase(const Matrix& grad_out, const Matrix& grad_x, bool adds = false) const;
   void AddAdapterInputGradient(const Matrix& grad_x) const;
 
  private:
@@ -73,6 +73,7 @@ class Linear {
   const Ops& ops_;
   const char* label_ = kBaseProduct;
   Matrix weight_, bias_;
+  bool is_later_slice_ = false;
   AdapterSite site_;
   float dropout_ = 0;
   Matrix dropout_keys_, low_rank_, grad_low_rank_, dropped_;

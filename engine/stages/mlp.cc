@@ -22,10 +22,10 @@ void BackwardThroughSharedGate(const MlpSpec& spec, Pass& pass, const Linear& sh
   const Matrix logit = pass(spec.logit);
   pass.ops.Copy({pass(spec.row_weights), pass(spec.weight)});
   pass.ops.GateBackward({logit, {}, pass(spec.weight), Activation::kSigmoid});
-  shared_gate.BackwardThroughB(logit, /*is_first=*/true);
+  shared_gate.BackwardThroughB(logit);
   if (shared_gate.adapted()) shared_gate.BackwardThroughA(branch.Normed());
   if (pass.is_lowest) return;
-  shared_gate.BackwardThroughBase(logit, pass(spec.branch.grad_normed), /*is_first=*/false);
+  shared_gate.BackwardThroughBase(logit, pass(spec.branch.grad_normed), /*adds=*/true);
   shared_gate.AddAdapterInputGradient(pass(spec.branch.grad_normed));
 }
 

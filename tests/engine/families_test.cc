@@ -33,6 +33,9 @@ TEST_P(FamilyTest, TheTwinsTrainAlike) {
 TEST_P(FamilyTest, DoraTrainsAlikeWhenRecomputedAndByTheTwins) {
   LoraConfig& lora = job_.request.lora;
   lora.use_dora = true;
+  // AdamW turns rounding in a tiny gradient into a whole step, which Gemma 4's unscaled attention
+  // magnifies.
+  job_.train.learning_rate = 1e-4;
   std::erase_if(lora.targets,
                 [&](ModuleId id) { return IsBareParameter(job_.request.model, id.module); });
   const Outcome kept = job_.Run();
