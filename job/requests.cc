@@ -240,13 +240,13 @@ absl::StatusOr<PlanRequest> PlanRequestOf(const v1::PreparedJob& job) {
         "train from the model that it was made from");
   }
   request.data = {.longest_row = job.longest_row(),
-                  .longest_pair = job.longest_pair(),
                   .largest_step_tokens = job.largest_step_tokens(),
                   .mean_step_tokens = job.mean_step_tokens(),
                   .rows_per_step = job.rows_per_step(),
                   .rows = job.rows(),
                   .shared_prefix = job.shared_prefix(),
-                  .largest_step_distinct_tokens = job.largest_step_distinct_tokens()};
+                  .largest_step_distinct_tokens = job.largest_step_distinct_tokens(),
+                  .longest_pair = job.longest_pair()};
   RETURN_IF_ERROR(Choose(spec, "model.dtype", request.dtype, DTypeChoices()));
   RETURN_IF_ERROR(Choose(spec, "model.quantization", request.quantization,
                          {{"none", Quantization::kNone}, {"nf4", Quantization::kNf4}}));
@@ -290,10 +290,9 @@ absl::StatusOr<engine::JobOptions> JobOptionsOf(const v1::RunTask& run) {
     options.wrong_rows = kWrongRowsShown;
   if (train.has_checkpoint_every()) options.checkpoints.every = train.checkpoint_every();
   RETURN_IF_ERROR(Choose(spec, "output.merged_dtype", options.merged_dtype, DTypeChoices()));
-  if (spec.output().gguf()) {
-    RETURN_IF_ERROR(
-        Choose(spec, "output.gguf_dtype", options.gguf.emplace().type, GgufTypeChoices()));
-  }
+  GgufOptions gguf;
+  RETURN_IF_ERROR(Choose(spec, "output.gguf_dtype", gguf.type, GgufTypeChoices()));
+  if (spec.output().gguf()) options.gguf = gguf;
   RETURN_IF_ERROR(ChooseMergeInto(spec, options.merge_into_original));
   return options;
 }

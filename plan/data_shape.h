@@ -13,9 +13,8 @@ namespace traind {
 // What the planner needs to know of the data. A pair counts as one row, with the tokens that its
 // two answers put through the model.
 struct DataShape {
-  // Of the training and evaluation rows together: the longest sequence, and the largest pair.
+  // The longest sequence of the training and evaluation rows together.
   int64_t longest_row = 0;
-  int64_t longest_pair = 0;
   int64_t largest_step_tokens = 0;
   int64_t mean_step_tokens = 0;
   int64_t rows_per_step = 0;
@@ -24,6 +23,8 @@ struct DataShape {
   // and the most that a step has once those are counted once.
   int64_t shared_prefix = 0;
   int64_t largest_step_distinct_tokens = 0;
+  // Of the training and evaluation rows together.
+  int64_t longest_pair = 0;
 
   // A pair's loss needs both of its answers, so they are in one micro-batch.
   int64_t smallest_batch() const { return std::max(longest_row, longest_pair); }

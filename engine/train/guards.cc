@@ -300,15 +300,13 @@ std::optional<Guards::Sign> Guards::FindCollapse(const StepReport& step) const {
   const bool ends_so = step.step == options_.total_steps && Mean(drops) > kCollapsedDrop;
   if (!lasts && !ends_so) return std::nullopt;
   const ModuleId id = Largest(step, &ModuleDelta::adapter_ratio).id;
-  return Sign{
-      id, absl::StrFormat(
-              "at step %d, the likelihood of the better answers has collapsed: each of their "
-              "tokens is %.2g "
-              "times less likely than at the start, and %s has grown most. The model may be "
-              "learning to "
-              "give neither answer. Try train.sft_weight: %g, or a train.learning_rate below %g",
-              step.step, std::exp(Mean(drops)), Name(id), options_.objective.sft_weight + 1,
-              options_.learning_rate)};
+  return Sign{id,
+              absl::StrFormat("at step %d, the likelihood of the better answers has collapsed: "
+                              "each of their tokens is %.2g times less likely than at the start, "
+                              "and %s has grown most. The model may be learning to give neither "
+                              "answer. Try train.sft_weight: %g, or a train.learning_rate below %g",
+                              step.step, std::exp(Mean(drops)), Name(id),
+                              options_.objective.sft_weight + 1, options_.learning_rate)};
 }
 
 std::optional<Guards::Sign> Guards::FindRisingEvaluation(const StepReport& step) const {

@@ -15,8 +15,8 @@ namespace {
 
 constexpr char kNoRewardAccuracy[] =
     "the evaluation rows all have one label, so there is no reward accuracy, and the sweep ranks "
-    "by the "
-    "loss, whose scale depends on train.beta and the weights; give data.eval rows of both labels";
+    "by the loss, whose scale depends on train.beta and the weights; give data.eval rows of both "
+    "labels";
 
 // A warning that several trials share, such as one about their data, is passed on once.
 void PassOnWarnings(const v1::Job& from, int number, const v1::Job& sweep, Journal::Entry& entry) {

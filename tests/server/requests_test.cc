@@ -49,8 +49,9 @@ TEST_F(RequestsTest, EveryChoiceIsTranslatedOrRefused) {
     return status;
   };
   for (const JobKey& key : JobKeys()) {
-    // The scheduler reads that one.
-    if (key.choices.empty() || key.name == "resources.device") continue;
+    // Only the coordinator reads those two.
+    if (key.choices.empty() || key.name == "resources.device" || key.name == "sweep.metric")
+      continue;
     for (const std::string& choice : key.choices) EXPECT_OK(translate(key, choice));
     EXPECT_THAT(translate(key, "newer"),
                 FailsWith(absl::StatusCode::kUnimplemented, key.name + ": newer"));

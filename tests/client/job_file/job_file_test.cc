@@ -444,12 +444,16 @@ TEST(SpecTextTest, ADamagedValueIsReadWithinItsRangeOrRefused) {
   }
 }
 
-// Whether the key alone is accepted with this value.
+// Whether the key alone is accepted with this value, under some objective.
 bool Accepts(const JobKey& key, const std::string& text) {
-  v1::JobSpec spec;
-  if (key.name != "data.eval_fraction") spec.mutable_data()->set_eval_fraction(0.5);
-  key.Set(text, spec);
-  return std::ranges::count(CheckSpec(spec), key.name, &SpecProblem::field) == 0;
+  return std::ranges::any_of(
+      KeyNamed("train.objective").choices, [&](const std::string& objective) {
+        v1::JobSpec spec;
+        spec.mutable_train()->set_objective(objective);
+        if (key.name != "data.eval_fraction") spec.mutable_data()->set_eval_fraction(0.5);
+        key.Set(text, spec);
+        return std::ranges::count(CheckSpec(spec), key.name, &SpecProblem::field) == 0;
+      });
 }
 
 TEST(JobKeysTest, EachKeyTakesItsDefaultAndItsChoices) {

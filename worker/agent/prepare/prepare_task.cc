@@ -89,12 +89,12 @@ void AssumeFullRows(const ModelConfig& model, RowKind kind, v1::PreparedJob& job
   const int64_t pair = kind == RowKind::kPair ? 2 * length : 0;
   const int64_t tokens = rows * std::max(length, pair);
   SetShape({.longest_row = length,
-            .longest_pair = pair,
             .largest_step_tokens = tokens,
             .mean_step_tokens = tokens,
             .rows_per_step = rows,
             .rows = rows,
-            .largest_step_distinct_tokens = tokens},
+            .largest_step_distinct_tokens = tokens,
+            .longest_pair = pair},
            job);
   // There may be no tokenizer either, so each byte of a sample prompt counts as a token.
   for (const std::string& prompt : train.sample_prompts()) {

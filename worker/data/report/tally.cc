@@ -284,8 +284,7 @@ std::string Tally::Explain(Note note) const {
              "learn from those, or name the answer to learn in data.fields";
     case Note::kUnreadBadLabel:
       return "whose label may mark a bad answer, trained like any other; set train.objective to "
-             "kto "
-             "if it does, or else add {label: none} to data.fields";
+             "kto if it does, or else add {label: none} to data.fields";
     case Note::kPastModelContext:
       break;
   }

@@ -328,7 +328,7 @@ TEST_F(Columns, AdviceFitsTheRow) {
   ExpectRefused({{"{'text': 't', 'system': 's'}", "move it into the text"},
                  {"{'conversations': ['hi', 'hello']}", "does not say who speaks"},
                  {"{'input_ids': [1, 2], 'pixel_values': [[0.5]]}", "brings images"}});
-  EXPECT_THAT(RowParser::Create({{"label", "team"}}), IsBadInput("{prompt: text, completion: "));
+  EXPECT_THAT(RowParser::Create({{"class", "team"}}), IsBadInput("{prompt: text, completion: "));
 }
 
 TEST_F(Columns, AChatWithinAStringIsTheChatOrAnError) {
