@@ -21,6 +21,8 @@ ORCA = "preferences/foundry_orca_dpo_validation.jsonl"
 # TRL's defaults.
 BATCH, MAX_LENGTH = 8, 1024
 LEARNING_RATE = 5e-5
+# In tokens. They keep the twenty runs of `rates` to a quarter of an hour.
+SHORT_PROMPT, OPENING = 160, 48
 
 
 @dataclass(frozen=True)
@@ -123,8 +125,13 @@ def rewards(settings: Settings) -> Report:
 
 
 def rates(settings: Settings) -> Report:
-    """Each objective at several learning rates, on the Orca pairs of up to 256 tokens."""
-    pairs = orca_pairs(settings.model, 256)
+    """Each objective at several learning rates, on the openings of the Orca pairs' answers."""
+    pairs = [
+        pair | {side: pair[side][:OPENING] for side in ("chosen_ids", "rejected_ids")}
+        for pair in orca_pairs(settings.model, MAX_LENGTH)
+        if len(pair["prompt_ids"]) <= SHORT_PROMPT
+    ]
+    print(f"  {len(pairs)} pairs", file=sys.stderr)
     report = Report()
     for objective in ("dpo", "ipo", "simpo", "orpo", "kto"):
         for rate in (1e-5, 5e-5, 2e-4, 1e-3):

@@ -17,6 +17,7 @@
 #include "job/scoring/documents.h"
 #include "job/spec/adapter_files.h"
 #include "job/spec/job_spec.h"
+#include "job/spec/objective_keys.h"
 
 namespace traind::trainctl {
 namespace {
@@ -60,12 +61,12 @@ absl::StatusOr<v1::JobSpec> EvaluationSpecOf(const Arguments& arguments) {
   }
   if (arguments.adapter) RETURN_IF_ERROR(SetAdapter(*arguments.adapter, spec));
   for (const v1::SweepAxis& axis : spec.sweep().axes()) {
+    const std::string& key = axis.key();
     // An adapter says how its base was held.
-    const bool matters = axis.key().starts_with("model.")
-                             ? !arguments.adapter
-                             : axis.key().starts_with("data.") && axis.key() != "data.shuffle";
+    const bool matters = (key.starts_with("model.") && !arguments.adapter) ||
+                         (key.starts_with("data.") && key != "data.shuffle") || IsObjectiveKey(key);
     if (!matters) continue;
-    Note(absl::StrCat("warning: the sweep varies ", axis.key(),
+    Note(absl::StrCat("warning: the sweep varies ", key,
                       ", and an evaluation does not; give a trial's value with --set"));
   }
   spec.clear_sweep();

@@ -404,6 +404,7 @@ def test_a_page_of_preferences_opens_with_its_rewards(
         assert page.locator(f"#{name} .curve").count() == 2, name
     page.focus("#reward_margin .plot")
     settle(page)
+    page.keyboard.press("ArrowRight")
     assert margin == shown(tooltip(page)[1]["Evaluation"])
 
     page = visit(output.folder / "report.html")

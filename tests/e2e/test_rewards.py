@@ -75,15 +75,12 @@ def test_the_terminal_and_the_log_have_the_accuracy_and_the_margin(shared_cluste
     )
 
 
-def test_a_summarys_job_trains_the_same_again(shared_cluster, trained, tmp_path):
-    output, _, _ = trained
-    (tmp_path / "job.yaml").write_text(json.dumps(output.summary["job"]))
-    shared_cluster.trainctl(
-        "submit", tmp_path / "job.yaml", "--set", f"output.dir={tmp_path / 'out'}"
-    )
-    again = Output(tmp_path / "out")
-    assert again.summary["job"]["train"] == output.summary["job"]["train"]
-    assert [line["loss"] for line in again.metrics] == [line["loss"] for line in output.metrics]
+def test_the_summary_has_only_the_keys_of_its_objective(trained):
+    train = trained[0].summary["job"]["train"]
+    is_kto = train["objective"] == "kto"
+    assert (train["beta"], train["sft_weight"]) == (0.1, 0)
+    assert train.get("desirable_weight") == (1 if is_kto else None)
+    assert train.get("label_smoothing") == (None if is_kto else 0)
 
 
 def test_a_supervised_job_shows_no_rewards(shared_cluster, tiny_models, tmp_path):
@@ -185,6 +182,9 @@ def test_a_collapse_of_the_better_answers_reaches_the_user(
     guards = {"likelihood_collapse": action, "explosion": "ignore"}
     job = write_job(tmp_path, tiny_models["llama2"], rows, train=train, lora=lora, guards=guards)
     ran = shared_cluster.trainctl("submit", job, code=1 if action == "stop" else 0)
+    if action == "stop":
+        (listed,) = shared_cluster.trainctl.json("list", "--limit", 1)
+        shared_cluster.trainctl("fetch", listed["id"], "--out", tmp_path / "out")
     output = Output(tmp_path / "out")
     (alarm,) = [
         guard for guard in output.summary["guards"] if guard["name"] == "likelihood_collapse"

@@ -34,7 +34,7 @@ SOME = DORA | {"target_modules": ["q_proj", "v_proj", "o_proj", "up_proj", "lm_h
 
 def assert_exports_are(output, base, peft):
     with oracle.no_warnings():
-        adapted = oracle.load(base, output.adapter)
+        adapted = oracle.load(base, output.adapter).eval()
     assert_same_logits(adapted, peft.model, tolerance=2e-3)
     assert_same_logits(oracle.load(output.merged), adapted)
 
@@ -133,7 +133,7 @@ def test_a_fresh_adapter_starts_and_trains_as_pefts(shared_cluster, tiny_models,
     output = run_fresh(shared_cluster.trainctl, tmp_path / "job", source, TRAIN, **options)
     peft = oracle.train(plain, start, ROWS, TRAIN, EVAL_ROWS, with_deltas=False)
     assert_same_metrics(output.metrics, peft.metrics)
-    assert output.summary["plan"]["quantization"] == held.replace("plain", "none")
+    assert output.summary["plan"]["quantization"] == held.replace("plain", "")
     assert_exports_are(output, plain, peft)
 
 

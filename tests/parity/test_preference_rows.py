@@ -90,11 +90,11 @@ def test_kto_takes_a_pair_as_two_labelled_rows(shared_cluster, model, tmp_path):
 
 
 # R1's prompt opens a think block that its template never prints, and which TRL therefore drops.
-# Mistral Nemo's has the system prompt only in the generation prompt.
+# Mistral Nemo's has the system prompt only in the generation prompt, and Gemma's refuses one.
 @pytest.mark.parametrize("name", sorted(set(END_TOKENS) - {"deepseek_r1_distill_llama"}))
 def test_pairs_get_trls_ids_under_stock_templates(shared_cluster, stock, tmp_path, name):
     model, data, tokenizer = stock(name)
-    rows = [CHATS[0] | {"prompt": ASKED[name == "mistral_nemo_2407" :]}]
+    rows = [CHATS[0] | {"prompt": ASKED[name in ("gemma", "mistral_nemo_2407") :]}]
     job = write_job(tmp_path, model, rows, data=data, train={"objective": "simpo"})
     ours = shared_cluster.trainctl.json_lines("preview", job)
     assert_same_pairs(tokenizer, ours, prepared_by(DPOTrainer, tokenizer, rows))

@@ -68,6 +68,8 @@ def trainer_for(settings):
         return CPOTrainer, CPOConfig, options | {"loss_type": "simpo", "cpo_alpha": sft_weight}
     if objective == "orpo":
         return ORPOTrainer, ORPOConfig, options
+    # As in supervised training, traind has no loss that balances experts.
+    options["router_aux_loss_coef"] = 0.0
     if objective == "kto":
         return KTOTrainer, KTOConfig, options
     options |= dpo_options(objective, settings.get("label_smoothing", 0.0), sft_weight)
