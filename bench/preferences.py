@@ -21,6 +21,7 @@ ORCA = "preferences/foundry_orca_dpo_validation.jsonl"
 # TRL's defaults.
 BATCH, MAX_LENGTH = 8, 1024
 LEARNING_RATE = 5e-5
+OBJECTIVES = ("dpo", "ipo", "simpo", "orpo", "kto")
 # In tokens. They keep the twenty runs of `rates` to a quarter of an hour.
 SHORT_PROMPT, OPENING = 160, 48
 
@@ -77,6 +78,8 @@ def held_out_figures(model: Path, pairs: list[Row], **train: Any) -> list[dict[s
                 "eval": str(write_rows(folder / "eval.jsonl", pairs[::4])),
             },
             "train": train,
+            # A rate that diverges has its figures too.
+            "guards": {"explosion": "warn"},
             "resources": {"device": "cpu"},
             "output": {"dir": "out"},
         }
@@ -133,7 +136,7 @@ def rates(settings: Settings) -> Report:
     ]
     print(f"  {len(pairs)} pairs", file=sys.stderr)
     report = Report()
-    for objective in ("dpo", "ipo", "simpo", "orpo", "kto"):
+    for objective in OBJECTIVES:
         for rate in (1e-5, 5e-5, 2e-4, 1e-3):
             first, *_, last = held_out_figures(
                 settings.model, pairs, objective=objective, learning_rate=rate, global_batch_size=4
