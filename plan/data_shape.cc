@@ -49,8 +49,7 @@ absl::StatusOr<std::vector<int32_t>> MeasureRows(const TokenFile& file, const Ba
       tokens.back() = static_cast<int32_t>(TokensOfPair(own, rules));
       shape.longest_pair = std::max<int64_t>(shape.longest_pair, tokens.back());
     } else {
-      ASSIGN_OR_RETURN(const Example partner, file.Read(partners[row]));
-      other = Mismatch(own, partner, rules.max_length);
+      ASSIGN_OR_RETURN(other, Mismatch(file, partners, row, rules.max_length));
     }
     shape.longest_row = std::max(shape.longest_row, std::ssize(other.ids));
   }

@@ -88,7 +88,7 @@ struct CheckpointOptions {
   // As TrainingStateHeader has them.
   std::string writer;
   std::string data;
-  // The checkpoint of the step before RankTask::first_step, unless that is step 1.
+  // The checkpoint of the step before RankTask::first_step; empty for none.
   Path resume_from;
 };
 

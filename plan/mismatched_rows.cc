@@ -2,12 +2,13 @@
 
 #include <algorithm>
 
+#include "common/status_macros.h"
+
 namespace traind {
 namespace {
 
-int64_t AnswerStart(const Example& row) {
-  const auto is_trained = [](int32_t label) { return label != kUntrained; };
-  return std::find_if(row.labels.begin() + 1, row.labels.end(), is_trained) - row.labels.begin();
+std::span<const int32_t> PromptOf(const Example& row) {
+  return std::span(row.ids).first(row.PromptLength());
 }
 
 }  // namespace
@@ -25,15 +26,22 @@ std::vector<int64_t> PartnersOf(int64_t rows, const BatchOptions& batches) {
   return partners;
 }
 
-Example Mismatch(const Example& row, const Example& partner, int64_t max_length) {
-  const int64_t prompt = AnswerStart(row), answer = AnswerStart(partner);
+absl::StatusOr<Example> Mismatch(const TokenFile& file, std::span<const int64_t> partners,
+                                 int64_t row, int64_t max_length) {
+  ASSIGN_OR_RETURN(const Example own, file.Read(row));
+  Example partner = own;
+  for (int64_t next = partners[row];
+       next != row && std::ranges::equal(PromptOf(partner), PromptOf(own)); next = partners[next]) {
+    ASSIGN_OR_RETURN(partner, file.Read(next));
+  }
+  const int64_t prompt = own.PromptLength(), answer = partner.PromptLength();
   const auto join = [&](std::vector<int32_t> first, const std::vector<int32_t>& second) {
     first.resize(prompt);
     first.insert(first.end(), second.begin() + answer, second.end());
     first.resize(std::min(std::ssize(first), max_length));
     return first;
   };
-  return {join(row.ids, partner.ids), join(row.labels, partner.labels)};
+  return Example{join(own.ids, partner.ids), join(own.labels, partner.labels)};
 }
 
 }  // namespace traind

@@ -2,6 +2,7 @@
 #define TRAIND_PLAN_MISMATCHED_ROWS_H_
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "plan/batch_order.h"
@@ -15,8 +16,10 @@ namespace traind {
 // Later epochs keep these, so that the reference scores each mismatched row only once.
 std::vector<int64_t> PartnersOf(int64_t rows, const BatchOptions& batches);
 
-// The prompt of `row` with the answer of `partner`, cut to `max_length`.
-Example Mismatch(const Example& row, const Example& partner, int64_t max_length);
+// The prompt of `row` with its partner's answer, cut to `max_length`. A partner with the same
+// prompt, such as a pair's other half, gives way to its own partner.
+absl::StatusOr<Example> Mismatch(const TokenFile& file, std::span<const int64_t> partners,
+                                 int64_t row, int64_t max_length);
 
 }  // namespace traind
 

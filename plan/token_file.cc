@@ -36,6 +36,11 @@ auto PartsOf(auto& example) {
 
 }  // namespace
 
+int64_t Example::PromptLength() const {
+  const auto is_trained = [](int32_t label) { return label != kUntrained; };
+  return std::ranges::find_if(labels, is_trained) - labels.begin();
+}
+
 int64_t Example::CountTrained() const {
   if (labels.empty()) return 0;
   return std::ssize(labels) - 1 - std::count(labels.begin() + 1, labels.end(), kUntrained);

@@ -25,6 +25,8 @@ struct Example {
 
   // Of `labels`: those past the first that are not kUntrained.
   int64_t CountTrained() const;
+  // The tokens before the first that has a label.
+  int64_t PromptLength() const;
   bool is_pair() const { return !rejected_ids.empty(); }
   Example Rejected() const { return {rejected_ids, rejected_labels}; }
 };

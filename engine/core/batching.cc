@@ -35,6 +35,8 @@ class RowDivider {
     }
     for (int64_t index = 0; index < std::ssize(places_); ++index) {
       costs_.push_back(CostOfGroup(index));
+      Require(costs_.back().tokens <= engine.plan().micro_batch_tokens,
+              "a pair is larger than the plan allows for");
       sorted_.push_back(index * group);
     }
     if (!may_share) return;

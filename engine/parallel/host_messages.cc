@@ -44,10 +44,18 @@ absl::StatusOr<std::vector<uint64_t>> CollectFromAll(Device& device, Collectives
   return values;
 }
 
-absl::Status SumOverRanks(Device& device, Collectives& ranks, std::span<double> values) {
-  std::vector<double> all(values.size() * ranks.size());
-  RETURN_IF_ERROR(
-      CollectFromAll(device, ranks, std::as_bytes(values), std::as_writable_bytes(std::span(all))));
+absl::Status RankSums::Sum(std::span<double> values) {
+  if (ranks_.size() == 1) return absl::OkStatus();
+  const auto bytes = static_cast<int64_t>(values.size_bytes());
+  if (bytes > capacity_) {
+    own_ = device_.Allocate(bytes);
+    all_ = device_.Allocate(bytes * ranks_.size());
+    capacity_ = bytes;
+  }
+  std::vector<double> all(values.size() * ranks_.size());
+  device_.Upload(values.data(), own_.get(), bytes);
+  RETURN_IF_ERROR(GatherEqual(ranks_, own_.get(), bytes, all_.get()));
+  device_.Download(all_.get(), all.data(), bytes * ranks_.size());
   std::ranges::fill(values, 0);
   for (size_t i = 0; i < all.size(); ++i) values[i % values.size()] += all[i];
   return absl::OkStatus();

@@ -10,7 +10,7 @@
 #include "engine/device/device.h"
 #include "engine/parallel/collectives.h"
 
-// Small exchanges between ranks, outside the step, of values that lie on the host.
+// Small exchanges between ranks, of values that lie on the host.
 namespace traind::engine {
 
 // Replaces every rank's `bytes` by rank 0's.
@@ -23,8 +23,20 @@ absl::Status CollectFromAll(Device& device, Collectives& ranks, std::span<const 
 absl::StatusOr<std::vector<uint64_t>> CollectFromAll(Device& device, Collectives& ranks,
                                                      uint64_t value);
 
-// Replaces each of `values` by its sum over the ranks, with the same bits on all.
-absl::Status SumOverRanks(Device& device, Collectives& ranks, std::span<double> values);
+// Sums over the ranks. It keeps its buffers, since a GPU's allocations are too slow for each step.
+class RankSums {
+ public:
+  RankSums(Device& device, Collectives& ranks) : device_(device), ranks_(ranks) {}
+
+  // Replaces each of `values` by its sum, with the same bits on all ranks.
+  absl::Status Sum(std::span<double> values);
+
+ private:
+  Device& device_;
+  Collectives& ranks_;
+  Buffer own_, all_;
+  int64_t capacity_ = 0;
+};
 
 // The bytes a second at which this rank receives a gather; 0 where it is alone.
 absl::StatusOr<double> MeasureTransport(Device& device, Collectives& ranks);

@@ -65,7 +65,7 @@ bool Checkpointer::IsFreeBy(Clock::time_point time) const {
 }
 
 void Checkpointer::AfterStep(const StepReport& report, const RunState& state) {
-  const std::optional<int64_t>& every = task_.checkpoints.every;
+  const std::optional<int64_t> every = report.step > 0 ? task_.checkpoints.every : std::nullopt;
   if (every ? report.step % *every != 0 : Clock::now() - last_time_ < kDefaultInterval) return;
   if (IsFreeBy(last_time_ + kQuickWrite)) {
     Take(report, state);

@@ -27,7 +27,8 @@ class Checkpointer {
   // Gives every rank the state from before the task's first step. A checkpoint that was made with
   // other data or another base is bad input.
   absl::Status Restore(const RunState& state);
-  // Takes a checkpoint if one is due, unless a slow disk is still busy with the one before.
+  // Takes a checkpoint if one is due, unless a slow disk is still busy with the one before. Those
+  // of step 0 go by the clock.
   void AfterStep(const StepReport& report, const RunState& state);
   // Takes one now, however long the one before needs.
   void Take(const StepReport& report, const RunState& state);

@@ -75,7 +75,7 @@ absl::StatusOr<Evaluation> Evaluate(const Run& run, AdapterId adapter, const Tok
     }
     if (listener.on_rows) listener.on_rows(first + count, std::ssize(rows));
   }
-  RETURN_IF_ERROR(SumOverRanks(run.context.device, run.context.ranks, totals));
+  RETURN_IF_ERROR(RankSums(run.context.device, run.context.ranks).Sum(totals));
   RETURN_IF_ERROR(CheckEvaluationIsFinite(loss));
   const auto scored =
       std::ranges::count_if(rows, [&](int64_t row) { return file.trained(row) > 0; });

@@ -108,10 +108,9 @@ absl::Status ScoreWithReference(Run& run, Preferences& preferences, int64_t rows
 // From its first trained token to its last.
 Prediction::Answer RewardedAnswer(const Example& row, double reward, bool desirable,
                                   const std::vector<int32_t>& stop_tokens) {
-  const auto is_trained = [](int32_t label) { return label != kUntrained; };
-  const int64_t begin = std::ranges::find_if(row.labels, is_trained) - row.labels.begin();
+  const int64_t begin = row.PromptLength();
   int64_t end = std::ssize(row.labels);
-  while (end > begin && !is_trained(row.labels[end - 1])) --end;
+  while (end > begin && row.labels[end - 1] == kUntrained) --end;
   if (end > begin && std::ranges::count(stop_tokens, row.ids[end - 1]) > 0) --end;
   return {.prompt_tokens = begin,
           .expected = {row.ids.begin() + begin, row.ids.begin() + end},

@@ -222,11 +222,13 @@ std::optional<Guards::Sign> Guards::FindDamage(const StepReport& step,
                                   ? absl::StrFormat(", and on ordinary text from %.2f to %.2f",
                                                     checkup.of_base_on_text, checkup.on_text)
                                   : "";
+  const char* other_cure =
+      options_.objective.kind == ObjectiveKind::kSft ? "" : ", or a higher train.sft_weight";
   return Sign{id, absl::StrFormat("at step %d, the run has diverged: %s on the rows of step 1 "
                                   "has gone from %.2f to %.2f%s; %s has grown most. Try a "
-                                  "train.learning_rate well below %g",
+                                  "train.learning_rate well below %g%s",
                                   step.step, LossName(), first, now, on_text, Name(id),
-                                  options_.learning_rate)};
+                                  options_.learning_rate, other_cure)};
 }
 
 // Momentum and weight decay move an adapter that gets no gradient, so that counts as idle too.

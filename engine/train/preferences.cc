@@ -4,7 +4,6 @@
 #include <iterator>
 
 #include "common/status_macros.h"
-#include "engine/parallel/host_messages.h"
 #include "engine/train/evaluation.h"
 #include "plan/mismatched_rows.h"
 
@@ -22,7 +21,8 @@ class Preferences::Sequences {
  public:
   enum class Which { kBoth, kFirst, kSecond };
 
-  Sequences(const Run& run, const ObjectiveOptions& options) : run_(run), options_(options) {}
+  Sequences(const Run& run, RankSums& sums)
+      : run_(run), options_(run.task.train.objective), sums_(sums) {}
 
   void Add(Example first, Example second, std::array<double, 2> references) {
     ScoredRow& row = rows_.emplace_back(ScoredRow{.desirable = first.desirable});
@@ -118,13 +118,15 @@ class Preferences::Sequences {
     }
     std::vector<double> values;
     for (const double* place : places) values.push_back(*place);
-    RETURN_IF_ERROR(SumOverRanks(run_.context.device, run_.context.ranks, values));
+    RETURN_IF_ERROR(
+        run_.context.profiler.Wait("Waiting: scores", [&] { return sums_.Sum(values); }));
     for (size_t i = 0; i < places.size(); ++i) *places[i] = values[i];
     return absl::OkStatus();
   }
 
   const Run& run_;
   const ObjectiveOptions& options_;
+  RankSums& sums_;
   std::vector<ScoredRow> rows_;
   std::vector<Example> sequences_;
   // Each sequence's labels as the file has them.
@@ -152,14 +154,13 @@ void Preferences::KeepAsReference(int64_t row, ScoredRow& scored) {
   }
 }
 
-absl::StatusOr<Preferences::Sequences> Preferences::Read(std::span<const int64_t> rows) const {
-  Sequences sequences(run_, options_);
+absl::StatusOr<Preferences::Sequences> Preferences::Read(std::span<const int64_t> rows) {
+  Sequences sequences(run_, sums_);
   for (const int64_t row : rows) {
     ASSIGN_OR_RETURN(Example first, file_.Read(row));
     Example second = first.Rejected();
     if (!partners_.empty()) {
-      ASSIGN_OR_RETURN(const Example partner, file_.Read(partners_[row]));
-      second = Mismatch(first, partner, run_.task.request.data.longest_row);
+      ASSIGN_OR_RETURN(second, Mismatch(file_, partners_, row, run_.task.request.data.longest_row));
     }
     std::array<double, 2> references = {};
     if (options_.has_reference()) references = {references_[2 * row], references_[2 * row + 1]};

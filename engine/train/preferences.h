@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/core/batching.h"
+#include "engine/parallel/host_messages.h"
 #include "engine/train/preference_scores.h"
 #include "engine/train/run.h"
 
@@ -40,7 +41,7 @@ class Preferences {
  private:
   class Sequences;
 
-  absl::StatusOr<Sequences> Read(std::span<const int64_t> rows) const;
+  absl::StatusOr<Sequences> Read(std::span<const int64_t> rows);
   // Rows that lack a reference get this one.
   absl::StatusOr<std::vector<ScoredRow>> Score(AdapterId adapter, std::span<const int64_t> rows);
   bool LacksReference(int64_t row) const;
@@ -52,6 +53,7 @@ class Preferences {
   std::vector<double>& references_;
   // Under KTO.
   std::vector<int64_t> partners_;
+  RankSums sums_{run_.context.device, run_.context.ranks};
 };
 
 }  // namespace traind::engine

@@ -47,6 +47,7 @@ absl::Status TrainingLoop::Train() {
     history_.checks_best = {1};
     ASSIGN_OR_RETURN(first_loss, FirstLossCheck::Measure(run_, rows_));
     RETURN_IF_ERROR(ScoreWithInitialAdapter());
+    if (context_.summary.suspended) return absl::OkStatus();
   }
   const int64_t total = task_.train.total_steps;
   run_.observer.OnProgress(Phase::kTrain, task_.first_step - 1, total);
@@ -67,16 +68,25 @@ absl::Status TrainingLoop::Train() {
   return absl::OkStatus();
 }
 
-// The base can score a row when its step comes. An initial adapter is gone by then.
+// The base can score a row when its step comes. An initial adapter is gone by then, so it scores
+// them all first. That may take long, and has checkpoints of step 0.
 absl::Status TrainingLoop::ScoreWithInitialAdapter() {
   const TrainOptions& options = task_.train;
   if (!options.objective.has_reference() || !options.continues_adapter) return absl::OkStatus();
+  RankSums votes(context_.device, context_.ranks);
+  double resumes = task_.checkpoints.resume_from.empty() ? 0 : 1;
+  RETURN_IF_ERROR(votes.Sum(std::span(&resumes, 1)));
+  if (resumes > 0) RETURN_IF_ERROR(Resume());
   const int64_t steps = std::min(options.total_steps, order_.steps_per_epoch());
   const int64_t batch = options.batches.global_batch_size;
   for (int64_t step = 1; step <= steps; ++step) {
     run_.observer.OnProgress(Phase::kReference, (step - 1) * batch,
                              std::min(steps * batch, rows_.size()));
     RETURN_IF_ERROR(preferences_->ScoreReference(run_.adapter, order_.ExamplesOf(step)));
+    double suspends = task_.control->suspend ? 1 : 0;
+    RETURN_IF_ERROR(votes.Sum(std::span(&suspends, 1)));
+    if (suspends > 0) return Suspend({});
+    checkpointer_.AfterStep({}, State());
   }
   return absl::OkStatus();
 }
@@ -199,8 +209,12 @@ absl::StatusOr<bool> TrainingLoop::EvaluateIfDue(StepReport& report) {
 
 absl::StatusOr<Checkup> TrainingLoop::TakeCheckup(bool is_final) {
   Checkup checkup{.is_final = is_final};
-  std::vector<int64_t> rows = order_.ExamplesOf(1);
-  std::erase_if(rows, [&](int64_t row) { return !rows_.desirable(row); });
+  // Under KTO the first steps may have only bad answers, whose loss is meant to rise.
+  std::vector<int64_t> rows;
+  for (int64_t step = 1; rows.empty() && step <= order_.steps_per_epoch(); ++step) {
+    rows = order_.ExamplesOf(step);
+    std::erase_if(rows, [&](int64_t row) { return !rows_.desirable(row); });
+  }
   for (const int64_t row : rows) checkup.trained_tokens += rows_.trained(row);
   if (!rows.empty()) {
     const absl::StatusOr<Evaluation> again = Evaluate(run_, run_.adapter, rows_, rows);

@@ -122,7 +122,11 @@ absl::Status Gang::Report(size_t member, const v1::ReportRequest& request, absl:
   if (request.batch() > inbox.last_batch + 1) Disown(member, kAhead, now);
   if (!IsActive(member)) return absl::FailedPreconditionError("the task is over");
   // Before the sink, so that whoever has seen a step and then pauses gets a checkpoint.
-  if (std::ranges::any_of(request.updates(), &v1::TaskUpdate::has_step)) {
+  const auto shows_work = [&](const v1::TaskUpdate& update) {
+    return update.has_step() || (update.progress().phase() == v1::PHASE_REFERENCE &&
+                                 !members_[member].task.spec().has_evaluation());
+  };
+  if (std::ranges::any_of(request.updates(), shows_work)) {
     absl::MutexLock state_lock(mutex_);
     stepped_ = true;
   }

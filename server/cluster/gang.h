@@ -54,7 +54,7 @@ class Gang {
   bool IsActive(size_t member) const;
   bool stopping() const;
   bool suspending() const;
-  // Whether any rank has reported a step.
+  // Whether any rank has reported a step, or is scoring the rows for a reference.
   bool stepped() const;
   // Whether its ranks could yet all stay after their tasks; and since when they have.
   bool may_stay() const;
@@ -69,7 +69,7 @@ class Gang {
   // Ends a task whose worker will never report again.
   void Lose(size_t member, const v1::JobError& error, absl::Time now);
   void Stop(absl::Time now);
-  // Has the ranks checkpoint and end. Before their first step there is nothing to keep, so they
+  // Has the ranks checkpoint and end. Until they have stepped there is nothing to keep, so they
   // are simply stopped.
   void Suspend(absl::Time now);
   // Suspends a gang against its job's wish.

@@ -121,7 +121,8 @@ bool IsNews(const v1::Event& event, const v1::Job& job) {
   if (event.finding().has_wrong_row()) return job.spec().output().include_rows();
   if (event.has_checkpoint()) {
     const int64_t step = event.checkpoint().step().step();
-    return step > CheckpointedStep(job) && step <= job.last_step().step();
+    const int64_t newest = CheckpointedStep(job);
+    return (step > newest || newest == 0) && step <= job.last_step().step();
   }
   if (event.has_prediction()) return event.prediction().row() == job.evaluation().rows();
   if (event.has_requested_state()) return event.requested_state() != job.requested_state();

@@ -87,11 +87,13 @@ void ApplyStart(const v1::Attempt& attempt, v1::Job& job) {
            finding.has_wrong_row();
   };
   findings.erase(std::remove_if(findings.begin(), findings.end(), is_void), findings.end());
-  if (!job.checkpoints().empty()) *job.mutable_last_step() = job.checkpoints().rbegin()->step();
+  if (CheckpointedStep(job) > 0) *job.mutable_last_step() = job.checkpoints().rbegin()->step();
 }
 
 void ApplyCheckpoint(const v1::Checkpoint& checkpoint, v1::Job& job) {
   auto& kept = *job.mutable_checkpoints();
+  // One of step 0 holds only scores of the reference, and the next holds those too.
+  if (CheckpointedStep(job) == 0) kept.Clear();
   *kept.Add() = checkpoint;
   const int surplus = kept.size() - std::max(1, job.spec().train().keep_checkpoints());
   if (surplus > 0) kept.DeleteSubrange(0, surplus);

@@ -1,5 +1,7 @@
 """A job of preferences that is paused goes on with the reference that it began with."""
 
+import json
+
 import pytest
 
 from tests.support.jobs import run_job, token_rows, write_job
@@ -30,3 +32,29 @@ def test_to_the_same_bytes(shared_cluster, tiny_models, tmp_path, objective, con
     assert resumed.summary["attempts"][1]["first_step"] > 1
     assert_same_run(resumed, unbroken)
     assert resumed.metrics[-1]["eval_loss"] == unbroken.metrics[-1]["eval_loss"]
+
+
+def test_a_pause_keeps_what_the_initial_adapter_has_scored(shared_cluster, tiny_models, tmp_path):
+    model = tiny_models["llama2"]
+    first = run_job(shared_cluster.trainctl, tmp_path / "sft", model, token_rows(64))
+    path = write_job(
+        tmp_path / "job",
+        model,
+        preference_rows("dpo", 6000),
+        lora={"init_from": first.adapter},
+        train={"objective": "dpo", "global_batch_size": 40},
+        resources={"ranks": 2, "sharding": "full_shard"},
+    )
+    unbroken = Job(shared_cluster, path).finish(tmp_path / "unbroken")
+    job = Job(shared_cluster, path)
+    job.await_event("progress", where=lambda progress: progress["phase"] == "reference")
+    paused = json.loads(job("pause", "--json").stdout)
+    assert [kept["step"]["step"] for kept in paused["checkpoints"]] == [0]
+    job("resume")
+    assert_same_run(job.finish(tmp_path / "resumed"), unbroken)
+
+    moved = Job(shared_cluster, path)
+    moved.pause()
+    moved("resume", "--ranks", 3)
+    losses = [line["loss"] for line in moved.finish(tmp_path / "moved").metrics]
+    assert losses == pytest.approx([line["loss"] for line in unbroken.metrics], abs=1e-3)

@@ -114,10 +114,21 @@ TEST(PreferenceReferenceTest, IsTheModelThatTheJobStartsFrom) {
 
 TEST(MismatchedRowsTest, EachRowHasTheAnswerBeforeItInItsStep) {
   EXPECT_THAT(PartnersOf(7, {.global_batch_size = 3}), testing::ElementsAre(2, 0, 1, 5, 3, 4, 6));
-  const Example row{{1, 2, 3}, {1, kUntrained, 3}},
-      partner{{4, 5, 6, 7}, {kUntrained, 5, kUntrained, 7}};
-  EXPECT_THAT(Mismatch(row, partner, 9).ids, testing::ElementsAre(1, 2, 5, 6, 7));
-  EXPECT_THAT(Mismatch(row, partner, 4).labels, testing::ElementsAre(1, kUntrained, 5, kUntrained));
+}
+
+TEST(MismatchedRowsTest, TheAnswerIsOfAnotherPromptWhereTheStepHasOne) {
+  constexpr int32_t kNo = kUntrained;
+  const TempFolder folder;
+  TokenFileWriter writer = Must(TokenFileWriter::Create(folder / "tokens"));
+  ASSERT_OK(writer.Add({{4, 5, 6, 7}, {kNo, 5, kNo, 7}}));
+  ASSERT_OK(writer.Add({{1, 2, 8}, {kNo, kNo, 8}}));
+  ASSERT_OK(writer.Add({{1, 2, 3}, {kNo, kNo, 3}}));
+  ASSERT_OK(writer.Finish());
+  const TokenFile file = Must(TokenFile::Open(folder / "tokens"));
+  const std::vector<int64_t> together = {2, 0, 1}, apart = {0, 2, 1};
+  EXPECT_THAT(Must(Mismatch(file, together, 2, 9)).ids, testing::ElementsAre(1, 2, 5, 6, 7));
+  EXPECT_THAT(Must(Mismatch(file, together, 1, 4)).labels, testing::ElementsAre(kNo, kNo, 5, kNo));
+  EXPECT_THAT(Must(Mismatch(file, apart, 2, 9)).ids, testing::ElementsAre(1, 2, 8));
 }
 
 TEST(PreferenceScoresTest, KtoRanksEveryGoodAnswerAgainstEveryBadOne) {

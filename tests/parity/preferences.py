@@ -10,16 +10,18 @@ OBJECTIVES = ["dpo", "ipo", "simpo", "orpo", "kto"]
 
 
 class TrlRun:
-    """`fresh` starts from an adapter that changes nothing, so that TRL's reference is the base."""
+    """`folder` gets a random adapter to start from, unless it has one."""
 
-    def __init__(self, folder, source, objective, lora=None, fresh=False, **train):
+    def __init__(self, folder, source, objective, lora=None, **train):
         self.source = source
         # Four steps an epoch, the last with fewer rows than three ranks. TRL evaluates in batches,
         # whose means are ours only where there is one.
         self.rows = preference_rows(objective, 17, seed=1)
         self.eval_rows = preference_rows(objective, 5, seed=2)
         self.train = TRAIN | {"objective": objective, "eval_every": 10} | train
-        self.adapter = oracle.write_adapter(folder, source, 0 if fresh else 0.05, **(lora or {}))
+        self.adapter = folder
+        if not folder.exists():
+            oracle.write_adapter(folder, source, **(lora or {}))
         self.metrics = trl_oracle.train(source, self.adapter, self.rows, self.train, self.eval_rows)
 
     def sections(self, ranks, **train):

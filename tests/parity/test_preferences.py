@@ -5,7 +5,7 @@ import pytest
 from tests.parity.comparison import column
 from tests.parity.preferences import OBJECTIVES, TrlRun
 from tests.parity.test_families import lora_of
-from tests.support.jobs import run_job
+from tests.support.jobs import run_job, token_rows
 
 
 def check(cluster, folder, trl, ranks, **train):
@@ -44,10 +44,22 @@ def test_other_families(shared_cluster, tiny_models, tmp_path, family):
     check(shared_cluster, tmp_path / "job", trl, ranks=2)
 
 
+@pytest.mark.parametrize("objective", ["dpo", "kto"])
+def test_a_fresh_adapter_has_the_base_for_its_reference(
+    shared_cluster, tiny_models, tmp_path, objective
+):
+    trainctl, source = shared_cluster.trainctl, tiny_models["llama2"]
+    still = {"learning_rate": 0, "max_steps": 1}
+    start = run_job(trainctl, tmp_path / "start", source, token_rows(8), train=still)
+    trl = TrlRun(start.adapter, source, objective)
+    sections = trl.sections(ranks=2) | {"lora": {}}
+    trl.assert_followed_by(run_job(trainctl, tmp_path / "job", source, trl.rows, **sections))
+
+
 def test_a_pairs_prompt_is_computed_once(shared_cluster, tiny_models, tmp_path):
     """Dropout, which would keep the answers apart, is off as it is in TRL."""
     lora = {"lora_dropout": 0.3}
-    trl = TrlRun(tmp_path / "adapter", tiny_models["llama2"], "dpo", lora=lora, fresh=True)
+    trl = TrlRun(tmp_path / "adapter", tiny_models["llama2"], "dpo", lora=lora)
     shared = check(shared_cluster, tmp_path / "shared", trl, 1).metrics
     apart = check(shared_cluster, tmp_path / "apart", trl, 1, share_prefixes=False).metrics
     prompts, answers = (

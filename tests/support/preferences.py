@@ -24,7 +24,7 @@ def preference_rows(objective, count, seed=0, vocabulary=131):
 
     rows = []
     for number in range(count):
-        prompt = rows[-1]["prompt_ids"] if number % 4 == 3 else ids(2, 24)
+        prompt = rows[-2]["prompt_ids"] if number % 4 == 3 else ids(2, 24)
         start = ids(0, 2)
         better, worse = ([*start, *ids(1, 14), END] for _ in range(2))
         answers = (

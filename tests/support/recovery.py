@@ -93,12 +93,12 @@ class Job:
         """Returns when the job has ended."""
         return self.cluster.trainctl.json_lines("watch", self.id, code=None)
 
-    def await_event(self, kind, attempt=1):
+    def await_event(self, kind, attempt=1, where=lambda _: True):
         """Returns the first event of that kind in that attempt, as soon as there is one."""
         with self.cluster.trainctl.start("watch", self.id, "--json") as watch:
             try:
                 for event in map(json.loads, watch.stdout):
-                    if kind in event and event["attempt"] == attempt:
+                    if kind in event and event["attempt"] == attempt and where(event[kind]):
                         return event[kind]
             finally:
                 watch.kill()

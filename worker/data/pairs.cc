@@ -14,15 +14,11 @@ bool IsTrained(int32_t label) { return label != kUntrained; }
 
 }  // namespace
 
-int64_t PromptLength(const Example& example) {
-  return std::ranges::find_if(example.labels, IsTrained) - example.labels.begin();
-}
-
 Example MakePair(Example chosen, Example rejected) {
   const int64_t shared = std::ranges::mismatch(chosen.ids, rejected.ids).in1 - chosen.ids.begin();
-  const int64_t prompt = std::min({shared, PromptLength(chosen), PromptLength(rejected)});
+  const int64_t prompt = std::min({shared, chosen.PromptLength(), rejected.PromptLength()});
   for (Example* side : {&chosen, &rejected}) {
-    const int64_t own = PromptLength(*side);
+    const int64_t own = side->PromptLength();
     // A side with nothing to train stays so, and is refused.
     if (own == std::ssize(side->ids)) continue;
     std::copy(side->ids.begin() + prompt, side->ids.begin() + own, side->labels.begin() + prompt);

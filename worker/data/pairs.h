@@ -7,9 +7,6 @@
 
 namespace traind {
 
-// Where the first trained label is, or the row's length.
-int64_t PromptLength(const Example& example);
-
 // Joins two encodings of one prompt. A token that spans the prompt's end may differ between them,
 // so both answers start where either does, or where the ids first differ, as in TRL.
 Example MakePair(Example chosen, Example rejected);

@@ -132,7 +132,7 @@ absl::StatusOr<std::vector<EncodedRow>> RowEncoder::EncodeContent(Row::Content c
 absl::StatusOr<EncodedRow> RowEncoder::EncodePreference(const Row& row, const Json& json) {
   ASSIGN_OR_RETURN(EncodedRow encoded, row.rejected ? EncodePair(row, json)
                                                     : EncodeAnswer(row.content, row.format, json));
-  if (PromptLength(encoded.example) == 0) {
+  if (encoded.example.PromptLength() == 0) {
     return BadInput("no token comes before the answer, so its first could not be scored; give the ",
                     "row a longer prompt");
   }

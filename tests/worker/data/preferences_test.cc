@@ -282,6 +282,39 @@ TEST_F(Preferences, EitherSideMakesAPairTooLong) {
   EXPECT_EQ(report_.skipped_rows(), 1);
 }
 
+std::string Transcript(std::string_view question, std::string_view answer) {
+  return absl::StrCat("\\n\\nHuman: ", question, "\\n\\nAssistant: ", answer);
+}
+
+std::string TranscriptPair(const std::string& chosen, const std::string& rejected) {
+  return absl::StrCat(R"({"chosen": ")", chosen, R"(", "rejected": ")", rejected, "\"}\n");
+}
+
+TEST_F(Preferences, TranscriptsOfDifferentQuestionsAreRefused) {
+  options_.use_template = false;
+  EXPECT_THAT(Run(TranscriptPair(Transcript("what", "x"), Transcript("who", "y"))),
+              IsBadInput("do not share their prompt"));
+  // An answer may run on into made-up turns.
+  EXPECT_OK(Run(TranscriptPair(Transcript("q", "x"), Transcript("q", "y" + Transcript("p", "w")))));
+}
+
+TEST_F(Preferences, TranscriptsOfOneQuestionAreHeldOutTogetherHoweverTheirAnswersOpen) {
+  options_.use_template = false;
+  std::string rows;
+  for (int row = 0; row < 60; ++row) {
+    const std::string question = absl::StrCat(row % 20), opening(row / 20, 'w');
+    rows +=
+        TranscriptPair(Transcript(question, opening + "x"), Transcript(question, opening + "y"));
+  }
+  request_.eval_fraction = 0.25;
+  ASSERT_OK(Run(rows));
+  std::set<std::string> questions;
+  for (const std::string& row : ShowFile(request_.eval_tokens)) {
+    questions.insert(row.substr(0, row.find("Assistant")));
+  }
+  EXPECT_EQ(questions.size(), 5);
+}
+
 TEST_F(Preferences, RowsWithOnePromptAreHeldOutTogether) {
   std::string rows;
   for (int row = 0; row < 60; ++row)
@@ -345,8 +378,8 @@ TEST_F(Preferences, WhateverIsKeptOfDamagedRowsHasAPromptAndAnswersThatDiffer) {
   EXPECT_GT(tokens.size(), 100);
   for (int64_t index = 0; index < tokens.size(); ++index) {
     const Example pair = Must(tokens.Read(index));
-    const int64_t prompt = PromptLength(pair);
-    ASSERT_TRUE(pair.is_pair() && prompt > 0 && prompt == PromptLength(pair.Rejected()));
+    const int64_t prompt = pair.PromptLength();
+    ASSERT_TRUE(pair.is_pair() && prompt > 0 && prompt == pair.Rejected().PromptLength());
     ASSERT_TRUE(IsTiedWithin(pair, prompt) && pair.ids != pair.rejected_ids);
     ASSERT_TRUE(pair.CountTrained() > 0 && pair.Rejected().CountTrained() > 0);
   }

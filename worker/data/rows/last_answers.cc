@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "common/status_macros.h"
 #include "model/utf8.h"
 
@@ -36,6 +37,15 @@ absl::Status PartTexts(Row& row) {
   if (absl::StripAsciiWhitespace(prompt).empty()) {
     return BadInput("the pair has no prompt, and its two texts do not start with one; name the ",
                     "prompt's column in data.fields, as in {prompt: COLUMN}");
+  }
+  // HH-RLHF's transcripts mark their turns, so there a difference before the last one shows.
+  constexpr std::string_view kAnswerMark = "\n\nAssistant:";
+  const auto parts_early = [&](const std::string& text) {
+    return text.find(kAnswerMark, end) != std::string::npos;
+  };
+  if (absl::StrContains(prompt, "Human:") && parts_early(chosen) && parts_early(rejected)) {
+    return BadInput("the chosen and the rejected text do not share their prompt: they differ ",
+                    "before their last \"Assistant:\"; mend or remove the row");
   }
   row.content = PromptAndCompletion{prompt, chosen.substr(end)};
   row.rejected = PromptAndCompletion{prompt, rejected.substr(end)};

@@ -183,7 +183,12 @@ uint64_t FingerprintOfPrompt(const Row& row) {
     const size_t length = example.ids.size() - example.CountTrained();
     fingerprint.Add({reinterpret_cast<const char*>(example.ids.data()), length * sizeof(int32_t)});
   } else if (const auto* pair = std::get_if<PromptAndCompletion>(&row.content)) {
-    AddText(pair->prompt, fingerprint);
+    // What two texts have in common may end with an opening that their answers share.
+    const size_t end =
+        row.format == RowFormat::kText ? pair->prompt.rfind('\n') : std::string::npos;
+    const std::string_view lines =
+        absl::StripAsciiWhitespace(std::string_view(pair->prompt).substr(0, end));
+    AddText(lines.empty() ? pair->prompt : lines, fingerprint);
   } else {
     const std::vector<Json>& messages = std::get<Conversation>(row.content).messages;
     for (size_t i = 0; i + 1 < messages.size(); ++i) AddMessage(messages[i], fingerprint);

@@ -83,8 +83,9 @@ absl::StatusOr<Side> ReadSide(const Column& column, bool has_own_keys) {
     if (has_own_keys) return Side{.messages = value};
     if (value[0].is_string()) {
       return BadInput(Quote(column.name),
-                      " is a list of texts, as in preference data; name one in ",
-                      "data.fields by its path, such as ", Quote(column.name + ".0"),
+                      " is a list of texts, as in preference data; set train.objective to dpo for "
+                      "a better and a worse one, or name one in data.fields by its path, such as ",
+                      Quote(column.name + ".0"),
                       ", or write the list as a string to train all of it");
     }
     if (const Json* type = FindField(value[0], "type"); type && *type == "text") {
