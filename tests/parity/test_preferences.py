@@ -40,7 +40,9 @@ def test_with_every_key_of_its_own(shared_cluster, tiny_models, tmp_path, object
 # With a window and caps; with experts; and with a recurrent state, which forks at the answers.
 @pytest.mark.parametrize("family", ["gemma2", "qwen3_moe", "qwen3_5_text"])
 def test_other_families(shared_cluster, tiny_models, tmp_path, family):
-    trl = TrlRun(tmp_path / "adapter", tiny_models[family], "dpo", lora=lora_of(family))
+    """At the usual rate, a change in an adapter's last bits moves TRL's own Qwen3.5 by 2e-4."""
+    options = {"lora": lora_of(family), "learning_rate": 5e-4}
+    trl = TrlRun(tmp_path / "adapter", tiny_models[family], "dpo", **options)
     check(shared_cluster, tmp_path / "job", trl, ranks=2)
 
 
