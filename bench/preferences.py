@@ -84,7 +84,7 @@ def held_out_figures(model: Path, pairs: list[Row], **train: Any) -> list[dict[s
             "output": {"dir": "out"},
         }
         (folder / "job.yaml").write_text(json.dumps(job))
-        command = [TRAINCTL, "submit", folder / "job.yaml"]
+        command: list[str | Path] = [TRAINCTL, "submit", folder / "job.yaml"]
         done = subprocess.run(command, env=private_environment(folder), capture_output=True)
         if done.returncode != 0:
             raise RuntimeError(f"trainctl failed:\n{done.stderr.decode()}")
@@ -104,8 +104,9 @@ def dpo(settings: Settings) -> Report:
     peers = [Trl(dtype) for dtype in promising_dtypes()]
     report = Report()
     for _ in range(settings.rounds):
-        for trainer in (ours, *peers):
-            report.measure(trainer, work)
+        report.measure(ours, work)
+        for peer in peers:
+            report.measure(peer, work)
         peers = [max(peers, key=report.speed)]
     memory = report[ours].peak_bytes / report[peers[0]].peak_bytes
     report.ratios = [

@@ -146,8 +146,11 @@ def decode(settings: Settings) -> Report:
             for dtype in dtypes
             for flash in (0, 1)
         }
-        runs = {"traind": ours, "traind, with an adapter": partial(ours, f"--adapter={adapter}")}
-        speeds = in_turns({**runs, **peers}, 3 * settings.rounds)
+        runs: dict[str, Callable[[], float]] = {
+            "traind": ours,
+            "traind, with an adapter": partial(ours, f"--adapter={adapter}"),
+        }
+        speeds = in_turns(runs | peers, 3 * settings.rounds)
     best = max(peers, key=speeds.__getitem__)
     report = report_of(speeds)
     report.ratios = [Ratio(f"speed over {best}", speeds["traind"] / speeds[best], 0.7)]

@@ -22,7 +22,7 @@ class TokenTrainer(DPOTrainer):
         return dataset
 
 
-class Timer(TrainerCallback):
+class Timer(TrainerCallback):  # type: ignore[misc]
     def __init__(self) -> None:
         self.began = 0.0
         self.steps: list[dict[str, float]] = []
