@@ -59,9 +59,11 @@ absl::StatusOr<float> Probe::ChangeBy(const Run& run) const {
 absl::Status CheckFreshAdapters(const Run& run, float change) {
   const CheckReporter reporter{run.observer, kFreshAdaptersCheck};
   // Adding zero is exact, but a GPU may then pick another product routine, which rounds otherwise.
-  // So may a CPU for trained rows, which are in fp32 where the base's are not.
-  const DType narrowest = run.task.request.lora.tokens.empty() ? run.context.plan.activation_dtype
-                                                               : run.context.plan.base_dtype;
+  // So may a CPU for trained rows, which are in fp32 where the base's are not, and for DoRA, which
+  // adds the residual in another order. A bf16 product then magnifies the last bit.
+  const LoraConfig& lora = run.task.request.lora;
+  const DType narrowest = lora.tokens.empty() && !lora.use_dora ? run.context.plan.activation_dtype
+                                                                : run.context.plan.base_dtype;
   const float rounding = narrowest == DType::kF32 ? 1e-4f : 0.5f;
   if (change <= rounding) return reporter.Pass("fresh adapters leave the base's output unchanged");
   return reporter.Fail(absl::StrFormat(

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from tests.parity import oracle
-from tests.parity.comparison import EVAL_ROWS, ROWS, TRAIN, Comparison, assert_same_metrics
+from tests.parity.comparison import EVAL_ROWS, ROWS, TRAIN, Comparison, assert_same_metrics, column
 from tests.parity.conftest import REAL_MODEL
 from tests.parity.dropout import with_our_masks
 from tests.parity.preferences import TrlRun
@@ -21,9 +21,10 @@ from tests.parity.test_memory_plan import check_peaks
 from tests.parity.test_nf4 import expand, with_weights
 from tests.parity.test_peft_folders import WEIGHTS, edit_config
 from tests.parity.test_quantized import UNEVEN, in_blocks
-from tests.support.jobs import run_job, token_rows, write_job
+from tests.support.jobs import read_rows, run_job, token_rows, write_job
 from tests.support.models import save_random_model
 from tests.support.quantized import save_fp8
+from tests.support.shell import ROOT
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(save_embedding_layers|tie_word_embeddings)")
 
@@ -183,6 +184,25 @@ def test_a_real_job_keeps_to_its_plan(shared_cluster, real_model, tmp_path):
     rows = token_rows(2, shortest=200, longest=220)
     output = run_job(shared_cluster.trainctl, tmp_path, REAL_MODEL, rows, lora=DORA)
     check_peaks(output.summary)
+
+
+def test_real_text_trains_in_the_default_dtype_as_in_fp32(shared_cluster, real_model, tmp_path):
+    rows = read_rows(ROOT / "configs/recipes/chats.jsonl")[:8]
+    train = {"max_steps": 3, "warmup_steps": 0, "learning_rate": 5e-4}
+    default, exact = (
+        run_job(
+            shared_cluster.trainctl,
+            tmp_path / dtype,
+            REAL_MODEL,
+            rows,
+            model={"dtype": dtype},
+            lora=DORA,
+            train=train,
+        ).metrics
+        for dtype in ("auto", "fp32")
+    )
+    assert column(default, "loss") == pytest.approx(column(exact, "loss"), rel=0.02)
+    assert exact[-1]["loss"] < 0.8 * exact[0]["loss"]
 
 
 def test_experts_are_refused_with_the_cure(shared_cluster, tiny_models, tmp_path):
