@@ -191,6 +191,15 @@ absl::Status OutputFolder::Replace(const Path& staging, Installation& installati
   for (const std::string& name : old_names) {
     if (!new_names.contains(name)) Remove(path_, name);
   }
+  const auto has = [](const Names& names, const std::string& folder) {
+    return std::ranges::any_of(names, [&](auto& name) { return name.starts_with(folder + "/"); });
+  };
+  for (const char* merge : {"merged", "gguf"}) {
+    if (has(old_names, "adapter") && !has(new_names, merge) &&
+        fs::exists(StatusOfLink(path_ / merge))) {
+      installation.outdated.push_back(path_ / merge);
+    }
+  }
   return WriteList(path_, new_names);
 }
 

@@ -15,6 +15,8 @@ struct Installation {
   std::vector<v1::FileRef> files;
   // The new names of other people's files that were in the way.
   std::vector<Path> moved_aside;
+  // Merges that no job wrote, and that so stay beside an adapter that has been replaced.
+  std::vector<Path> outdated;
 };
 
 // Where a job's results go. A hidden list in the folder says which files are ours: overwriting

@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "client/trainctl/data_mapping.h"
@@ -35,8 +36,10 @@ template <typename Number>
 CLI::Validator Within(Number least, Number most, const char* wanted) {
   return {[=](const std::string& text) {
             Number value = 0;
-            if (CLI::detail::lexical_cast(text, value) && value >= least && value <= most)
-              return std::string();
+            // CLI11's own reading drops commas, so that 0,7 would be 7.
+            const bool is_number =
+                !absl::StrContains(text, ',') && CLI::detail::lexical_cast(text, value);
+            if (is_number && value >= least && value <= most) return std::string();
             return absl::StrCat("must be ", wanted, ", not ", text);
           },
           ""};

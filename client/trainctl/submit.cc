@@ -42,6 +42,10 @@ absl::StatusOr<std::vector<v1::FileRef>> Download(const Session& session, const 
   for (const Path& path : installation.moved_aside) {
     Note(absl::StrCat("warning: a file of yours was in the way, and is now ", ShownPath(path)));
   }
+  for (const Path& path : installation.outdated) {
+    Note(absl::StrCat("warning: ", ShownPath(path),
+                      " is not of the new adapter; run trainctl merge again"));
+  }
   return installation.files;
 }
 

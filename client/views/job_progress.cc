@@ -158,11 +158,13 @@ std::string JobProgress::Activity(const Screen& screen) const {
   const v1::Progress& progress = job_.progress();
   if (progress.phase() == v1::PHASE_REFERENCE || progress.phase() == v1::PHASE_EVALUATE ||
       progress.phase() == v1::PHASE_PREDICT) {
+    // Many rows are answered at once, so the first to end say little about the pace.
+    const bool has_pace = progress.phase() != v1::PHASE_PREDICT || progress.done() >= 64;
     return absl::StrCat(
         PhaseName(progress.phase()), "  ",
         screen.interactive ? Bar(progress.done(), progress.total(), screen) + "  " : "",
         FormatCount(progress.done()), " of ", Plural(progress.total(), "row"),
-        TimeLeft(SecondsLeft()));
+        TimeLeft(has_pace ? SecondsLeft() : std::nullopt));
   }
   if (progress.phase() != v1::PHASE_TRAIN) {
     return TransferLine(PhaseName(progress.phase()), progress.done(), progress.total(),

@@ -158,7 +158,12 @@ def test_without_an_adapter_it_evaluates_what_the_job_starts_from(
 
 def test_a_jobs_sweep_and_outputs_are_left_out(shared_cluster, trained):
     sweep = "{lora.r: [2, 4], data.shuffle: [true, false], data.max_length: [64, 128]}"
-    settings = [f"sweep={sweep}", "output.gguf=true", "output.merged=true", "output.uri=s3://b/f"]
+    settings = [
+        f"sweep={sweep}",
+        "output.gguf=true",
+        "output.merged=true",
+        "output.uri=s3://bucket/f",
+    ]
     flags = [word for setting in settings for word in ("--set", setting)]
     ran = shared_cluster.trainctl(
         "eval", trained.job, "--adapter", trained.output.adapter, "--json", *flags
@@ -193,7 +198,7 @@ def test_a_slice_of_a_hub_dataset_has_its_own_rows_until_the_dataset_moves_on(
         text = "".join(json.dumps(row) + "\n" for row in rows)
         return hub.publish_dataset("acme/rows", {"train.jsonl": text})
 
-    commit = publish(rows)
+    publish(rows)
     trainctl.env |= hub.env
     job = {"data": {"train": "acme/rows:train[8:]", "eval_fraction": 0.25}}
     output = run_job(trainctl, tmp_path, tiny_models["llama2"], [], train={"max_steps": 2}, **job)
@@ -206,7 +211,8 @@ def test_a_slice_of_a_hub_dataset_has_its_own_rows_until_the_dataset_moves_on(
     assert result["loss"] == pytest.approx(output.metrics[-1]["eval_loss"], abs=1e-5)
     assert result["warnings"] == []
     for line, row in zip(lines, held, strict=True):
-        assert commit in line["file"] and rows[line["line"] - 1] == row
+        assert line["file"] == "hf://datasets/acme/rows/train.jsonl"
+        assert rows[line["line"] - 1] == row
         assert (
             line["prompt"].split()
             == [*map(str, row["input_ids"])][: row["labels"].count(UNTRAINED)]

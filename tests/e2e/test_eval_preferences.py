@@ -126,3 +126,19 @@ def test_a_reference_that_is_damaged_or_of_another_form_is_refused(
     (copy / "adapter_model.safetensors").write_bytes(b"damaged")
     refusal = trainctl("eval", job, "--adapter", start, code=2).stderr
     assert f"the adapter that the job starts from: {copy}" in refusal
+
+
+def test_a_forgotten_start_or_system_prompt_is_a_warning(shared_cluster, tiny_models, tmp_path):
+    trainctl, model = shared_cluster.trainctl, tiny_models["chat"]
+    train = {"max_steps": 2, "allow_untrained_loss": True}
+    rows = [{"prompt": "Hello", "completion": "yes"}]
+    first = run_job(trainctl, tmp_path / "sft", model, rows, data={"system": "Hi"}, train=train)
+    pairs = [{"prompt": f"Is it {n}?", "chosen": "yes", "rejected": "no"} for n in range(6)]
+    sections = {"lora": {"init_from": first.adapter}, "train": train | {"objective": "dpo"}}
+    job = write_job(tmp_path, model, pairs[:4], pairs[4:], **sections)
+    assert "trained with data.system" in trainctl("validate", job).stdout
+    assert "trained with data.system" not in trainctl("submit", job, "--set=data.system=Hi").stderr
+
+    evaluate = ("eval", job, "--adapter", tmp_path / "out/adapter")
+    assert "against the base" not in trainctl(*evaluate).stderr
+    assert "against the base" in trainctl(*evaluate, "--set=lora.init_from=null").stderr

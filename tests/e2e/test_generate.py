@@ -110,8 +110,12 @@ def test_input_without_an_end_is_refused(trainctl, endless, verb):
 
 
 def test_a_pipe_gets_a_line_for_each_answer(trainctl, generate, prompts):
-    words = (*generate, "--prompts", prompts, "--temperature", 2, "--seed", 1)
-    assert any("\n" in line["text"] for line in trainctl.json_lines(*words))
+    drawn = (*generate, "--prompts", prompts, "--temperature", 2, "--seed")
+    words = next(
+        (*drawn, seed)
+        for seed in range(20)
+        if any("\n" in line["text"] for line in trainctl.json_lines(*drawn, seed))
+    )
     result = trainctl(*words)
     assert result.stdout.count("\n") == 6 and "\\n" in result.stdout
     assert re.search(
@@ -294,3 +298,27 @@ def test_a_base_without_a_template_cannot_chat_unless_given_one(trainctl, endles
     assert "as is usual for a base model" in said and "--template to chatml" in said
     with piped("Hi") as stdin:
         assert trainctl.json(*words, "--template", "alpaca", stdin=stdin)["token_ids"]
+
+
+def test_a_column_that_is_named_stands_for_the_formats(trainctl, generate, tmp_path):
+    sheet, out = tmp_path / "sheet.csv", tmp_path / "answers.jsonl"
+    sheet.write_text("Text,Mended\nyes,no\n,\nno,yes\n")
+    framed = (*generate, "--prompt-format", "Hello {Text}")
+    trainctl(*framed, "--prompts", sheet, "--fields", "{prompt: Mended}", "--out", out)
+    assert [(line["line"], line["prompt_ids"]) for line in read_rows(out)] == [
+        (line, trainctl.json(*framed, "--prompt", text)["prompt_ids"])
+        for line, text in ((2, "no"), (4, "yes"))
+    ]
+
+    def refusal(text, *flags):
+        sheet.write_text(text)
+        return trainctl(*framed, "--prompts", sheet, *flags, code=2).stderr
+
+    assert "Nope" in refusal("Text,Mended\nyes,no\n", "--fields", "{prompt: Nope}")
+    assert "in --fields, as in {prompt: COLUMN}" in refusal("Id,Message\n1,yes\n")
+    assert 'line 3: "Text" is blank' in refusal("Id,Text\n1,yes\n2,\n")
+
+
+def test_a_decimal_comma_is_refused(trainctl, generate):
+    ran = trainctl(*generate, "--prompt", "Hello", "--temperature", "0,7", code=2)
+    assert "must be a number from 0 to 100, not 0,7" in ran.stderr

@@ -119,3 +119,11 @@ def test_a_job_never_replaces_the_held_out_rows_that_it_reads(shared_cluster, jo
     rows = f"data.train={output.folder / 'held_out.jsonl'}"
     refused = shared_cluster.trainctl("submit", job, "--overwrite", "--set", rows, code=2)
     assert "the results would replace" in refused.stderr
+
+
+@pytest.mark.parametrize("setting", ["data.system=Be brief.", "data.prompt_format=Ask: {prompt}"])
+def test_the_jobs_own_words_do_not_change_which_rows_are_held_out(
+    shared_cluster, job, output, setting
+):
+    held = shared_cluster.trainctl.json_lines("preview", job, "--eval", "--set", setting)
+    assert [row["place"] for row in held] == index_of(output.folder)["rows"]

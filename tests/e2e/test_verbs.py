@@ -123,6 +123,9 @@ def test_fetch_gives_the_same_files_and_overwrites_only_when_told(finished, tmp_
     assert "--overwrite" in finished.trainctl("fetch", finished.id, "--out", out, code=2).stderr
     finished.trainctl("fetch", finished.id, "--out", out, "--overwrite")
     assert files_in(out) == files_in(finished.output.folder) | {"adapter/notes.txt": b"mine"}
+    (out / "gguf").mkdir()
+    again = finished.trainctl("fetch", finished.id, "--out", out, "--overwrite")
+    assert "gguf is not of the new adapter" in again.stderr
 
 
 def test_cancelling_a_job_that_has_succeeded_fails(finished):

@@ -126,7 +126,8 @@ absl::Status ReportOverlap(bool dropped, const v1::DataReport& eval,
   if (eval.rows() == 0) {
     return BadInput("every evaluation row is also a training row, so none is left to evaluate on; ",
                     "give other rows as data.eval, or set data.eval_fraction in its place, or set ",
-                    "data.eval_overlap to keep to measure the loss on training rows");
+                    "data.eval_overlap to keep to evaluate on them all the same, as for a job's "
+                    "held_out.jsonl");
   }
   warnings.push_back(absl::StrCat(
       overlap, " of the ", eval.rows() + (dropped ? overlap : 0), " evaluation rows ",

@@ -84,7 +84,7 @@ ByteRange OwnBytes(const Token& token, std::string_view text, const Tokenizer& t
 absl::StatusOr<std::vector<EncodedRow>> RowEncoder::Encode(const Json& json) {
   ASSIGN_OR_RETURN(Row row, parser_.Parse(json));
   const bool is_supervised = options_.row_kind == RowKind::kAnswer;
-  const uint64_t fingerprint = is_supervised ? FingerprintOf(row) : FingerprintOfPrompt(row);
+  const uint64_t fingerprint = parser_.FingerprintOf(json, row);
   ASSIGN_OR_RETURN(std::vector<EncodedRow> pieces,
                    is_supervised ? EncodeContent(std::move(row.content), row.format, json)
                                  : Alone(EncodePreference(row, json)));

@@ -82,8 +82,8 @@ TEST_F(Preferences, EveryFormOfAPairGivesTheSameTokens) {
         "{'prompt': [$Q], 'chosen': 'x', 'rejected': $Y}",
         "{'chosen': [$Q, $X], 'rejected': [$Q, $Y]}",
         "{'chosen': [$Q, $X], 'rejected': [{'role': 'user', 'content': 'q '}, $Y]}",
-        "{'prompt': 'q', 'prompt_id': 'a1', 'chosen': [$Q, $X], 'rejected': [$Q, $Y], 'messages': "
-        "[$Q, $X], 'score_chosen': 8.5, 'score_rejected': 3}",
+        "{'prompt': 'q', 'chosen': [$Q, $X], 'rejected': [$Q, $Y], 'messages': [$Q, $X]}",
+        "{'prompt_id': 'a', 'chosen': [$Q, $X], 'rejected': [$Q, $Y], 'score_chosen': 8.5}",
         "{'input': {'messages': [$Q], 'tools': []}, 'preferred_output': [$X], "
         "'non_preferred_output': [$Y]}",
         "{'messages': [$Q], 'chosen': $X, 'rejected': $Y}",
@@ -231,7 +231,8 @@ TEST_F(Preferences, LabelsAreReadAsPeopleTypeThem) {
   };
   for (const char* good : {"true", "1", "1.0", "'TRUE'", "'1'", "' Yes'", "'good'"})
     ExpectRead({{row(good), "u:q|a:[x|]"}});
-  for (const char* bad : {"false", "0", "'False'", "'0.0'", "'no'", "'BAD '"})
+  for (const char* bad :
+       {"false", "0", "'False'", "'0.0'", "'no'", "'BAD '", "'Thumbs Down'", "'👎'"})
     ExpectRead({{row(bad), "BAD u:q|a:[x|]"}});
   for (const char* other : {"2", "-1", "0.5", "null", "''", "'maybe'"})
     ExpectRefused({{row(other), "must be true or false"}});
@@ -280,6 +281,14 @@ TEST_F(Preferences, EitherSideMakesAPairTooLong) {
   options_.skip_bad_rows = true;
   EXPECT_EQ(Read(Pair("qqqq", "x", "y") + sound), kXOverY);
   EXPECT_EQ(report_.skipped_rows(), 1);
+}
+
+TEST_F(Preferences, LabelsOnAnotherScaleAreNeverSkipped) {
+  options_.row_kind = RowKind::kLabelled;
+  options_.skip_bad_rows = true;
+  EXPECT_THAT(Run(Spelled("{'prompt': 'p', 'completion': 'x', 'label': 1}\n"
+                          "{'prompt': 'q', 'completion': 'y', 'label': 5}\n")),
+              IsBadInput("must be true or false"));
 }
 
 std::string Transcript(std::string_view question, std::string_view answer) {

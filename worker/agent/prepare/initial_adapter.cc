@@ -1,8 +1,12 @@
 #include "worker/agent/prepare/initial_adapter.h"
 
+#include <algorithm>
+#include <nlohmann/json.hpp>
 #include "absl/strings/str_replace.h"
 #include "common/printable.h"
 #include "common/status_macros.h"
+#include "job/requests.h"
+#include "model/adapters/card_sections.h"
 #include "model/adapters/peft_adapter.h"
 #include "worker/data/text/template_files.h"
 
@@ -88,6 +92,31 @@ absl::Status InitialAdapter::CheckBase(const ModelFolder& model, v1::PreparedJob
   }
   job.add_warnings("lora.init_from: " + Printable(**other));
   return absl::OkStatus();
+}
+
+void WarnOfDroppedSettings(const Path& adapter, v1::PreparedJob& job) {
+  if (adapter.empty()) return;
+  const std::string card = ReadModelCard(adapter);
+  const Json data = CardSection(card, "Data"), settings = CardSection(card, "Settings");
+  const v1::JobSpec& spec = job.spec();
+  const Json* names = FindField(data, "unpublished");
+  if (names != nullptr && std::count(names->begin(), names->end(), "system") > 0 &&
+      !spec.data().has_system()) {
+    job.add_warnings(
+        "the adapter was trained with data.system, which this job lacks; copy it from the "
+        "adapter's job, unless the rows have their own");
+  }
+  const Json *lora = FindField(settings, "lora"), *train = FindField(settings, "train");
+  if (!spec.has_evaluation() || spec.evaluation().continued() || lora == nullptr ||
+      train == nullptr)
+    return;
+  const absl::StatusOr<ObjectiveOptions> objective = ObjectiveOf(spec);
+  if (objective.ok() && objective->has_reference() && FindField(*lora, "init_from") != nullptr &&
+      JsonFields(*train).Text("objective", "") == spec.train().objective()) {
+    job.add_warnings(
+        "rewards are measured against the base, but the adapter's job started from another "
+        "adapter; name that as lora.init_from to get the job's own figures");
+  }
 }
 
 }  // namespace traind::agent

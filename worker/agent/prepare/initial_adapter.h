@@ -41,6 +41,9 @@ class InitialAdapter {
   TrainedBase trained_;
 };
 
+// Warns where the adapter's model card shows a setting that this job has probably forgotten.
+void WarnOfDroppedSettings(const Path& adapter, v1::PreparedJob& job);
+
 }  // namespace traind::agent
 
 #endif  // TRAIND_WORKER_AGENT_PREPARE_INITIAL_ADAPTER_H_

@@ -125,8 +125,11 @@ absl::StatusOr<LoraConfig> ResolveLora(const InitialAdapter& initial, const Mode
   if (spec.has_init_from()) {
     ASSIGN_OR_RETURN(const LoraConfig adapter, initial.Read(model.config));
     if (!spec.has_dropout()) spec.set_dropout(adapter.dropout);
-    if (spec.has_use_dora() && spec.use_dora() != adapter.use_dora)
-      return Differs("use_dora", spec);
+    if (spec.has_use_dora() && spec.use_dora() != adapter.use_dora) {
+      return BadInput("lora.use_dora differs from that of the adapter in ", spec.init_from(),
+                      ", and an adapter cannot change its kind; remove the key, or merge that "
+                      "adapter and train on the result as model.source");
+    }
     spec.set_use_dora(adapter.use_dora);
     RETURN_IF_ERROR(AdoptScale(adapter, spec));
     RETURN_IF_ERROR(AdoptTargets(adapter, model.config, job));

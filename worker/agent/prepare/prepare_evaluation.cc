@@ -81,9 +81,13 @@ void WarnOfTrainedRows(const Path& adapter, v1::PreparedJob& job) {
   const v1::DataReport& train = job.preparation().train();
   for (const v1::DataFile& file : train.files()) own_hashes.insert(file.sha256());
   const int64_t rows = JsonFields(*trained).Integer("rows", 0, 0, INT64_MAX);
-  // The evaluation rows have been compared with these very rows.
-  if (hashes == own_hashes && rows == train.rows()) return;
   const bool holds_out = job.spec().data().has_eval_fraction();
+  // Other columns give another split, which shows in the answers' tokens.
+  const bool splits_alike =
+      !holds_out ||
+      JsonFields(*trained).Integer("trained_tokens", 0, 0, INT64_MAX) == train.trained_tokens();
+  // The evaluation rows have been compared with these very rows.
+  if (hashes == own_hashes && rows == train.rows() && splits_alike) return;
   for (const v1::DataFile& file : (holds_out ? train : job.preparation().eval()).files()) {
     // A file that has been edited keeps only its name.
     if (!hashes.contains(file.sha256()) && !names.contains(Path(file.name()).filename())) continue;

@@ -123,6 +123,7 @@ absl::Status PrepareTokens(TaskContext& context, const ModelFolder& model, EvalR
                       : PrepareRows(context, model, eval_rows, job));
   job.mutable_data_warnings()->Assign(job.warnings().begin() + earlier, job.warnings().end());
   WarnOfLabelBalance(job);
+  WarnOfDroppedSettings(context.InitialAdapterFolder(), job);
   RETURN_IF_ERROR(Measure(context.folder, model.config, options, job));
   if (!job.spec().has_evaluation()) return absl::OkStatus();
   job.mutable_preparation()->clear_total_steps();

@@ -130,7 +130,7 @@ absl::StatusOr<GgufPipeline> MatchGgufPipeline(const nlohmann::json& tokenizer) 
   if (model.at("type") != "BPE") return RefuseAsGguf("its tokenizer is not BPE");
   for (const char* key : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
     const nlohmann::json& value = model.at(key);
-    if (!value.is_null() && value != "" && value != 0) return RefuseStep(key);
+    if (!value.is_null() && value != nlohmann::json("") && value != 0) return RefuseStep(key);
   }
   Steps normalizers, steps;
   Flatten(tokenizer.at("normalizer"), "normalizers", normalizers);

@@ -126,6 +126,7 @@ class PromptFileReader {
                      TokenFileWriter& writer) {
     if (prompt.ok()) {
       ++sound_rows_;
+      listener_.on_prompt(place.number);
       fields_.Add(place, prompt->use);
       return AdviseOnRoom(writer.Add({prompt->ids, prompt->ids}));
     }

@@ -18,6 +18,8 @@ inline constexpr char kStandardInput[] = "-";
 struct PromptFileListener {
   std::function<void(int64_t bytes_read, int64_t bytes)> on_progress;
   std::function<void(const std::string&)> on_note;
+  // Hears where each prompt's row begins: its line or, in a file that has none, its number.
+  std::function<void(int64_t line)> on_prompt = [](int64_t) {};
 };
 
 // Checks every row of a data file or a stream, and gives their prompts' ids in order, in a

@@ -40,29 +40,37 @@ absl::StatusOr<PromptRows> PromptRows::Create(const PromptColumns& columns) {
   ASSIGN_OR_RETURN(RowParser named,
                    RowParser::Create(columns.fields, {.prompt_format = columns.prompt_format},
                                      ReadFor::kPrompt));
+  std::optional<PromptFormat> format;
+  if (columns.prompt_format) {
+    ASSIGN_OR_RETURN(format, PromptFormat::Parse(*columns.prompt_format));
+    names.insert(names.end(), format->columns().begin(), format->columns().end());
+  }
+  const bool names_prompt = !columns.fields_are_the_jobs && usual_fields.contains("prompt") &&
+                            format && format->has_one_column();
+  if (names_prompt && !SameName(usual_fields["prompt"], format->columns().front())) {
+    usual_fields.try_emplace(format->columns().front(), kIgnoredColumn);
+  }
   ASSIGN_OR_RETURN(RowParser usual, RowParser::Create(usual_fields, {}, ReadFor::kPrompt));
   PromptRows rows(std::move(named), std::move(usual));
-  if (columns.prompt_format) {
-    ASSIGN_OR_RETURN(rows.format_, PromptFormat::Parse(*columns.prompt_format));
-    names.insert(names.end(), rows.format_->columns().begin(), rows.format_->columns().end());
-  }
+  rows.format_ = std::move(format);
   rows.names_ = std::move(names);
+  rows.names_prompt_ = names_prompt;
   return rows;
 }
 
-bool PromptRows::NeedsColumns() const {
-  if (!format_) return false;
-  const std::vector<std::string>& columns = format_->columns();
-  return std::ranges::count(columns, columns.front()) < std::ssize(columns);
-}
-
 absl::StatusOr<Row> PromptRows::Parse(const Json& row) const {
-  absl::StatusOr<Row> read = named_.Parse(row);
-  if (read.ok() || !row.is_object()) return read;
-  std::vector<std::string> keys;
-  for (const auto& [key, value] : row.items()) keys.push_back(key);
-  const auto is_there = [&](const std::string& name) { return FindColumn(row, name) != nullptr; };
-  if (std::ranges::any_of(names_, is_there) || !usual_.Recognizes(keys)) return read;
+  if (!names_prompt_) {
+    absl::StatusOr<Row> read = named_.Parse(row);
+    const auto is_there = [&](const std::string& name) { return FindColumn(row, name) != nullptr; };
+    if (read.ok() || !row.is_object() || std::ranges::any_of(names_, is_there)) return read;
+    std::vector<std::string> keys;
+    for (const auto& [key, value] : row.items()) keys.push_back(key);
+    if (!usual_.Recognizes(keys)) {
+      if (!format_ || NeedsColumns()) return read;
+      return BadInput(ListColumns(row), ", and not ", Quote(format_->columns().front()),
+                      "; name the prompt's column in data.fields, as in {prompt: COLUMN}");
+    }
+  }
   ASSIGN_OR_RETURN(Row usual, usual_.Parse(row));
   if (!format_ || (usual.format != RowFormat::kPair && usual.format != RowFormat::kText))
     return usual;

@@ -40,7 +40,7 @@ class PromptRows {
     return format_ ? format_->FillWith(prompt) : prompt;
   }
   // Whether there is a format, and no bare prompt can fill it.
-  bool NeedsColumns() const;
+  bool NeedsColumns() const { return format_ && !format_->has_one_column(); }
 
  private:
   PromptRows(RowParser named, RowParser usual)
@@ -53,6 +53,8 @@ class PromptRows {
   RowParser usual_;
   std::vector<std::string> names_;
   std::optional<PromptFormat> format_;
+  // The caller has named the prompt's column, which then stands for the format's.
+  bool names_prompt_ = false;
 };
 
 }  // namespace traind

@@ -88,14 +88,15 @@ absl::Status Tally::AddBadRow(const Place& place, std::string_view problem) {
   return RefuseBadRows(absl::StrCat("those are the first ", BadRows::kListed, " bad rows"));
 }
 
-// Skipping cures neither a setting that is wrong for every row, nor a template.
+// Skipping cures neither a setting that is wrong for every row, nor a template or an encoding.
 absl::Status Tally::RefuseBadRows(std::string_view count) const {
   const bool any_is_sound = kept_rows_ + report_.dropped_rows() > 0;
   if (bad_rows_.count() == 1) return bad_rows_.Refuse("");
   if (!any_is_sound && bad_rows_.AllName("data.fields")) {
     return bad_rows_.RefuseFirst("the rows after it cannot be read either");
   }
-  if (!any_is_sound || bad_rows_.AllName("data.template")) return bad_rows_.Refuse(count);
+  if (!any_is_sound || bad_rows_.AllName("data.template") || bad_rows_.AllName("as UTF-8"))
+    return bad_rows_.Refuse(count);
   return bad_rows_.Refuse(absl::StrCat(count, "; mend them, or set data.on_error to skip"));
 }
 

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "common/status_macros.h"
+#include "worker/data/report/setting_fault.h"
 #include "worker/data/rows/columns.h"
 #include "worker/data/rows/row_advice.h"
 #include "worker/data/rows/values.h"
@@ -148,8 +149,11 @@ absl::StatusOr<PreferenceLayout> LayOutLabelled(const MappedRow& row, const std:
   if (label == nullptr) return row.Lacks(field);
   const std::optional<bool> desirable = AsVerdict(*label);
   if (!desirable) {
-    return BadInput(Quote(row.NameOf(field)), " is ", IsBlank(label) ? "blank" : Describe(*label),
-                    ", but must be true or false, 1 or 0, yes or no, or good or bad");
+    const absl::Status fault =
+        BadInput(Quote(row.NameOf(field)), " is ", IsBlank(label) ? "blank" : Describe(*label),
+                 ", but must be true or false, 1 or 0, yes or no, or good or bad");
+    // On another scale, such as stars, the labels that can be read mean something else too.
+    return IsBlank(label) ? fault : BlameSetting(fault);
   }
   PreferenceLayout layout{.fields = row.fields(), .label = label, .desirable = *desirable};
   const bool names_text = row.IsMapped("completion") || row.IsMapped("output");

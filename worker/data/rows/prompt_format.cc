@@ -46,6 +46,7 @@ absl::StatusOr<PromptFormat> PromptFormat::Parse(std::string_view format) {
 
 absl::StatusOr<std::string> PromptFormat::Fill(MappedRow& row) const {
   std::string prompt = texts_[0];
+  bool is_blank = true;
   for (size_t i = 0; i < columns_.size(); ++i) {
     const Json* value = FindNamed(row, columns_[i]);
     if (value == nullptr) {
@@ -53,10 +54,24 @@ absl::StatusOr<std::string> PromptFormat::Fill(MappedRow& row) const {
                       ListColumns(row.json()), "; mend the name, or write {{ and }} for braces");
     }
     row.MarkRead(value);
+    is_blank &= IsBlank(value);
     ASSIGN_OR_RETURN(const std::string text, IsBlank(value) ? "" : AsText(*value, columns_[i]));
     absl::StrAppend(&prompt, text, texts_[i + 1]);
   }
-  return prompt;
+  if (!is_blank) return prompt;
+  return BadInput(
+      Quote(columns_.front()),
+      " is blank, so the prompt would say nothing of its own; fill it in, or remove the row");
+}
+
+bool PromptFormat::has_one_column() const {
+  return std::ranges::count(columns_, columns_[0]) == std::ssize(columns_);
+}
+
+PromptFormat PromptFormat::ColumnsAlone() const {
+  PromptFormat alone = *this;
+  std::ranges::fill(alone.texts_, "\n");
+  return alone;
 }
 
 bool PromptFormat::HasColumnsIn(const MappedRow& row) const {
@@ -65,9 +80,8 @@ bool PromptFormat::HasColumnsIn(const MappedRow& row) const {
 }
 
 std::string PromptFormat::FillWith(const std::string& sample) const {
-  const bool has_one = std::ranges::count(columns_, columns_[0]) == std::ssize(columns_);
   const bool is_framed = sample.starts_with(texts_.front()) && sample.ends_with(texts_.back());
-  return has_one && !is_framed ? absl::StrJoin(texts_, sample) : sample;
+  return has_one_column() && !is_framed ? absl::StrJoin(texts_, sample) : sample;
 }
 
 }  // namespace traind

@@ -15,10 +15,14 @@ class PromptFormat {
  public:
   static absl::StatusOr<PromptFormat> Parse(std::string_view format);
 
-  // A blank cell gives no text.
+  // A blank cell gives no text, and they may not all be blank.
   absl::StatusOr<std::string> Fill(MappedRow& row) const;
   bool HasColumnsIn(const MappedRow& row) const;
   const std::vector<std::string>& columns() const { return columns_; }
+  // Though perhaps several times.
+  bool has_one_column() const;
+  // The same columns, a line each, without the words around them.
+  PromptFormat ColumnsAlone() const;
   // A sample prompt stands for the column of a format that has just one, unless it is already in
   // the format.
   std::string FillWith(const std::string& sample) const;

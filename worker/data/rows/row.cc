@@ -144,21 +144,7 @@ void AddMessage(const Json& message, Fingerprint& fingerprint) {
   }
 }
 
-}  // namespace
-
-Conversation AsConversation(Row::Content content) {
-  if (auto* chat = std::get_if<Conversation>(&content)) return std::move(*chat);
-  Conversation chat;
-  if (const auto* pair = std::get_if<PromptAndCompletion>(&content)) {
-    chat.Add("user", pair->prompt, Turn::kContext);
-    chat.Add("assistant", pair->completion, Turn::kAnswer);
-  } else {
-    chat.Add("user", std::get<PlainText>(content).text, Turn::kContext);
-  }
-  return chat;
-}
-
-uint64_t FingerprintOf(const Row& row) {
+uint64_t FingerprintOfWhole(const Row& row) {
   Fingerprint fingerprint;
   if (const auto* examples = std::get_if<std::vector<Example>>(&row.content)) {
     for (const Example& example : *examples) {
@@ -194,6 +180,20 @@ uint64_t FingerprintOfPrompt(const Row& row) {
     for (size_t i = 0; i + 1 < messages.size(); ++i) AddMessage(messages[i], fingerprint);
   }
   return fingerprint.value();
+}
+
+}  // namespace
+
+Conversation AsConversation(Row::Content content) {
+  if (auto* chat = std::get_if<Conversation>(&content)) return std::move(*chat);
+  Conversation chat;
+  if (const auto* pair = std::get_if<PromptAndCompletion>(&content)) {
+    chat.Add("user", pair->prompt, Turn::kContext);
+    chat.Add("assistant", pair->completion, Turn::kAnswer);
+  } else {
+    chat.Add("user", std::get<PlainText>(content).text, Turn::kContext);
+  }
+  return chat;
 }
 
 absl::StatusOr<RowParser> RowParser::Create(const Fields& fields, const DataOptions& options,
@@ -247,6 +247,16 @@ absl::StatusOr<Row> RowParser::Parse(const Json& json) const {
     read.use.applied.emplace_back(kSystemSetting);
   }
   return read;
+}
+
+uint64_t RowParser::FingerprintOf(const Json& json, const Row& row) const {
+  const auto of = kind_ == RowKind::kAnswer ? FingerprintOfWhole : FingerprintOfPrompt;
+  if (!system_ && !prompt_format_) return of(row);
+  RowParser bare = *this;
+  bare.system_.reset();
+  if (prompt_format_) bare.prompt_format_ = prompt_format_->ColumnsAlone();
+  const absl::StatusOr<Row> unworded = bare.Parse(json);
+  return of(unworded.ok() ? *unworded : row);
 }
 
 absl::StatusOr<Row> RowParser::ReadSupervised(const Json& json, MessageReader& messages,

@@ -50,11 +50,6 @@ struct Row {
 // A plain text becomes the user's message. Not for token ids.
 Conversation AsConversation(Row::Content content);
 
-// Equal for rows that say the same in any format. It must never change, as Fingerprint must not.
-uint64_t FingerprintOf(const Row& row);
-// The same for the prompt alone, of a row of preferences.
-uint64_t FingerprintOfPrompt(const Row& row);
-
 // Reads a row as whichever format its columns make it.
 class RowParser {
  public:
@@ -65,6 +60,10 @@ class RowParser {
                                           ReadFor purpose = ReadFor::kTraining);
 
   absl::StatusOr<Row> Parse(const Json& row) const;
+  // Of `row` as Parse gave it, or for preferences of its prompt. It is equal for rows that say the
+  // same in any format, and under any system prompt or prompt format of the job's. It must never
+  // change, as Fingerprint must not.
+  uint64_t FingerprintOf(const Json& json, const Row& row) const;
   // Whether a table with this header has the columns of some format.
   bool Recognizes(const std::vector<std::string>& columns) const;
 

@@ -152,9 +152,11 @@ bool MarksBadAnswer(const MappedRow::Column& column) {
 absl::Status RefuseBesideChat(const MappedRow::Column& column, const Row& row,
                               const RowSettings& settings) {
   if (settings.purpose == ReadFor::kTraining && MarksBadAnswer(column)) {
-    return Refuse(column,
-                  "is false, which marks a bad answer in preference data: set train.objective to "
-                  "kto, or data.on_error to skip to train on the good ones");
+    return BadInput(
+        "the column ", Quote(column.name),
+        " is false, which marks a bad answer in preference data: set train.objective to kto, or "
+        "data.on_error to skip to train on the good ones; to learn the bad ones too, add {",
+        YamlKey(KeyOf(column.name)), ": none} to data.fields");
   }
   const std::string_view key = KeyOf(column.name);
   const std::string name = YamlKey(column.name);

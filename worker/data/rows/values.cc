@@ -110,8 +110,10 @@ std::optional<bool> AsFlag(const Json& value) {
 }
 
 std::optional<bool> AsVerdict(const Json& value) {
-  constexpr std::string_view kGood[] = {"true", "yes", "y", "good", "desirable"};
-  constexpr std::string_view kBad[] = {"false", "no", "n", "bad", "undesirable"};
+  constexpr std::string_view kGood[] = {"true",      "yes", "y",         "good",
+                                        "desirable", "up",  "thumbs up", "👍"};
+  constexpr std::string_view kBad[] = {"false",       "no",   "n",           "bad",
+                                       "undesirable", "down", "thumbs down", "👎"};
   if (const auto* text = value.get_ptr<const std::string*>()) {
     if (IsAmong(*text, kGood)) return true;
     if (IsAmong(*text, kBad)) return false;

@@ -96,12 +96,13 @@ absl::StatusOr<std::string> AnswerFile::FaultOf(const std::string& text,
   return "";
 }
 
-absl::Status AnswerFile::Append(const Json& line) {
+absl::Status AnswerFile::Append(const Json& line, const PromptList& prompts) {
   if (kept_bytes_ && ::ftruncate(file_.descriptor(), *kept_bytes_) != 0) {
     return absl::ErrnoToStatus(errno, "cannot write " + file_.path().native());
   }
   kept_bytes_.reset();
   Json marked = {{"settings", settings_}, {"start_time", start_.time}};
+  if (!prompts.lines.empty()) marked["line"] = prompts.lines[lines_];
   marked.update(line);
   RETURN_IF_ERROR(file_.Append(JsonLine(marked)));
   ++lines_;

@@ -18,6 +18,8 @@ namespace traind::rank {
 struct PromptList {
   int64_t size = 0;
   std::function<absl::StatusOr<std::vector<int32_t>>(int64_t row)> read;
+  // Where each lies in its file; empty without one.
+  std::vector<int64_t> lines;
 };
 
 // What a run chooses for itself, and one that goes on with its file must repeat.
@@ -42,7 +44,7 @@ class AnswerFile {
   absl::Status KeepLines(const PromptList& prompts);
   int64_t lines() const { return lines_; }
 
-  absl::Status Append(const Json& line);
+  absl::Status Append(const Json& line, const PromptList& prompts);
   absl::Status Sync() { return file_.Sync(); }
 
  private:

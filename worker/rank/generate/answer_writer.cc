@@ -21,13 +21,13 @@ bool HasOneAnswer(const GenerateOptions& options) {
 
 }  // namespace
 
-AnswerWriter::AnswerWriter(const GenerateOptions& options, const Answerer& answerer, int64_t rows,
-                           AnswerFile* file)
+AnswerWriter::AnswerWriter(const GenerateOptions& options, const Answerer& answerer,
+                           const PromptList& list, AnswerFile* file)
     : options_(options),
       answerer_(answerer),
       file_(file),
       form_(FormOf(options)),
-      rows_(rows),
+      list_(list),
       first_row_(file ? file->lines() : 0),
       rows_done_(first_row_) {}
 
@@ -66,7 +66,7 @@ absl::Status AnswerWriter::WriteNext() {
     ASSIGN_OR_RETURN(const Json line,
                      answerer_.LineOf(prompts_[next_ / samples],
                                       std::span(answers_).subspan(next_ + 1 - samples, samples)));
-    RETURN_IF_ERROR(file_ ? file_->Append(line) : PrintResult(JsonLine(line)));
+    RETURN_IF_ERROR(file_ ? file_->Append(line, list_) : PrintResult(JsonLine(line)));
   }
   if (answer.end == engine::Completion::End::kLength) ++cut_[answerer_.FinishReasonOf(answer)];
   if (form_ == Form::kStream && HasOneAnswer(options_)) answerer_.ExplainCut(answer);
@@ -93,12 +93,12 @@ absl::Status AnswerWriter::PrintNext(const engine::Completion& completion) {
 
 void AnswerWriter::ShowProgress() {
   const double seconds = absl::ToDoubleSeconds(absl::Now() - start_);
-  std::string text = absl::StrFormat("answered %d of %d rows, %.0f tokens/s", rows_done_, rows_,
-                                     static_cast<double>(tokens_) / seconds);
+  std::string text = absl::StrFormat("answered %d of %d rows, %.0f tokens/s", rows_done_,
+                                     list_.size, static_cast<double>(tokens_) / seconds);
   if (rows_done_ > first_row_) {
     const double each = seconds / static_cast<double>(rows_done_ - first_row_);
     const absl::Duration left =
-        absl::Seconds(std::ceil(each * static_cast<double>(rows_ - rows_done_)));
+        absl::Seconds(std::ceil(each * static_cast<double>(list_.size - rows_done_)));
     absl::StrAppend(&text, ", about ", absl::FormatDuration(left), " left");
   }
   progress_.Show(text);
@@ -111,7 +111,7 @@ absl::Status AnswerWriter::Conclude(const absl::Status& outcome) {
   if (file_) status.Update(file_->Sync());
   if (!options_.prompts) return status;
   const std::string done =
-      absl::StrCat("answered ", rows_done_, " of ", rows_, rows_ == 1 ? " row" : " rows",
+      absl::StrCat("answered ", rows_done_, " of ", list_.size, list_.size == 1 ? " row" : " rows",
                    file_ ? " into " + options_.out.native() : "");
   if (!status.ok()) {
     const std::string cure = !file_

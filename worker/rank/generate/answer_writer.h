@@ -19,7 +19,7 @@ namespace traind::rank {
 class AnswerWriter {
  public:
   // `file` is null for standard output. The rows that it has are done already.
-  AnswerWriter(const GenerateOptions& options, const Answerer& answerer, int64_t rows,
+  AnswerWriter(const GenerateOptions& options, const Answerer& answerer, const PromptList& list,
                AnswerFile* file);
 
   // The next rows, whose answers Hear counts from 0.
@@ -48,7 +48,8 @@ class AnswerWriter {
   const Answerer& answerer_;
   AnswerFile* const file_;
   const Form form_;
-  const int64_t rows_, first_row_;
+  const PromptList& list_;
+  const int64_t first_row_;
   int64_t rows_done_;
   // Answers that ran out of tokens, by why.
   std::map<std::string_view, int64_t> cut_;

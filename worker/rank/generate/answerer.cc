@@ -246,7 +246,7 @@ absl::StatusOr<Json> Answerer::LineOf(const Ids& prompt,
 }
 
 void Answerer::ExplainCut(const engine::Completion& answer) const {
-  if (answer.end != engine::Completion::End::kLength || !IsTerminal(STDERR_FILENO)) return;
+  if (answer.end != engine::Completion::End::kLength) return;
   PrintNote(
       FinishReasonOf(answer) == "length"
           ? absl::StrCat("(cut off at --max-new-tokens, which is ", flags_.max_new_tokens, ")")

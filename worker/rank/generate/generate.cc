@@ -45,13 +45,17 @@ absl::StatusOr<PromptList> ListPrompts(const Path& path, const Answerer& answere
     progress.Show(
         absl::StrCat("checked ", FormatBytes(done), " of ", FormatBytes(all), " of prompts"));
   };
-  ASSIGN_OR_RETURN(TokenFile read,
-                   ReadPromptFile(path, answerer.rows(), answerer.encoder(), {show, PrintNote}));
+  std::vector<int64_t> lines;
+  const auto note_line = [&](int64_t line) { lines.push_back(line); };
+  ASSIGN_OR_RETURN(TokenFile read, ReadPromptFile(path, answerer.rows(), answerer.encoder(),
+                                                  {show, PrintNote, note_line}));
   const auto file = std::make_shared<TokenFile>(std::move(read));
-  return PromptList{file->size(), [file](int64_t row) -> absl::StatusOr<Answerer::Ids> {
+  return PromptList{file->size(),
+                    [file](int64_t row) -> absl::StatusOr<Answerer::Ids> {
                       ASSIGN_OR_RETURN(Example example, file->Read(row));
                       return std::move(example.ids);
-                    }};
+                    },
+                    std::move(lines)};
 }
 
 absl::StatusOr<AnswerFile> OpenOut(const GenerateOptions& options, const PromptList& prompts,
@@ -116,7 +120,7 @@ absl::Status Generate(const GenerateOptions& given) {
   }
   RETURN_IF_ERROR(answerer->Load());
   CatchInterrupt();
-  AnswerWriter writer(options, *answerer, prompts->size, file ? &*file : nullptr);
+  AnswerWriter writer(options, *answerer, *prompts, file ? &*file : nullptr);
   return writer.Conclude(AnswerAll(*prompts, options.sampling.samples, *answerer, writer));
 }
 
