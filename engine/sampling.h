@@ -25,6 +25,8 @@ struct SampleRequest {
   std::vector<int32_t> stop_tokens;
   // The sequence ends with the token that completes one of these. They need Sampling::decode.
   std::vector<std::string> stop_strings;
+  // Its place among the call's adapters.
+  int32_t adapter = 0;
 };
 
 struct Completion {

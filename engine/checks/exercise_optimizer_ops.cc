@@ -49,7 +49,8 @@ void ExerciseAdamW(Exercise& run) {
                    .learning_rate = 0.1f,
                    .weight_decay = 0.3f,
                    .step = 3,
-                   .delta_squares = run.Dense(1, 4)});
+                   .delta_squares = run.Dense(1, 4),
+                   .adam = {0.8, 0.95, 0.01}});
   }
 }
 

@@ -1,6 +1,7 @@
 #include "engine/core/batching.h"
 
 #include <algorithm>
+#include <iterator>
 #include <numeric>
 
 #include "engine/device/catch_errors.h"
@@ -23,9 +24,11 @@ int64_t Total(std::span<const int32_t> counts) {
 // Packs groups of rows. A group's place in the order of prefixes is that of its first row.
 class RowDivider {
  public:
-  RowDivider(const Engine& engine, std::span<const Example> rows, int group, bool may_share)
+  RowDivider(const Engine& engine, std::span<const Example> rows, std::span<const int32_t> adapters,
+             int group, bool may_share)
       : engine_(engine),
         rows_(rows),
+        adapters_(adapters),
         group_(group),
         may_share_(may_share),
         places_(rows.size() / group) {
@@ -78,6 +81,11 @@ class RowDivider {
     return must || SavesEnough(members, shared) ? shared : none;
   }
 
+  int32_t AdapterOf(int64_t row) const { return adapters_.empty() ? 0 : adapters_[row]; }
+  void SortByAdapter(MicroBatchRows& members) const {
+    std::ranges::stable_sort(members, {}, [&](int64_t row) { return AdapterOf(row); });
+  }
+
  private:
   MicroBatchRows RowsOf(const MicroBatchRows& groups) const {
     MicroBatchRows rows;
@@ -87,8 +95,18 @@ class RowDivider {
     return rows;
   }
 
+  // By adapter, and then by prefix.
   std::vector<int32_t> Sort(MicroBatchRows& members) const {
-    return SortByPrefix(rows_, engine_.request().model.ropes.front().short_length, members);
+    const int64_t short_length = engine_.request().model.ropes.front().short_length;
+    SortByAdapter(members);
+    std::vector<int32_t> shared;
+    for (auto first = members.begin(); first != members.end();) {
+      const auto differs = [&](int64_t row) { return AdapterOf(row) != AdapterOf(*first); };
+      MicroBatchRows own(first, std::find_if(first, members.end(), differs));
+      std::ranges::copy(SortByPrefix(rows_, short_length, own), std::back_inserter(shared));
+      first = std::ranges::copy(own, first).out;
+    }
+    return shared;
   }
 
   RowCost CostOfRow(int64_t row) const {
@@ -140,6 +158,7 @@ class RowDivider {
 
   const Engine& engine_;
   std::span<const Example> rows_;
+  std::span<const int32_t> adapters_;
   int group_;
   bool may_share_;
   std::vector<RowCost> costs_;
@@ -152,7 +171,8 @@ class RowDivider {
 }  // namespace
 
 RankBatches DivideRows(const Engine& engine, std::span<const Example> rows,
-                       std::span<const uint64_t> dropout_keys, int group) {
+                       std::span<const uint64_t> dropout_keys, int group,
+                       std::span<const int32_t> adapters) {
   const PlanRequest& request = engine.request();
   RankBatches divided;
   for (const Example& row : rows) {
@@ -161,7 +181,8 @@ RankBatches DivideRows(const Engine& engine, std::span<const Example> rows,
     divided.targets += row.CountTrained();
   }
 
-  const RowDivider divider(engine, rows, group, SharesPrefixes(request) && dropout_keys.empty());
+  const RowDivider divider(engine, rows, adapters, group,
+                           SharesPrefixes(request) && dropout_keys.empty());
   Packing packing = divider.Pack();
   for (int rank = 0; rank < std::ssize(packing); ++rank) {
     for (MicroBatchRows& members : packing[rank]) {
@@ -173,8 +194,10 @@ RankBatches DivideRows(const Engine& engine, std::span<const Example> rows,
         std::ranges::stable_partition(
             members, [&](int64_t row) { return FedTokens(rows[row]) >= kLongRow; });
       }
+      divider.SortByAdapter(members);
       Batch& batch = divided.batches.emplace_back();
       for (size_t i = 0; const int64_t row : members) {
+        batch.UseAdapter(divider.AdapterOf(row));
         batch.Add(rows[row], row, dropout_keys.empty() ? 0 : dropout_keys[row], shared[i++]);
       }
     }

@@ -21,9 +21,11 @@ struct RankBatches {
 // Every rank computes the same division, or throws at a row that is longer than was planned. A
 // row's index in its batch is its place in `rows`. `dropout_keys` has one for each row, or is empty
 // where the batches will meet no dropout. Only then can rows share a prefix, since each has masks
-// of its own. Each `group` consecutive rows are in one batch.
+// of its own. Each `group` consecutive rows are in one batch. `adapters` has each row's place among
+// the call's adapters, or is empty where there is one.
 RankBatches DivideRows(const Engine& engine, std::span<const Example> rows,
-                       std::span<const uint64_t> dropout_keys, int group = 1);
+                       std::span<const uint64_t> dropout_keys, int group = 1,
+                       std::span<const int32_t> adapters = {});
 
 }  // namespace traind::engine
 

@@ -48,7 +48,7 @@ absl::Status Engine::StartMagnitudes(AdapterId id) {
     Require(adapter.config().use_dora, "the adapter has no magnitudes");
     Batch one_token;
     one_token.Add({{0, 0}, {0, 0}});
-    NextPass().Score(one_token, &adapter);
+    NextPass().Score(one_token, {&adapter});
     const Magnitudes& magnitudes = adapter.magnitudes();
     backend_.ops.Copy({magnitudes.norms, magnitudes.values});
     // Ranks on unlike devices may round differently.
@@ -68,6 +68,16 @@ const Engine::Entry& Engine::Trainable(AdapterId id) const {
   return EntryOf(id);
 }
 
+std::vector<const Adapter*> Engine::Find(AdapterIds ids, bool to_train) const {
+  Require(!ids.empty(), "a call needs an adapter, or kNoAdapter");
+  std::vector<const Adapter*> adapters;
+  for (const AdapterId id : ids) {
+    const bool is_base = id == kNoAdapter && !to_train;
+    adapters.push_back(is_base ? nullptr : (to_train ? Trainable(id) : EntryOf(id)).adapter.get());
+  }
+  return adapters;
+}
+
 Executor& Engine::NextPass() {
   static std::atomic<uint64_t> workspaces = 0;
   if (executor_ == nullptr) {
@@ -80,25 +90,27 @@ Executor& Engine::NextPass() {
   return *executor_;
 }
 
-absl::StatusOr<Scores> Engine::Forward(AdapterId id, const Batch& batch) {
-  return CatchErrors([&]() -> absl::StatusOr<Scores> { return NextPass().Score(batch, Find(id)); });
+absl::StatusOr<Scores> Engine::Forward(AdapterIds ids, const Batch& batch) {
+  return CatchErrors(
+      [&]() -> absl::StatusOr<Scores> { return NextPass().Score(batch, Find(ids)); });
 }
 
-absl::Status Engine::ForwardBackward(AdapterId id, const Batch& batch,
+absl::Status Engine::ForwardBackward(AdapterIds ids, const Batch& batch,
                                      std::span<const float> weights) {
   return CatchErrors([&] {
     Executor& executor = NextPass();
     const bool replays = plan_.uses_graphs && !backend_.profiler.enabled();
-    executor.Train(batch, *Trainable(id).adapter, weights,
-                   replays ? std::optional(Mix(workspace_key_, id)) : std::nullopt);
+    const std::vector<const Adapter*> adapters = Find(ids, /*to_train=*/true);
+    executor.Train(batch, adapters, weights,
+                   replays ? std::optional(Mix(workspace_key_, ids.front())) : std::nullopt);
     return absl::OkStatus();
   });
 }
 
-absl::StatusOr<Scores> Engine::ForwardBackward(AdapterId id, const Batch& batch,
+absl::StatusOr<Scores> Engine::ForwardBackward(AdapterIds ids, const Batch& batch,
                                                const Objective& objective) {
   return CatchErrors([&]() -> absl::StatusOr<Scores> {
-    return NextPass().Train(batch, *Trainable(id).adapter, objective);
+    return NextPass().Train(batch, Find(ids, /*to_train=*/true), objective);
   });
 }
 
@@ -121,8 +133,8 @@ void Engine::DropSampler() {
   sampler_.reset();
 }
 
-absl::Status Engine::PrepareSampler(const Adapter* adapter, CacheShape wanted) {
-  const bool has_one = sampler_ != nullptr && sampler_->adapter() == adapter;
+absl::Status Engine::PrepareSampler(Adapters adapters, CacheShape wanted) {
+  const bool has_one = sampler_ != nullptr && sampler_->adapters() == adapters;
   if (has_one && wanted.longest <= sampler_wanted_.longest && wanted.slots <= sampler_wanted_.slots)
     return absl::OkStatus();
   DropSampler();
@@ -141,17 +153,18 @@ absl::Status Engine::PrepareSampler(const Adapter* adapter, CacheShape wanted) {
         ". Ask for fewer new tokens, or shorten the prompt"));
   }
   sampler_ = std::make_unique<Sampler>(stages_, request_, WithCache(request_, plan_, *cache),
-                                       backend_, adapter);
+                                       backend_, adapters);
   sampler_wanted_ = wanted;
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<Completion>> Engine::Sample(AdapterId id, const Sampling& sampling) {
+absl::StatusOr<std::vector<Completion>> Engine::Sample(AdapterIds ids, const Sampling& sampling) {
   if (sampling.requests.empty()) return std::vector<Completion>();
   return CatchErrors([&]() -> absl::StatusOr<std::vector<Completion>> {
     Require(executor_ == nullptr || !executor_->busy(), "an objective may not call the engine");
-    ASSIGN_OR_RETURN(const CacheShape wanted, CacheFor(sampling, request_, backend_.ranks.size()));
-    RETURN_IF_ERROR(PrepareSampler(Find(id), wanted));
+    ASSIGN_OR_RETURN(const CacheShape wanted,
+                     CacheFor(sampling, request_, ids.size(), backend_.ranks.size()));
+    RETURN_IF_ERROR(PrepareSampler(Find(ids), wanted));
     // It comes back only if it ends well.
     std::unique_ptr<Sampler> sampler = std::move(sampler_);
     is_sampling_ = true;

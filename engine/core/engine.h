@@ -16,6 +16,8 @@ namespace traind::engine {
 using AdapterId = int;
 // Runs the base alone.
 inline constexpr AdapterId kNoAdapter = -1;
+// The adapters that share a call, which its rows name by their places. Every rank gives the same.
+using AdapterIds = absl::Span<const AdapterId>;
 
 // One rank's part of a frozen base, and the adapters that live on it. It knows no loss, no data and
 // no schedule: those are its callers'. Every rank makes the same calls, each with its own batch,
@@ -35,19 +37,19 @@ class Engine {
   absl::Status StartMagnitudes(AdapterId id);
 
   // Without dropout.
-  absl::StatusOr<Scores> Forward(AdapterId id, const Batch& batch);
-  // Adds the gradient of the sum of weight · -log_prob to the adapter's. An objective makes the
-  // host wait between the two directions; weights that are known beforehand do not.
-  absl::Status ForwardBackward(AdapterId id, const Batch& batch, std::span<const float> weights);
-  absl::StatusOr<Scores> ForwardBackward(AdapterId id, const Batch& batch,
+  absl::StatusOr<Scores> Forward(AdapterIds ids, const Batch& batch);
+  // Adds the gradient of the sum of weight · -log_prob to each row's adapter's. An objective makes
+  // the host wait between the two directions; weights that are known beforehand do not.
+  absl::Status ForwardBackward(AdapterIds ids, const Batch& batch, std::span<const float> weights);
+  absl::StatusOr<Scores> ForwardBackward(AdapterIds ids, const Batch& batch,
                                          const Objective& objective);
   // Sums the gradient over the ranks, applies it and clears it. The ranks that `vote` are counted
   // in the same all-reduce, so that all learn of them at the same step.
   absl::StatusOr<Measures> Step(AdapterId id, const OptimizerArgs& args, bool vote = false);
   // The ranks share the requests, and each gets every completion. The cache serves later calls too,
-  // until another adapter is sampled, one changes, or a batch is scored or trained. A sequence that
+  // until other adapters are sampled, one changes, or a batch is scored or trained. A sequence that
   // `plan.sampling_bytes` has no room for is kResourceExhausted.
-  absl::StatusOr<std::vector<Completion>> Sample(AdapterId id, const Sampling& sampling);
+  absl::StatusOr<std::vector<Completion>> Sample(AdapterIds ids, const Sampling& sampling);
 
   // An adapter's state is its values and then its optimizer's moments. These take the first
   // `count` floats, which are either the values or all. Load gives rank 0's to every rank.
@@ -73,13 +75,13 @@ class Engine {
     std::unique_ptr<Optimizer> optimizer;
   };
 
-  const Adapter* Find(AdapterId id) const { return id == kNoAdapter ? nullptr : &adapter(id); }
+  std::vector<const Adapter*> Find(AdapterIds ids, bool to_train = false) const;
   const Entry& EntryOf(AdapterId id) const;
   const Entry& Trainable(AdapterId id) const;
   absl::Status Load(const Entry& entry, std::span<const float> state, int64_t count);
   // Counts as progress.
   Executor& NextPass();
-  absl::Status PrepareSampler(const Adapter* adapter, CacheShape wanted);
+  absl::Status PrepareSampler(Adapters adapters, CacheShape wanted);
   void DropSampler();
 
   PlanRequest request_;

@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "absl/types/span.h"
 #include "engine/core/input_stash.h"
 
 namespace traind::engine {
@@ -27,6 +28,9 @@ struct Drawn {
 // within a pass, and not for an empty batch, so it may call neither the engine nor a collective.
 using Objective = std::function<std::vector<float>(const Scores&)>;
 
+// Those that a batch's AdapterRanges index. Null runs the base alone, and cannot be trained.
+using Adapters = absl::Span<const Adapter* const>;
+
 // Runs the stages over a batch. It owns the workspace, the order of gathering, recomputation, and
 // where the backward pass ends. It knows nothing of ranks, but since the base may be sharded every
 // rank makes the same calls, if need be with an empty batch. Failures are thrown.
@@ -36,18 +40,17 @@ class Executor {
   Executor(const StageList& stages, const PlanRequest& request, const Plan& plan, UnitSource& base,
            Device& device, const Ops& ops);
 
-  // Here and below, `adapter` may be null.
-  Scores Score(const Batch& batch, const Adapter* adapter);
+  Scores Score(const Batch& batch, Adapters adapters);
   // Only with a plan that has a cache.
-  Drawn Sample(const CachedBatch& batch, const Adapter* adapter);
+  Drawn Sample(const CachedBatch& batch, Adapters adapters);
   // The first layer whose output is not finite, under training's dropout.
   std::optional<int> FirstNonFiniteLayer(const Batch& batch, const Adapter& adapter);
 
-  // These add to the adapter's gradient and totals. With weights that are known beforehand nothing
+  // These add to the adapters' gradients and totals. With weights that are known beforehand nothing
   // waits for the device, and given `graph_key` a GPU may replay the pass as a graph.
-  void Train(const Batch& batch, const Adapter& adapter, std::span<const float> weights,
+  void Train(const Batch& batch, Adapters adapters, std::span<const float> weights,
              std::optional<uint64_t> graph_key);
-  Scores Train(const Batch& batch, const Adapter& adapter, const Objective& objective);
+  Scores Train(const Batch& batch, Adapters adapters, const Objective& objective);
 
   // Within a pass.
   bool busy() const { return busy_; }
@@ -57,9 +60,9 @@ class Executor {
 
   // Gives `work` a pass over a batch that is not empty, and takes part in all of the pass's
   // gathers.
-  void WithPass(const Batch& batch, const Adapter* adapter, bool trains,
-                std::span<const float> weights, const Work& work);
-  void RequireFit(const Batch& batch) const;
+  void WithPass(const Batch& batch, Adapters adapters, bool trains, std::span<const float> weights,
+                const Work& work);
+  void RequireFit(const Batch& batch, Adapters adapters) const;
   void RunForward(Pass& pass) const;
   void RunBackward(Pass& pass, std::span<const Visit> visits) const;
   Scores DownloadScores(const Pass& pass) const;

@@ -70,7 +70,7 @@ void Optimizer::AddSegments(const OptimizerSpec& spec) {
 void Optimizer::Apply(const OptimizerArgs& args, const Segments& segments,
                       const Matrix& grad_squares, const Matrix& delta_squares) {
   const Matrix values = adapter_.values(), grads = adapter_.grads();
-  const auto [step, rate, decay, max_norm] = args;
+  const auto [step, rate, decay, max_norm, adam] = args;
   if (adafactor_) {
     const Matrix shapes = Matrix::Dense(device_shapes_.get(), DType::kI32, 1, std::ssize(shapes_));
     ops_.Adafactor({values, grads, moments_, segments, shapes_, shapes, grad_squares, max_norm,
@@ -78,7 +78,7 @@ void Optimizer::Apply(const OptimizerArgs& args, const Segments& segments,
   } else {
     ops_.AdamW({values, grads, moments_.Cols(0, values.cols),
                 moments_.Cols(values.cols, values.cols), segments, grad_squares, max_norm, rate,
-                decay, step, delta_squares});
+                decay, step, delta_squares, adam});
   }
 }
 

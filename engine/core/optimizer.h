@@ -23,6 +23,8 @@ struct OptimizerArgs {
   float weight_decay = 0;
   // 0 turns clipping off.
   float max_grad_norm = 0;
+  // Adafactor has none.
+  AdamSettings adam;
 };
 
 // What one step measured, over all ranks. Squares come in pairs, a module's A and then its B. With

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "common/random.h"
 #include "common/status_macros.h"
@@ -64,10 +65,13 @@ absl::StatusOr<bool> EndsAtStopString(const Sampling& sampling, const SampleRequ
 }  // namespace
 
 absl::StatusOr<CacheShape> CacheFor(const Sampling& sampling, const PlanRequest& request,
-                                    int ranks) {
+                                    size_t adapters, int ranks) {
   int64_t longest = 0, sum = 0;
   for (const SampleRequest& one : sampling.requests) {
     RETURN_IF_ERROR(CheckRequest(one, request.model));
+    if (one.adapter < 0 || std::cmp_greater_equal(one.adapter, adapters)) {
+      return BadInput("a request's adapter is not among the call's");
+    }
     longest = std::max(longest, std::ssize(one.prompt) + one.max_tokens);
     sum += std::ssize(one.prompt) + std::min(one.max_tokens, kUsualAnswer);
   }
@@ -76,9 +80,9 @@ absl::StatusOr<CacheShape> CacheFor(const Sampling& sampling, const PlanRequest&
 }
 
 Sampler::Sampler(const StageList& stages, const PlanRequest& request, const Plan& plan,
-                 const Backend& backend, const Adapter* adapter)
+                 const Backend& backend, Adapters adapters)
     : backend_(backend),
-      adapter_(adapter),
+      adapters_(adapters.begin(), adapters.end()),
       slots_(plan.cache.slots),
       executor_(stages, request, plan, backend.base, backend.device, backend.ops),
       table_(plan.cache, std::ranges::any_of(stages.stages, &StageSpec::recurrence_flops),
@@ -97,7 +101,9 @@ std::vector<int> Sampler::Deal(const Sampling& sampling) {
     }
     ++loads[owner];
     owners.push_back(static_cast<int>(owner));
-    if (owner == backend_.ranks.rank()) table_.Add(index, requests[index].prompt);
+    if (owner == backend_.ranks.rank()) {
+      table_.Add(index, requests[index].prompt, requests[index].adapter);
+    }
   }
   return owners;
 }
@@ -116,7 +122,7 @@ absl::StatusOr<std::vector<Sampler::Choice>> Sampler::Choose(
     cached.draws.push_back({.top_p = 1});
   }
   ++backend_.control.progress;
-  const Drawn drawn = executor_.Sample(cached, adapter_);
+  const Drawn drawn = executor_.Sample(cached, adapters_);
   std::vector<Choice> own(slots_), all(slots_ * backend_.ranks.size());
   for (size_t i = 0; i < requests.size(); ++i) {
     own[i] = {requests[i], drawn.tokens[i], drawn.log_probs[i], table_.Reused(requests[i])};

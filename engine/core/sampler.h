@@ -13,20 +13,20 @@ namespace traind::engine {
 
 // Checks the requests, of which there is at least one, and gives what a rank could use for them.
 absl::StatusOr<CacheShape> CacheFor(const Sampling& sampling, const PlanRequest& request,
-                                    int ranks);
+                                    size_t adapters, int ranks);
 
-// A workspace with a cache, for one adapter's values. The ranks share the requests and make their
-// passes in step. All follow every completion, and so know when to stop.
+// A workspace with a cache, for some adapters' present values. The ranks share the requests and
+// make their passes in step. All follow every completion, and so know when to stop.
 class Sampler {
  public:
-  // `stages` and `adapter`, which may be null, must outlive it.
+  // `stages` and the adapters must outlive it.
   Sampler(const StageList& stages, const PlanRequest& request, const Plan& plan,
-          const Backend& backend, const Adapter* adapter);
+          const Backend& backend, Adapters adapters);
 
   // After an error it is of no more use.
   absl::StatusOr<std::vector<Completion>> Run(const Sampling& sampling);
 
-  const Adapter* adapter() const { return adapter_; }
+  Adapters adapters() const { return adapters_; }
 
  private:
   struct Choice {
@@ -45,7 +45,7 @@ class Sampler {
                                std::vector<Completion>& completions) const;
 
   Backend backend_;
-  const Adapter* adapter_;
+  std::vector<const Adapter*> adapters_;
   int64_t slots_;
   Executor executor_;
   SequenceTable table_;

@@ -24,8 +24,8 @@ SequenceTable::SequenceTable(const CacheShape& shape, bool recurrent, int64_t sh
   std::iota(free_pages_.rbegin(), free_pages_.rend(), 0);
 }
 
-void SequenceTable::Add(int64_t request, std::vector<int32_t> ids) {
-  waiting_.push_back({request, std::move(ids)});
+void SequenceTable::Add(int64_t request, std::vector<int32_t> ids, int32_t adapter) {
+  waiting_.push_back({request, std::move(ids), adapter});
 }
 
 SequenceTable::Pass SequenceTable::Next() {
@@ -34,10 +34,17 @@ SequenceTable::Pass SequenceTable::Next() {
   while (!waiting_.empty() && !idle_.empty() && AdmitNext(pass.cached)) {
   }
   // Each gets a token, and the oldest prompts get the rest.
-  int64_t later = std::ssize(running_);
-  for (const int32_t slot : running_) {
-    AddSpan(slot, shape_.tokens - pass.cached.batch.tokens() - --later, pass);
+  std::vector<Prefix> ends;
+  for (int64_t spare = shape_.tokens - std::ssize(running_); const int32_t index : running_) {
+    Slot& slot = slots_[index];
+    const int32_t pause = std::exchange(slot.pause, 0);
+    const int64_t wanted = pause > slot.cached ? pause : std::ssize(slot.sequence.ids);
+    const int64_t more = std::min(spare, wanted - slot.cached - 1);
+    ends.push_back({index, static_cast<int32_t>(slot.cached + 1 + more)});
+    spare -= more;
   }
+  std::ranges::stable_sort(ends, {}, [&](Prefix end) { return slots_[end.slot].sequence.adapter; });
+  for (const auto [slot, end] : ends) AddSpan(slot, end, pass);
   return pass;
 }
 
@@ -57,7 +64,7 @@ void SequenceTable::GrowRunning() {
 bool SequenceTable::AdmitNext(CachedBatch& batch) {
   const std::vector<int32_t>& ids = waiting_.front().ids;
   while (true) {
-    const auto [now, soon] = FindPrefixes(ids);
+    const auto [now, soon] = FindPrefixes(waiting_.front());
     if (soon.tokens >= now.tokens + kWorthWaitingFor) {
       if (recurrent_) slots_[soon.slot].pause = soon.tokens;
       return false;
@@ -74,11 +81,13 @@ bool SequenceTable::AdmitNext(CachedBatch& batch) {
 }
 
 std::pair<SequenceTable::Prefix, SequenceTable::Prefix> SequenceTable::FindPrefixes(
-    const std::vector<int32_t>& ids) const {
+    const Sequence& waiting) const {
+  const std::vector<int32_t>& ids = waiting.ids;
   Prefix now, soon;
   const auto consider = [&](int32_t index, bool runs) {
     const Slot& slot = slots_[index];
     const std::vector<int32_t>& other = slot.sequence.ids;
+    if (slot.sequence.adapter != waiting.adapter) return;
     if ((std::ssize(other) > short_length_) != (std::ssize(ids) > short_length_)) return;
     // The last token is always computed, for its logits.
     const auto common = static_cast<int32_t>(
@@ -120,13 +129,11 @@ void SequenceTable::Fork(Prefix source, CachedBatch& batch) {
   idle_.erase(place);
 }
 
-void SequenceTable::AddSpan(int32_t index, int64_t most, Pass& pass) {
+void SequenceTable::AddSpan(int32_t index, int32_t end, Pass& pass) {
   Slot& slot = slots_[index];
   const std::vector<int32_t>& ids = slot.sequence.ids;
-  const int32_t pause = std::exchange(slot.pause, 0);
-  const auto end = static_cast<int32_t>(
-      std::min(slot.cached + most, pause > slot.cached ? pause : std::ssize(ids)));
   Batch& batch = pass.cached.batch;
+  batch.UseAdapter(slot.sequence.adapter);
   std::vector<int32_t>& pages = pass.cached.pages;
   pass.cached.spans.push_back({static_cast<int32_t>(batch.tokens()), end - slot.cached, slot.cached,
                                index, static_cast<int32_t>(pages.size())});

@@ -30,7 +30,8 @@ class SequenceTable {
   // `short_length`, unless that is 0, changes all of its keys.
   SequenceTable(const CacheShape& shape, bool recurrent, int64_t short_length);
 
-  void Add(int64_t request, std::vector<int32_t> ids);
+  // It forks only from a sequence of the same adapter.
+  void Add(int64_t request, std::vector<int32_t> ids, int32_t adapter = 0);
   // Empty once every sequence is finished. The caller must run it.
   Pass Next();
   void Append(int64_t request, int32_t token);
@@ -43,6 +44,7 @@ class SequenceTable {
   struct Sequence {
     int64_t request = 0;
     std::vector<int32_t> ids;
+    int32_t adapter = 0;
     std::optional<int32_t> reused;
   };
   struct Slot {
@@ -59,10 +61,10 @@ class SequenceTable {
 
   void GrowRunning();
   bool AdmitNext(CachedBatch& batch);
-  // The longest prefix of `ids` that can be forked now, and the longest that is being computed.
-  std::pair<Prefix, Prefix> FindPrefixes(const std::vector<int32_t>& ids) const;
+  // The longest prefix of `waiting` that can be forked now, and the longest that is being computed.
+  std::pair<Prefix, Prefix> FindPrefixes(const Sequence& waiting) const;
   void Fork(Prefix source, CachedBatch& batch);
-  void AddSpan(int32_t slot, int64_t most, Pass& pass);
+  void AddSpan(int32_t slot, int32_t end, Pass& pass);
 
   std::vector<int32_t>::iterator Running(int64_t request);
   void Stop(std::vector<int32_t>::iterator running);

@@ -110,7 +110,7 @@ absl::StatusOr<std::vector<float>> StreamedLogProbs(const ModelConfig& model, We
   StreamedUnits units(model, stages.base, read, device->FusedOps());
   const Ops ops = units.StreamingOps();
   return CatchErrors([&]() -> absl::StatusOr<std::vector<float>> {
-    return Executor(stages, request, plan, units, *device, ops).Score(batch, nullptr).log_probs;
+    return Executor(stages, request, plan, units, *device, ops).Score(batch, {nullptr}).log_probs;
   });
 }
 

@@ -83,7 +83,7 @@ class LoadedModel : public Generator {
   }
 
   absl::StatusOr<std::vector<Completion>> Sample(const Sampling& sampling) override {
-    return engine_->Sample(adapter_, sampling);
+    return engine_->Sample({adapter_}, sampling);
   }
 
  private:

@@ -329,6 +329,13 @@ struct SquaredNormsArgs {
   Matrix out;
 };
 
+// With torch's defaults.
+struct AdamSettings {
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+};
+
 // Clips and applies the gradients as torch's clip_grad_norm_ and AdamW do, and zeroes them. Where
 // their norm is not finite it changes nothing. Every matrix is one fp32 row.
 struct AdamWArgs {
@@ -344,11 +351,9 @@ struct AdamWArgs {
   int64_t step = 1;
   // Gets the squared norm of each segment's change.
   Matrix delta_squares;
+  AdamSettings adam;
 };
 
-inline constexpr double kAdamBeta1 = 0.9;
-inline constexpr double kAdamBeta2 = 0.999;
-inline constexpr double kAdamEpsilon = 1e-8;
 // Gradients are scaled by min(1, max_grad_norm / (norm + kClipEpsilon)).
 inline constexpr double kClipEpsilon = 1e-6;
 

@@ -104,7 +104,8 @@ void NormalizeHeadsBackward(const AttentionSpec& spec, Pass& pass, const QkvColu
 void Forward(const AttentionSpec& spec, Pass& pass) {
   const Branch branch(pass, spec.branch);
   const Matrix projected = pass(spec.projected), temporary = pass(spec.grad_projected);
-  Linear(pass, spec.qkv).Forward(branch.Normed(), {}, spec.moves.empty() ? projected : temporary);
+  BatchLinear(pass, spec.qkv)
+      .Forward(branch.Normed(), {}, spec.moves.empty() ? projected : temporary);
   Reorder(spec, pass.ops, temporary, projected, false);
 
   const AttentionArgs args = ArgsOf(spec, pass);
@@ -119,12 +120,12 @@ void Forward(const AttentionSpec& spec, Pass& pass) {
   if (spec.sinks.present())
     pass.ops.AddSinks({WeightOf(pass, spec.sinks), args.out, args.log_sums});
   if (spec.has_gates) pass.ops.Gate({raw.gates, args.out, pass(spec.gated), Activation::kSigmoid});
-  branch.Finish(Linear(pass, spec.output), spec.has_gates ? pass(spec.gated) : args.out);
+  branch.Finish(BatchLinear(pass, spec.output), spec.has_gates ? pass(spec.gated) : args.out);
 }
 
 void Backward(const AttentionSpec& spec, Pass& pass) {
   const Branch branch(pass, spec.branch);
-  const Linear output(pass, spec.output);
+  const BatchLinear output(pass, spec.output);
   const Matrix projected = pass(spec.projected), grad_projected = pass(spec.grad_projected);
   const Matrix attended = pass(spec.attended), grad_attended = pass(spec.grad_attended);
   const QkvColumns raw(spec, projected), grads(spec, grad_projected);
@@ -142,7 +143,7 @@ void Backward(const AttentionSpec& spec, Pass& pass) {
   NormalizeHeadsBackward(spec, pass, raw, grads);
   // What was saved is spent, and so has room for the gradient in the checkpoint's order.
   Reorder(spec, pass.ops, projected, grad_projected, true);
-  branch.Backward(Linear(pass, spec.qkv),
+  branch.Backward(BatchLinear(pass, spec.qkv),
                   spec.moves.empty() ? grad_projected.Cols(0, projected.cols) : projected);
 }
 

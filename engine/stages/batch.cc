@@ -34,6 +34,13 @@ auto Select(const Values& values, std::span<const int32_t> places) {
 
 }  // namespace
 
+void Batch::UseAdapter(int32_t adapter) {
+  if (adapters.back().first_token == tokens()) adapters.pop_back();
+  if (adapters.empty() || adapters.back().adapter != adapter) {
+    adapters.push_back({adapter, static_cast<int32_t>(tokens())});
+  }
+}
+
 void Batch::Add(const Example& example, int64_t index, uint64_t key, int32_t shared) {
   const int32_t length = FedTokens(example);
   if (length == 0) return;
@@ -98,7 +105,7 @@ Batch Batch::Padded(int64_t most_tokens) const {
 
 DeviceBatch::DeviceBatch(const Batch& host, std::span<const float> scored_weights,
                          const Workspace& space, Device& device)
-    : host(host) {
+    : host(host), host_target_tokens(host.TargetTokens()) {
   const Matrix table = space.indices();
   std::vector<int32_t> staged(table.rows * table.cols);
   int64_t row = 0;
@@ -106,7 +113,7 @@ DeviceBatch::DeviceBatch(const Batch& host, std::span<const float> scored_weight
     std::memcpy(&staged[row * table.cols], values.data(), 4 * values.size());
     return table.Rows(row++, 1).Cols(0, std::ssize(values));
   };
-  const std::vector<int32_t> tokens = host.TargetTokens();
+  const std::vector<int32_t>& tokens = host_target_tokens;
   for (const int32_t token : host.scored) {
     places_.push_back(
         static_cast<int32_t>(std::ranges::lower_bound(tokens, token) - tokens.begin()));

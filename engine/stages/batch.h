@@ -22,6 +22,15 @@ struct Batch {
     int64_t scored_end = 0;
   };
 
+  // Consecutive tokens that have one adapter, which is given by its place in the call's list.
+  struct AdapterRange {
+    int32_t adapter = 0;
+    int32_t first_token = 0;
+  };
+
+  // For the rows that are added next. The first of them may share nothing with the one before.
+  // Each range has products of its own, so keep an adapter's rows together.
+  void UseAdapter(int32_t adapter);
   // Adds the row's FedTokens. `key` decides their dropout. The first `shared` are those of the row
   // before, as SortByPrefix finds them.
   void Add(const Example& example, int64_t index = 0, uint64_t key = 0, int32_t shared = 0);
@@ -47,6 +56,7 @@ struct Batch {
   // The token that predicts each of the rows' targets. Scores and weights are in this order.
   std::vector<int32_t> scored;
   std::vector<Row> rows;
+  std::vector<AdapterRange> adapters = {{}};
   // Of a padded batch, as in AttentionArgs.
   int64_t length_bound = 0;
   // The tokens of the row that was added last.
@@ -72,6 +82,8 @@ class DeviceBatch {
   Matrix weights, counts;
   // Where the model has recurrent stages.
   std::optional<ChunkedForest> forest;
+  // The host's copy of `target_tokens`.
+  std::vector<int32_t> host_target_tokens;
 
  private:
   std::vector<float> SumByTarget(std::span<const float> of_scored) const;

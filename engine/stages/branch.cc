@@ -9,7 +9,7 @@ Matrix Branch::Normed() const {
   return Normalize(pass_, spec_.norm, pass_(spec_.input), {}, pass_(spec_.normed));
 }
 
-void Branch::Finish(const Linear& last, const Matrix& all_rows) const {
+void Branch::Finish(const BatchLinear& last, const Matrix& all_rows) const {
   const Matrix x = spec_.narrows() ? pass_(spec_.narrowed) : all_rows;
   const Matrix residual = pass_(spec_.residual), out = pass_(spec_.output);
   if (spec_.narrows()) {
@@ -33,7 +33,7 @@ void Branch::Finish(const Linear& last, const Matrix& all_rows) const {
   }
 }
 
-void Branch::BackwardThroughLast(const Linear& last, const Matrix& grad_x) const {
+void Branch::BackwardThroughLast(const BatchLinear& last, const Matrix& grad_x) const {
   Matrix grad = pass_.Gradient(spec_.output);
   if (spec_.output_norm.present()) {
     NormalizeBackward(pass_, spec_.output_norm, pass_(spec_.unnormed), grad, {}, Temporary());
@@ -45,16 +45,16 @@ void Branch::BackwardThroughLast(const Linear& last, const Matrix& grad_x) const
       {pass_(spec_.grad_narrowed), grad_x, CopyArgs::Mode::kScatter, pass_.batch.target_tokens});
 }
 
-void Branch::BackwardThroughLastA(const Linear& last, const Matrix& x) const {
+void Branch::BackwardThroughLastA(const BatchLinear& last, const Matrix& x) const {
   last.BackwardThroughA(spec_.narrows() ? pass_(spec_.narrowed) : x);
 }
 
-void Branch::Backward(const Linear& first, const Matrix& grad) const {
+void Branch::Backward(const BatchLinear& first, const Matrix& grad) const {
   BackwardThroughFirst(first, grad);
   BackwardThroughNorm();
 }
 
-void Branch::BackwardThroughFirst(const Linear& first, const Matrix& grad) const {
+void Branch::BackwardThroughFirst(const BatchLinear& first, const Matrix& grad) const {
   first.Backward(grad, pass_.is_lowest ? Matrix{} : pass_(spec_.grad_normed));
   if (first.adapted()) first.BackwardThroughA(Normed());
 }

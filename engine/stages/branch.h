@@ -1,7 +1,7 @@
 #ifndef TRAIND_ENGINE_STAGES_BRANCH_H_
 #define TRAIND_ENGINE_STAGES_BRANCH_H_
 
-#include "engine/stages/linear.h"
+#include "engine/stages/batch_linear.h"
 
 namespace traind::engine {
 
@@ -14,15 +14,15 @@ class Branch {
   // The normed input, which is cheaper to compute again than to keep.
   Matrix Normed() const;
   // Writes the output, from the last projection's input.
-  void Finish(const Linear& last, const Matrix& all_rows) const;
+  void Finish(const BatchLinear& last, const Matrix& all_rows) const;
 
   // Sets the gradient of the last projection's input. The second follows, with that input.
-  void BackwardThroughLast(const Linear& last, const Matrix& grad_x) const;
-  void BackwardThroughLastA(const Linear& last, const Matrix& x) const;
+  void BackwardThroughLast(const BatchLinear& last, const Matrix& grad_x) const;
+  void BackwardThroughLastA(const BatchLinear& last, const Matrix& x) const;
   // From the gradient of the first projection's output to that of the input.
-  void Backward(const Linear& first, const Matrix& grad) const;
+  void Backward(const BatchLinear& first, const Matrix& grad) const;
   // Its two parts: to `grad_normed`, and from there.
-  void BackwardThroughFirst(const Linear& first, const Matrix& grad) const;
+  void BackwardThroughFirst(const BatchLinear& first, const Matrix& grad) const;
   void BackwardThroughNorm() const;
 
  private:

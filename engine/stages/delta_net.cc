@@ -74,15 +74,15 @@ Args OutputGate(const DeltaNetSpec& spec, Pass& pass) {
 
 void Forward(const DeltaNetSpec& spec, Pass& pass) {
   const Branch branch(pass, spec.branch);
-  Linear(pass, spec.inputs).Forward(branch.Normed(), {}, pass(spec.projected));
+  BatchLinear(pass, spec.inputs).Forward(branch.Normed(), {}, pass(spec.projected));
   ConvolveAndRecall(spec, pass);
   pass.ops.Gate(OutputGate<GateArgs>(spec, pass));
-  branch.Finish(Linear(pass, spec.output), pass(spec.gated));
+  branch.Finish(BatchLinear(pass, spec.output), pass(spec.gated));
 }
 
 void Backward(const DeltaNetSpec& spec, Pass& pass) {
   const Branch branch(pass, spec.branch);
-  const Linear output(pass, spec.output);
+  const BatchLinear output(pass, spec.output);
   const Matrix grad = pass(spec.normed), grad_convolved = pass(spec.grad_convolved);
   branch.BackwardThroughLast(output, pass(spec.gated));
   pass.ops.GateBackward(OutputGate<GateBackwardArgs>(spec, pass));
@@ -95,7 +95,7 @@ void Backward(const DeltaNetSpec& spec, Pass& pass) {
   pass.ops.ShortConv(conv);
   pass.ops.DeltaRuleBackward({rule, grad, grads.q, grads.k, grads.v, rule.b, rule.a});
   pass.ops.ShortConvBackward({conv, grad_convolved, conv.x});
-  branch.Backward(Linear(pass, spec.inputs), pass(spec.projected));
+  branch.Backward(BatchLinear(pass, spec.inputs), pass(spec.projected));
 }
 
 }  // namespace traind::engine

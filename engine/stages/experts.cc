@@ -20,11 +20,10 @@ namespace {
 class Mixture {
  public:
   // Consecutive experts, and their rows.
-  struct Group {
-    int first_expert, end_expert;
-    int64_t first, count;
-
-    Matrix Of(const Matrix& all) const { return all.Rows(first, count); }
+  struct Group : BatchRows {
+    int first_expert = 0, end_expert = 0;
+    // Where the rows are one adapter's: its place in the pass.
+    size_t adapter = 0;
   };
 
   // Waits for the device, since the host must know the products' sizes.
@@ -40,14 +39,19 @@ class Mixture {
                 AsRow(pass(spec.row_weights)),
                 pass(spec.ends),
                 WeightOf(pass, spec.expert_scales)},
-        up_(pass, spec.mlp.up),
-        down_(pass, spec.mlp.down),
         sorted_(pass(spec.sorted)),
         ungated_(pass(spec.mlp.ungated)),
         gated_(pass(spec.mlp.gated)),
         ends_(spec.experts.size()) {
+    for (const AppliedAdapter& applied : pass.adapters) {
+      ups_.emplace_back(pass, spec.mlp.up, applied);
+      downs_.emplace_back(pass, spec.mlp.down, applied);
+    }
     pass.ops.Route(routes_);
     pass.device.Download(routes_.ends.data, ends_.data(), routes_.ends.bytes());
+    if (pass.adapters.size() == 1) return;
+    row_tokens_.resize(routes_.row_tokens.cols);
+    pass.device.Download(routes_.row_tokens.data, row_tokens_.data(), routes_.row_tokens.bytes());
   }
 
   const RouteArgs& routes() const { return routes_; }
@@ -66,9 +70,9 @@ class Mixture {
   // While recomputing, it leaves out the experts' outputs.
   void Forward(const Group& unit, const Matrix& x) const {
     Distribute(x, unit);
-    for (const Group& one : Split(unit, 1)) Up(one).Forward(one.Of(sorted_), {}, one.Of(ungated_));
+    for (const Group& one : Products(unit)) Up(one).Forward(one.Of(sorted_), {}, one.Of(ungated_));
     pass_.ops.Gate(GateOf<GateArgs>(unit));
-    for (const Group& one : Split(unit, 1)) {
+    for (const Group& one : Products(unit)) {
       Down(one).ForwardThroughA(one.Of(gated_));
       if (pass_.recomputing) continue;
       Down(one).Project(one.Of(gated_), {}, one.Of(sorted_));
@@ -78,9 +82,9 @@ class Mixture {
 
   void Backward(const Group& unit, const Matrix& grad_out) const {
     Distribute(grad_out, unit);
-    for (const Group& one : Split(unit, 1)) Down(one).Backward(one.Of(sorted_), one.Of(gated_));
+    for (const Group& one : Products(unit)) Down(one).Backward(one.Of(sorted_), one.Of(gated_));
     pass_.ops.GateBackward(GateOf<GateBackwardArgs>(unit));
-    for (const Group& one : Split(unit, 1)) {
+    for (const Group& one : Products(unit)) {
       BackwardThroughDownBias(one);
       Down(one).BackwardThroughA(one.Of(gated_));
       Up(one).Backward(one.Of(ungated_), one.Of(sorted_));
@@ -89,29 +93,50 @@ class Mixture {
 
   // Last: the gradients that need the input again, but no weights.
   void BackwardThroughA(const Branch& branch) const {
-    if (!up_.adapted()) return;
+    if (std::ranges::none_of(ups_, &Linear::adapted)) return;
     Distribute(branch.Normed(), All());
-    for (const Group& one : Split(All(), 1)) Of(up_, one, {}, {}).BackwardThroughA(one.Of(sorted_));
+    for (const Group& one : Products(All()))
+      Of(ups_, one, {}, {}).BackwardThroughA(one.Of(sorted_));
   }
 
  private:
   Group GroupOf(int first_expert, int end_expert) const {
     const int64_t first = first_expert == 0 ? 0 : ends_[first_expert - 1];
-    return {first_expert, end_expert, first, ends_[end_expert - 1] - first};
+    return {{first, ends_[end_expert - 1] - first}, first_expert, end_expert};
+  }
+
+  // The rows that take one product each: an expert's, which are in the order of their tokens, cut
+  // where the adapter changes.
+  std::vector<Group> Products(const Group& whole) const {
+    std::vector<Group> products;
+    for (Group one : Split(whole, 1)) {
+      const int64_t end = one.first + one.count;
+      for (; one.first < end; one.first += one.count, ++one.adapter) {
+        const BatchRows tokens = pass_.RowsOf(pass_.adapters[one.adapter], routes_.logits);
+        one.count = end - one.first;
+        if (!row_tokens_.empty()) {
+          const auto rest = std::span(row_tokens_).subspan(one.first, one.count);
+          one.count = std::ranges::lower_bound(rest, tokens.first + tokens.count) - rest.begin();
+        }
+        if (one.count > 0) products.push_back(one);
+      }
+    }
+    return products;
   }
 
   const ExpertsSpec::Expert& ExpertOf(const Group& one) const {
     return spec_.experts[one.first_expert];
   }
-  Linear Of(const Linear& stack, const Group& one, const WeightSpec& weight,
+  Linear Of(std::span<const Linear> stacks, const Group& one, const WeightSpec& weight,
             const WeightSpec& bias) const {
-    return stack.Expert(one.first_expert, WeightOf(pass_, weight), WeightOf(pass_, bias))
+    return stacks[one.adapter]
+        .Expert(one.first_expert, WeightOf(pass_, weight), WeightOf(pass_, bias))
         .Rows(one.first, one.count);
   }
   Linear Up(const Group& one) const {
-    return Of(up_, one, ExpertOf(one).up, ExpertOf(one).up_bias);
+    return Of(ups_, one, ExpertOf(one).up, ExpertOf(one).up_bias);
   }
-  Linear Down(const Group& one) const { return Of(down_, one, ExpertOf(one).down, {}); }
+  Linear Down(const Group& one) const { return Of(downs_, one, ExpertOf(one).down, {}); }
 
   template <typename Args>
   Args GateOf(const Group& group) const {
@@ -149,10 +174,11 @@ class Mixture {
   const ExpertsSpec& spec_;
   Pass& pass_;
   RouteArgs routes_;
-  Linear up_, down_;
+  // For each adapter.
+  absl::InlinedVector<Linear, 1> ups_, downs_;
   Matrix sorted_, ungated_, gated_;
-  // The host's copy.
-  std::vector<int32_t> ends_;
+  // The host's copies. The second is empty where there is one adapter.
+  std::vector<int32_t> ends_, row_tokens_;
 };
 
 // `normed` is the experts' own input.
@@ -177,7 +203,7 @@ void BackwardThroughRouterNorm(const ExpertsSpec& spec, Pass& pass) {
 void Forward(const ExpertsSpec& spec, Pass& pass) {
   const BranchSpec& branch = spec.mlp.branch;
   const Matrix x = Branch(pass, branch).Normed();
-  Linear(pass, spec.router).Forward(RouterInput(spec, pass, x), {}, pass(spec.logits));
+  BatchLinear(pass, spec.router).Forward(RouterInput(spec, pass, x), {}, pass(spec.logits));
   // An expert's backward pass needs no other's output, so it directly follows its recomputation.
   if (pass.recomputing) return;
   const Mixture mixture(spec, pass);
@@ -198,7 +224,7 @@ void Backward(const ExpertsSpec& spec, Pass& pass) {
   const Matrix grad_logits = pass(spec.grad_logits), grad_x = pass(buffers.grad_normed);
   const bool is_apart = spec.router_norm.present();
   const Branch branch(pass, buffers);
-  const Linear router(pass, spec.router);
+  const BatchLinear router(pass, spec.router);
   RouteArgs routes = mixture.routes();
   routes.expert_scales = WeightOf(pass, spec.expert_scales);
   pass.ops.RouteBackward({routes, routes.row_weights, grad_logits});

@@ -32,7 +32,7 @@ void Forward(const LayerInputsSpec& spec, Pass& pass) {
                    spec.table_scale});
     first_id += slice.rows;
   }
-  Linear(pass, spec.projection).Forward(pass(spec.input), {}, pass(spec.projected));
+  BatchLinear(pass, spec.projection).Forward(pass(spec.input), {}, pass(spec.projected));
   Normalize(pass, spec.norm, pass(spec.projected), out, out);
   pass.ops.Scale({out, out, kSumScale});
 }
@@ -41,7 +41,7 @@ void Backward(const LayerInputsSpec& spec, Pass& pass) {
   const Matrix grad = pass.Gradient(spec.output), grad_input = pass(spec.grad_input);
   pass.ops.Scale({grad, grad, kSumScale});
   NormalizeBackward(pass, spec.norm, pass(spec.projected), grad, {}, grad);
-  const Linear projection(pass, spec.projection);
+  const BatchLinear projection(pass, spec.projection);
   projection.Backward(grad, pass.is_lowest ? Matrix{} : grad_input);
   projection.BackwardThroughA(pass(spec.input));
   if (pass.is_lowest) return;
@@ -50,20 +50,20 @@ void Backward(const LayerInputsSpec& spec, Pass& pass) {
 
 void Forward(const LayerInputSpec& spec, Pass& pass) {
   const Branch branch(pass, spec.branch);
-  Linear(pass, spec.gate).Forward(branch.Normed(), {}, pass(spec.ungated));
+  BatchLinear(pass, spec.gate).Forward(branch.Normed(), {}, pass(spec.ungated));
   MoveOwn(spec, pass, /*backward=*/false);
   pass.ops.Gate({pass(spec.ungated), pass(spec.own), pass(spec.gated), spec.activation});
-  branch.Finish(Linear(pass, spec.projection), pass(spec.gated));
+  branch.Finish(BatchLinear(pass, spec.projection), pass(spec.gated));
 }
 
 void Backward(const LayerInputSpec& spec, Pass& pass) {
   const Branch branch(pass, spec.branch);
-  const Linear projection(pass, spec.projection);
+  const BatchLinear projection(pass, spec.projection);
   branch.BackwardThroughLast(projection, pass(spec.gated));
   pass.ops.GateBackward({pass(spec.ungated), pass(spec.own), pass(spec.gated), spec.activation});
   branch.BackwardThroughLastA(projection, pass(spec.gated));
   MoveOwn(spec, pass, /*backward=*/true);
-  branch.Backward(Linear(pass, spec.gate), pass(spec.ungated));
+  branch.Backward(BatchLinear(pass, spec.gate), pass(spec.ungated));
 }
 
 }  // namespace traind::engine

@@ -58,24 +58,26 @@ void Accumulate(const Ops& ops, const Factors& factors, const Matrix& sum) {
   ops.Multiply({.main = factors, .addend = sum, .out = sum, .label = kAdapterProduct});
 }
 
-Linear::Linear(Pass& pass, const LinearSpec& spec)
+Linear::Linear(Pass& pass, const LinearSpec& spec, const AppliedAdapter& applied)
     : ops_(pass.ops), weight_(WeightOf(pass, spec.weight)), bias_(WeightOf(pass, spec.bias)) {
-  if (pass.adapter == nullptr) return;
-  site_ = pass.adapter->site(spec.site);
-  if (site_.takes_dropout) dropout_ = pass.dropout;
+  if (applied.adapter == nullptr) return;
+  site_ = applied.adapter->site(spec.site);
+  if (site_.takes_dropout) dropout_ = applied.dropout;
   const int64_t ranks = adapted() ? site_.parts.back().first_rank + site_.parts.back().r : 0;
   low_rank_ = pass(spec.low_rank).Cols(0, ranks);
   grad_low_rank_ = pass(spec.grad_low_rank).Cols(0, low_rank_.cols);
   dropped_ = pass(spec.dropped);
   dropout_keys_ = pass.stages.buffers[spec.low_rank].of_targets ? pass.batch.target_dropout_keys
                                                                 : pass.batch.dropout_keys;
-  if (!adapted() || !pass.adapter->config().use_dora) return;
+  if (!adapted() || !applied.adapter->config().use_dora) return;
   unscaled_ = pass(spec.dora.unscaled);
+  saves_unscaled_ =
+      unscaled_.present() && pass.stages.buffers[spec.dora.unscaled].lifetime != Lifetime::kScratch;
   grad_dropped_ = pass(spec.dora.grad_dropped);
   gram_ = pass(spec.dora.gram);
   products_ = pass(spec.dora.products);
   partial_sums_ = pass(spec.dora.partial_sums);
-  stale_gains_ = pass.stale_gains;
+  stale_gains_ = applied.stale_gains;
 }
 
 Linear Linear::Rows(int64_t first, int64_t count) const {
@@ -83,6 +85,7 @@ Linear Linear::Rows(int64_t first, int64_t count) const {
   for (Matrix* all : {&part.low_rank_, &part.grad_low_rank_, &part.dropped_, &part.grad_dropped_}) {
     *all = all->Rows(first, count);
   }
+  if (saves_unscaled_) part.unscaled_ = unscaled_.Rows(first, count);
   part.dropout_keys_ = dropout_keys_.Cols(first, count);
   return part;
 }

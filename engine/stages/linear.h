@@ -20,13 +20,14 @@ Matrix WeightOf(Pass& pass, const WeightSpec& weight);
 // Adds a product to `sum`, which the profile counts as the adapters' work.
 void Accumulate(const Ops& ops, const Factors& factors, const Matrix& sum);
 
-// A frozen projection with whatever the pass's adapter has on it: y = x·Wᵀ + bias + scale·x·Aᵀ·Bᵀ.
+// A frozen projection with whatever one adapter has on it: y = x·Wᵀ + bias + scale·x·Aᵀ·Bᵀ.
 //
 // DoRA adds (gains - 1) · z to that, where z = x·(W + scale·B·A)ᵀ. As in PEFT, the gradient takes
 // the gains' norms for constants, and z's input has the adapter's dropout, even where it meets W.
 class Linear {
  public:
-  Linear(Pass& pass, const LinearSpec& spec);
+  // For all of the batch's rows. Take the adapter's own with Rows.
+  Linear(Pass& pass, const LinearSpec& spec, const AppliedAdapter& applied);
 
   // Parts of it: for some of the rows; for one expert of a stack; and for a slice of the outputs.
   Linear Rows(int64_t first, int64_t count) const;
@@ -79,6 +80,8 @@ class Linear {
   Matrix dropout_keys_, low_rank_, grad_low_rank_, dropped_;
   // As in DoraBuffers.
   Matrix unscaled_, grad_dropped_, gram_, products_, partial_sums_;
+  // Otherwise `unscaled_` has room for only some of the rows at a time.
+  bool saves_unscaled_ = false;
   StaleGains stale_gains_ = StaleGains::kNone;
 };
 

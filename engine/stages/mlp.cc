@@ -17,7 +17,7 @@ Args WeighedGate(const MlpSpec& spec, const Pass& pass) {
 }
 
 // From the gradient in `row_weights`. It adds to that of the normed input.
-void BackwardThroughSharedGate(const MlpSpec& spec, Pass& pass, const Linear& shared_gate) {
+void BackwardThroughSharedGate(const MlpSpec& spec, Pass& pass, const BatchLinear& shared_gate) {
   const Branch branch(pass, spec.branch);
   const Matrix logit = pass(spec.logit);
   pass.ops.Copy({pass(spec.row_weights), pass(spec.weight)});
@@ -25,8 +25,7 @@ void BackwardThroughSharedGate(const MlpSpec& spec, Pass& pass, const Linear& sh
   shared_gate.BackwardThroughB(logit);
   if (shared_gate.adapted()) shared_gate.BackwardThroughA(branch.Normed());
   if (pass.is_lowest) return;
-  shared_gate.BackwardThroughBase(logit, pass(spec.branch.grad_normed), /*adds=*/true);
-  shared_gate.AddAdapterInputGradient(pass(spec.branch.grad_normed));
+  shared_gate.AddInputGradient(logit, pass(spec.branch.grad_normed));
 }
 
 }  // namespace
@@ -34,20 +33,20 @@ void BackwardThroughSharedGate(const MlpSpec& spec, Pass& pass, const Linear& sh
 void Forward(const MlpSpec& spec, Pass& pass) {
   const Branch branch(pass, spec.branch);
   const Matrix x = branch.Normed();
-  Linear(pass, spec.up).Forward(x, {}, pass(spec.ungated));
-  if (spec.shared_gate) Linear(pass, *spec.shared_gate).Forward(x, {}, pass(spec.logit));
+  BatchLinear(pass, spec.up).Forward(x, {}, pass(spec.ungated));
+  if (spec.shared_gate) BatchLinear(pass, *spec.shared_gate).Forward(x, {}, pass(spec.logit));
   pass.ops.Gate(WeighedGate<GateArgs>(spec, pass));
-  branch.Finish(Linear(pass, spec.down), pass(spec.gated));
+  branch.Finish(BatchLinear(pass, spec.down), pass(spec.gated));
 }
 
 void Backward(const MlpSpec& spec, Pass& pass) {
   const Branch branch(pass, spec.branch);
-  const Linear down(pass, spec.down);
+  const BatchLinear down(pass, spec.down);
   branch.BackwardThroughLast(down, pass(spec.gated));
   pass.ops.GateBackward(WeighedGate<GateBackwardArgs>(spec, pass));
   branch.BackwardThroughLastA(down, pass(spec.gated));
-  branch.BackwardThroughFirst(Linear(pass, spec.up), pass(spec.ungated));
-  if (spec.shared_gate) BackwardThroughSharedGate(spec, pass, Linear(pass, *spec.shared_gate));
+  branch.BackwardThroughFirst(BatchLinear(pass, spec.up), pass(spec.ungated));
+  if (spec.shared_gate) BackwardThroughSharedGate(spec, pass, BatchLinear(pass, *spec.shared_gate));
   branch.BackwardThroughNorm();
 }
 

@@ -17,12 +17,36 @@ struct CurrentUnit : UnitView {
   std::vector<bool> is_expanded;
 };
 
+struct BatchRows {
+  Matrix Of(const Matrix& all) const { return all.Rows(first, count); }
+  // Of a vector that has an element for each row.
+  Matrix OfVector(const Matrix& all) const { return all.Cols(first, count); }
+
+  int64_t first = 0, count = 0;
+};
+
+// An adapter, and the part of a batch that it applies to.
+struct AppliedAdapter {
+  // Null runs the base alone.
+  const Adapter* adapter = nullptr;
+  // It has at least one token, but while sampling perhaps no target.
+  BatchRows tokens, targets;
+  // 0 outside training.
+  float dropout = 0;
+  // The adapter's, until the first forward pass has ended.
+  StaleGains stale_gains = StaleGains::kNone;
+};
+
 // What all the stages share in one pass over one batch. Failures are thrown.
 struct Pass {
   // A buffer, with the rows that this batch has of it. kNoBuffer has no data.
   Matrix operator()(BufferId id) const;
   Matrix operator()(Port port) const { return (*this)(port.value); }
   Matrix Gradient(Port port) const { return space.buffer(port.gradient).Top((*this)(port).rows); }
+  // An adapter's part of a matrix that has a row for each token, or for each target.
+  BatchRows RowsOf(const AppliedAdapter& applied, const Matrix& all) const {
+    return all.rows == batch.ids.cols ? applied.tokens : applied.targets;
+  }
   // Waits for a unit. That ends the use of the one before.
   CurrentUnit& Hold(int unit);
 
@@ -32,14 +56,10 @@ struct Pass {
   UnitSource& base;
   const Workspace& space;
   const DeviceBatch& batch;
-  // Null runs the base alone.
-  const Adapter* adapter = nullptr;
-  // 0 outside training.
-  float dropout = 0;
+  // In the order of their tokens, which they cover.
+  std::vector<AppliedAdapter> adapters;
   // Whether there is a backward pass.
   bool trains = false;
-  // The adapter's, until the first forward pass has ended.
-  StaleGains stale_gains = StaleGains::kNone;
 
   // Set while sampling. The head then chooses each target, before it gives that one's loss.
   const DeviceCachedBatch* cached = nullptr;

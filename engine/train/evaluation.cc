@@ -64,7 +64,7 @@ absl::StatusOr<Evaluation> Evaluate(const Run& run, AdapterId adapter, const Tok
     const RankBatches own = DivideRows(run.engine, examples, {});
     targets += static_cast<double>(own.targets);
     for (const Batch& batch : own.batches) {
-      ASSIGN_OR_RETURN(const Scores scores, run.engine.Forward(adapter, batch));
+      ASSIGN_OR_RETURN(const Scores scores, run.engine.Forward({adapter}, batch));
       loss -= std::accumulate(scores.log_probs.begin(), scores.log_probs.end(), 0.0);
       hits += std::accumulate(scores.hits.begin(), scores.hits.end(), 0.0);
       const std::vector<Miss> misses = MissesOf(batch, scores.hits);
@@ -96,7 +96,7 @@ absl::StatusOr<double> TextLoss(const Run& run, AdapterId adapter, const TokenRo
   }
   double sum = 0, count = 0;
   for (const Batch& batch : batches) {
-    ASSIGN_OR_RETURN(const Scores scores, run.engine.Forward(adapter, batch));
+    ASSIGN_OR_RETURN(const Scores scores, run.engine.Forward({adapter}, batch));
     sum = std::accumulate(scores.log_probs.begin(), scores.log_probs.end(), sum);
     count += static_cast<double>(scores.log_probs.size());
   }

@@ -50,7 +50,7 @@ absl::Status Predict(const Run& run, const std::vector<Question>& questions,
     ended[request] = completion;
     return send_whole();
   };
-  RETURN_IF_ERROR(run.engine.Sample(run.adapter, sampling).status());
+  RETURN_IF_ERROR(run.engine.Sample({run.adapter}, sampling).status());
   return send_whole();
 }
 

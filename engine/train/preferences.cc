@@ -49,7 +49,7 @@ class Preferences::Sequences {
 
   absl::Status Forward(AdapterId adapter, Which which) {
     for (const Batch& batch : Divide(which).batches) {
-      ASSIGN_OR_RETURN(const Scores scores, run_.engine.Forward(adapter, batch));
+      ASSIGN_OR_RETURN(const Scores scores, run_.engine.Forward({adapter}, batch));
       Hear(batch, scores);
     }
     return Join(which);
@@ -62,7 +62,7 @@ class Preferences::Sequences {
         Hear(batch, scores);
         return WeightsOf(batch);
       };
-      RETURN_IF_ERROR(run_.engine.ForwardBackward(run_.adapter, batch, objective).status());
+      RETURN_IF_ERROR(run_.engine.ForwardBackward({run_.adapter}, batch, objective).status());
     }
     RETURN_IF_ERROR(Join(which));
     return divided;

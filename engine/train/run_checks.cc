@@ -40,13 +40,13 @@ absl::StatusOr<Probe> Probe::OfBase(Engine& engine, const TokenFile& rows) {
   example.labels = example.ids;
   Probe probe;
   probe.batch_.Add(example);
-  ASSIGN_OR_RETURN(const Scores scores, engine.Forward(kNoAdapter, probe.batch_));
+  ASSIGN_OR_RETURN(const Scores scores, engine.Forward({kNoAdapter}, probe.batch_));
   probe.base_log_probs_ = scores.log_probs;
   return probe;
 }
 
 absl::StatusOr<float> Probe::ChangeBy(const Run& run) const {
-  ASSIGN_OR_RETURN(const Scores scores, run.engine.Forward(run.adapter, batch_));
+  ASSIGN_OR_RETURN(const Scores scores, run.engine.Forward({run.adapter}, batch_));
   float most = 0;
   for (size_t i = 0; i < base_log_probs_.size(); ++i) {
     const float change = std::abs(scores.log_probs[i] - base_log_probs_[i]);

@@ -40,7 +40,7 @@ absl::Status AnswerSamples(const Run& run, int64_t step) {
         {.prompt = prompt, .max_tokens = samples.max_tokens, .stop_tokens = samples.stop_tokens});
   }
   ASSIGN_OR_RETURN(const std::vector<Completion> completions,
-                   run.engine.Sample(run.adapter, sampling));
+                   run.engine.Sample({run.adapter}, sampling));
   for (int prompt = 0; const Completion& completion : completions) {
     const std::span<const int32_t> answer = completion.answer();
     run.Report({step, SampleAnswer{prompt++,

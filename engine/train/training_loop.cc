@@ -105,7 +105,7 @@ absl::StatusOr<StepGradient> TrainingLoop::AddSupervisedGradient(int64_t step,
   const auto targets = static_cast<double>(std::max<int64_t>(1, gradient.divided.targets));
   for (const Batch& batch : gradient.divided.batches) {
     const std::vector<float> weights(batch.scored.size(), static_cast<float>(1 / targets));
-    RETURN_IF_ERROR(run_.engine.ForwardBackward(run_.adapter, batch, weights));
+    RETURN_IF_ERROR(run_.engine.ForwardBackward({run_.adapter}, batch, weights));
   }
   return gradient;
 }

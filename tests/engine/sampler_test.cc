@@ -4,12 +4,8 @@
 
 #include "absl/strings/str_join.h"
 #include "common/random.h"
-#include "engine/base/loader.h"
-#include "engine/core/engine.h"
-#include "engine/device/cpu_device.h"
-#include "engine/parallel/single_rank.h"
 #include "plan/sampling_plan.h"
-#include "tests/engine/tiny_job.h"
+#include "tests/engine/loaded_engine.h"
 
 namespace traind::engine {
 namespace {
@@ -30,27 +26,13 @@ PlanRequest SamplingRequest(const char* shape = nullptr, DType dtype = DType::kF
 }
 
 // One rank's engine, with an adapter.
-struct Sampled {
-  Sampled(const PlanRequest& request, const Plan& plan, Collectives& ranks)
-      : base(request, plan, *device, ranks, profiler),
-        engine(request, plan, {*device, ops, base, ranks, profiler, control}) {
-    SeededWeights weights;
-    Must(LoadBase(request.model, ranks.rank() == 0 ? &weights : nullptr, base, *device, ranks,
-                  [](int64_t, int64_t) {}));
-    std::vector<float> values(LayOutAdapters(request.model, request.lora).elements);
-    for (size_t i = 0; i < values.size(); ++i) values[i] = 0.2f * SignedUniform(Mix(7, i));
-    adapter = Must(engine.Create(request.lora, values, OptimizerSpec()));
-  }
+struct Sampled : LoadedEngine {
+  Sampled(const PlanRequest& request, const Plan& plan, Collectives& ranks = Alone())
+      : LoadedEngine(request, plan, ranks), adapter(Create(request.lora, 7)) {}
   explicit Sampled(const PlanRequest& request) : Sampled(request, Must(MakePlan(request))) {}
-  Sampled(const PlanRequest& request, const Plan& plan) : Sampled(request, plan, Alone()) {}
-
-  static Collectives& Alone() {
-    static SingleRank alone;
-    return alone;
-  }
 
   std::vector<Completion> Sample(std::vector<SampleRequest> requests) {
-    return Must(engine.Sample(adapter, {std::move(requests)}));
+    return Must(engine.Sample({adapter}, {std::move(requests)}));
   }
   static Batch BatchOf(const SampleRequest& request, const Completion& completion) {
     Example row{request.prompt, std::vector(request.prompt.size(), kUntrained)};
@@ -62,16 +44,10 @@ struct Sampled {
     return batch;
   }
   Scores Score(const SampleRequest& request, const Completion& completion) {
-    return Must(engine.Forward(adapter, BatchOf(request, completion)));
+    return Must(engine.Forward({adapter}, BatchOf(request, completion)));
   }
-  void ForgetCache() { Must(engine.Forward(adapter, {})); }
+  void ForgetCache() { Must(engine.Forward({adapter}, {})); }
 
-  const std::unique_ptr<Device> device = OpenCpuDevice(1);
-  const Ops ops = device->FusedOps();
-  Profiler profiler{*device, 0, false};
-  RunControl control;
-  Base base;
-  Engine engine;
   AdapterId adapter;
 };
 
@@ -118,7 +94,7 @@ TEST(SamplerDoraTest, SamplingFollowsTheAdapterAsItChanges) {
     ASSERT_OK(model.engine.Load(model.adapter, values, std::ssize(values)));
     EXPECT_THAT(completion.log_probs, testing::Pointwise(testing::FloatNear(1e-5),
                                                          model.Score(asked, completion).log_probs));
-    ASSERT_OK(model.engine.ForwardBackward(model.adapter, Sampled::BatchOf(asked, completion),
+    ASSERT_OK(model.engine.ForwardBackward({model.adapter}, Sampled::BatchOf(asked, completion),
                                            std::vector<float>(12, 1)));
     Must(model.engine.Step(model.adapter, {step, /*learning_rate=*/0.05}));
   }
@@ -212,11 +188,11 @@ TEST(SamplerTest, NoCacheOutlivesTheValuesThatMadeIt) {
   Sampled model(SamplingRequest());
   const SampleRequest request = Drawn(1, 40, 4);
   const auto expect_fresh = [&](AdapterId id) {
-    EXPECT_EQ(Must(model.engine.Sample(id, {{request}})).front().reused_tokens, 0);
+    EXPECT_EQ(Must(model.engine.Sample({id}, {{request}})).front().reused_tokens, 0);
   };
   const Batch batch = Sampled::BatchOf(request, model.Sample({request}).front());
   expect_fresh(kNoAdapter);
-  ASSERT_OK(model.engine.ForwardBackward(model.adapter, batch, std::vector<float>(4, 1)));
+  ASSERT_OK(model.engine.ForwardBackward({model.adapter}, batch, std::vector<float>(4, 1)));
   expect_fresh(model.adapter);
   Must(model.engine.Step(model.adapter, {1, /*learning_rate=*/0.1}));
   expect_fresh(model.adapter);
@@ -242,10 +218,10 @@ TEST(SamplerTest, ASequenceEndsAtAStopTokenOrAStopString) {
   std::vector<size_t> heard(3);
   sampling.on_token = [&](int64_t request, const Completion& completion) {
     EXPECT_EQ(completion.tokens.size(), ++heard[request]);
-    EXPECT_FALSE(model.engine.Forward(kNoAdapter, {}).ok());
+    EXPECT_FALSE(model.engine.Forward({kNoAdapter}, {}).ok());
     return absl::OkStatus();
   };
-  const std::vector<Completion> got = Must(model.engine.Sample(model.adapter, sampling));
+  const std::vector<Completion> got = Must(model.engine.Sample({model.adapter}, sampling));
   EXPECT_THAT(heard, testing::ElementsAre(60, 4, 51));
   EXPECT_EQ(got[0].end, End::kLength);
   EXPECT_EQ(got[1].end, End::kStopToken);
@@ -257,7 +233,7 @@ TEST(SamplerTest, ShardedRanksGiveWhatOneDoes) {
   Sampling sampling{MixedRequests(), Spell};
   sampling.requests[0].stop_strings = {"7>"};
   Sampled one(SamplingRequest());
-  const std::vector<Completion> want = Must(one.engine.Sample(one.adapter, sampling));
+  const std::vector<Completion> want = Must(one.engine.Sample({one.adapter}, sampling));
   ASSERT_EQ(want[0].end, End::kStopString);
   const PlanRequest request = SamplingRequest(nullptr, DType::kF32, 3);
   Meeting meeting(3);
@@ -268,7 +244,7 @@ TEST(SamplerTest, ShardedRanksGiveWhatOneDoes) {
       Sampled model(request, Must(MakePlan(request)), ranks);
       Sampling own = sampling;
       if (rank > 0) own.decode = nullptr;
-      ExpectSameBits(Must(model.engine.Sample(model.adapter, own)), want);
+      ExpectSameBits(Must(model.engine.Sample({model.adapter}, own)), want);
     });
   }
 }
@@ -287,13 +263,14 @@ TEST(SamplerTest, ABadRequestOrAListenersErrorLeavesTheEngineWorking) {
   bad[6].stop_strings = {"without a tokenizer"};
   for (const SampleRequest& request : bad) {
     EXPECT_TRUE(
-        absl::IsInvalidArgument(model.engine.Sample(kNoAdapter, {{good, request}}).status()));
+        absl::IsInvalidArgument(model.engine.Sample({kNoAdapter}, {{good, request}}).status()));
   }
   EXPECT_TRUE(absl::IsResourceExhausted(
-      model.engine.Sample(kNoAdapter, {{Drawn(1, 5, 1 << 23)}}).status()));
+      model.engine.Sample({kNoAdapter}, {{Drawn(1, 5, 1 << 23)}}).status()));
   const auto cancel = [](int64_t, const Completion&) { return absl::CancelledError(); };
   EXPECT_TRUE(absl::IsCancelled(
-      model.engine.Sample(model.adapter, {.requests = {good, good}, .on_token = cancel}).status()));
+      model.engine.Sample({model.adapter}, {.requests = {good, good}, .on_token = cancel})
+          .status()));
   ExpectSameBits(model.Sample({good}), want);
 }
 

@@ -38,11 +38,18 @@ struct AdamWFactors {
 // The step's factors in double precision, before a segment scales its rate.
 struct AdamWStep {
   double shrink, step_size, second_correction;
+  // 1 - β1; β2 and 1 - β2.
+  float first_gain, second_decay, second_gain;
+  float epsilon;
 
   explicit AdamWStep(const AdamWArgs& args)
       : shrink(double{args.learning_rate} * args.weight_decay),
-        step_size(args.learning_rate / (1 - std::pow(kAdamBeta1, args.step))),
-        second_correction(1 / std::sqrt(1 - std::pow(kAdamBeta2, args.step))) {}
+        step_size(args.learning_rate / (1 - std::pow(args.adam.beta1, args.step))),
+        second_correction(1 / std::sqrt(1 - std::pow(args.adam.beta2, args.step))),
+        first_gain(static_cast<float>(1 - args.adam.beta1)),
+        second_decay(static_cast<float>(args.adam.beta2)),
+        second_gain(static_cast<float>(1 - args.adam.beta2)),
+        epsilon(static_cast<float>(args.adam.epsilon)) {}
 
   TRAIND_DEVICE AdamWFactors For(const Segment& segment) const {
     return {static_cast<float>(1 - shrink * segment.rate_scale),
@@ -88,11 +95,9 @@ struct AdamWKernel {
     TRAIND_UNROLL
     for (int i = 0; i < N; ++i) {
       const float grad = unclipped.at[i] * clip;
-      firsts.at[i] += (grad - firsts.at[i]) * static_cast<float>(1 - kAdamBeta1);
-      seconds.at[i] = seconds.at[i] * static_cast<float>(kAdamBeta2) +
-                      grad * grad * static_cast<float>(1 - kAdamBeta2);
-      const float spread =
-          sqrtf(seconds.at[i]) * factors.second_correction + static_cast<float>(kAdamEpsilon);
+      firsts.at[i] += (grad - firsts.at[i]) * step.first_gain;
+      seconds.at[i] = seconds.at[i] * step.second_decay + grad * grad * step.second_gain;
+      const float spread = sqrtf(seconds.at[i]) * factors.second_correction + step.epsilon;
       const float before = weights.at[i];
       weights.at[i] = before * factors.decay - factors.step_size * (firsts.at[i] / spread);
       changes.at[i] = weights.at[i] - before;

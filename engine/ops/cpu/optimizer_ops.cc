@@ -57,8 +57,8 @@ void AdamW(ThreadPool& pool, const AdamWArgs& args) {
   const auto step = static_cast<double>(args.step);
   const double clip =
       args.max_grad_norm > 0 ? std::min(1.0, args.max_grad_norm / (norm + kClipEpsilon)) : 1;
-  const double first_bias = 1 - std::pow(kAdamBeta1, step);
-  const double unbias = 1 / std::sqrt(1 - std::pow(kAdamBeta2, step));
+  const double first_bias = 1 - std::pow(args.adam.beta1, step);
+  const double unbias = 1 / std::sqrt(1 - std::pow(args.adam.beta2, step));
 
   const auto update = [&](double learning_rate, int64_t first, int64_t count) HWY_ATTR {
     const double rate = learning_rate / first_bias;
@@ -71,11 +71,11 @@ void AdamW(ThreadPool& pool, const AdamWArgs& args) {
     ForLanes(count, [&](auto at) HWY_ATTR {
       const Floats grad = hn::Mul(at.Load(grads), constant(clip));
       const Floats mean =
-          hn::MulAdd(hn::Sub(grad, at.Load(means)), constant(1 - kAdamBeta1), at.Load(means));
-      const Floats variance = hn::MulAdd(hn::Mul(grad, grad), constant(1 - kAdamBeta2),
-                                         hn::Mul(at.Load(variances), constant(kAdamBeta2)));
+          hn::MulAdd(hn::Sub(grad, at.Load(means)), constant(1 - args.adam.beta1), at.Load(means));
+      const Floats variance = hn::MulAdd(hn::Mul(grad, grad), constant(1 - args.adam.beta2),
+                                         hn::Mul(at.Load(variances), constant(args.adam.beta2)));
       const Floats spread =
-          hn::MulAdd(hn::Sqrt(variance), constant(unbias), constant(kAdamEpsilon));
+          hn::MulAdd(hn::Sqrt(variance), constant(unbias), constant(args.adam.epsilon));
       const Floats before = at.Load(values);
       const Floats after =
           hn::NegMulAdd(constant(rate), hn::Div(mean, spread), hn::Mul(before, constant(decay)));

@@ -86,15 +86,17 @@ void AdamW(Views view, const AdamWArgs& args) {
   for (int64_t index = 0; const Segment segment : args.segments.host) {
     const at::Tensor values = Part(view, args.values, segment);
     const at::Tensor grads = Part(view, args.grads, segment).mul_(clip);
-    const at::Tensor mean = Part(view, args.first_moments, segment).lerp_(grads, 1 - kAdamBeta1);
+    const at::Tensor mean =
+        Part(view, args.first_moments, segment).lerp_(grads, 1 - args.adam.beta1);
     const at::Tensor variance = Part(view, args.second_moments, segment)
-                                    .mul_(kAdamBeta2)
-                                    .addcmul_(grads, grads, 1 - kAdamBeta2);
+                                    .mul_(args.adam.beta2)
+                                    .addcmul_(grads, grads, 1 - args.adam.beta2);
     const at::Tensor spread =
-        variance.sqrt().div(std::sqrt(1 - std::pow(kAdamBeta2, step))).add(kAdamEpsilon);
+        variance.sqrt().div(std::sqrt(1 - std::pow(args.adam.beta2, step))).add(args.adam.epsilon);
     const double rate = double{args.learning_rate} * segment.rate_scale;
-    const at::Tensor after = values.mul(1 - rate * args.weight_decay)
-                                 .addcdiv(mean, spread, -rate / (1 - std::pow(kAdamBeta1, step)));
+    const at::Tensor after =
+        values.mul(1 - rate * args.weight_decay)
+            .addcdiv(mean, spread, -rate / (1 - std::pow(args.adam.beta1, step)));
     view(args.delta_squares.Cols(index++, 1)).copy_(after.sub(values).square().sum());
     values.copy_(after);
     grads.zero_();

@@ -40,7 +40,7 @@ inline void ExpectTheCpusLogProbs(Device& device, DType dtype, const TinyTrainin
   }
   const std::vector<Completion> completions =
       WithTinyEngine(device, dtype, model,
-                     [&](Engine& engine) { return Must(engine.Sample(kNoAdapter, {requests})); });
+                     [&](Engine& engine) { return Must(engine.Sample({kNoAdapter}, {requests})); });
   WithTinyEngine(*OpenCpuDevice(/*threads=*/1), DType::kF32, model, [&](Engine& engine) {
     for (size_t i = 0; i < requests.size(); ++i) {
       const std::vector<int32_t>& tokens = completions.at(i).tokens;
@@ -52,7 +52,7 @@ inline void ExpectTheCpusLogProbs(Device& device, DType dtype, const TinyTrainin
       batch.Add(row);
       EXPECT_THAT(completions[i].log_probs,
                   testing::Pointwise(testing::FloatNear(dtype == DType::kBf16 ? 0.01f : 1e-5f),
-                                     Must(engine.Forward(kNoAdapter, batch)).log_probs))
+                                     Must(engine.Forward({kNoAdapter}, batch)).log_probs))
           << "request " << i;
     }
   });

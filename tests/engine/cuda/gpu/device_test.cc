@@ -8,6 +8,7 @@
 #include "engine/cuda/cuda_backend.h"
 #include "tests/engine/chosen_tokens.h"
 #include "tests/engine/cuda/sampling.h"
+#include "tests/engine/cuda/shared_pass.h"
 #include "tests/engine/cuda/training.h"
 #include "tests/engine/cuda/twins.h"
 #include "tests/engine/delta_net_ops.h"
@@ -345,6 +346,14 @@ TEST_F(GpuTest, OtherFamiliesSampleWithTheCpusLogProbabilities) {
   for (const TinyTraining& model : OtherFamilies()) {
     for (const DType dtype : {DType::kF32, DType::kBf16})
       ExpectTheCpusLogProbs(*device_, dtype, model);
+  }
+}
+
+TEST_F(GpuTest, AdaptersThatShareAPassTrainAsEachDoesAlone) {
+  // With experts, and with DoRA and dropout on the head.
+  for (const TinyTraining& model : {OtherFamilies()[3], OtherFamilies()[4], WithDora()[1]}) {
+    for (const DType dtype : {DType::kF32, DType::kBf16})
+      ExpectASharedPassToChangeNothing(*device_, dtype, model);
   }
 }
 
