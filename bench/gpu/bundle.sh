@@ -9,7 +9,7 @@ root="$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)"
 folder="$1"
 shift
 bundle="$folder/gpu-check"
-archive="$bundle.tar.gz"
+archive="$bundle.tar.xz"
 most_bytes=$((60 * 1024 * 1024))
 
 programs=("bin/gpu_job=$root/build/bench/gpu/gpu_job" "bin/gpu_test=$root/build/tests/gpu_test")
@@ -24,7 +24,12 @@ cp "$root/bench/gpu/run" "$bundle"
 sed -n 's/^torch==//p' "$root/toolchain/pip.txt" >"$bundle/torch-version"
 if (($#)); then exec "$bundle/run" "$@"; fi
 
-tar --create --gzip --file "$archive" --directory "$folder" gpu-check
+# Python, since either host may lack the program xz.
+python - "$bundle" "$archive" <<'PYTHON'
+import sys, tarfile
+with tarfile.open(sys.argv[2], "w:xz", preset=1) as archive:
+    archive.add(sys.argv[1], "gpu-check")
+PYTHON
 bytes="$(stat --format %s "$archive")"
 if ((bytes > most_bytes)); then
   echo "$archive has $bytes bytes, and may have $most_bytes" >&2
@@ -32,7 +37,7 @@ if ((bytes > most_bytes)); then
 fi
 cat <<TEXT
 Copy $archive ($((bytes / 1024 / 1024)) MiB) to the GPU host, and run this there:
-  tar -xzf gpu-check.tar.gz && gpu-check/run --quick
+  python3 -m tarfile -e gpu-check.tar.xz && gpu-check/run --quick
 Or check this machine's GPU:
   ./dev gpu-check --quick
 TEXT

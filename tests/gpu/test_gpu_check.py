@@ -41,7 +41,7 @@ def bundle(tmp_path_factory):
     """As a GPU host has it: unpacked from the archive, away from the checkout."""
     packed, unpacked = tmp_path_factory.mktemp("packed"), tmp_path_factory.mktemp("unpacked")
     subprocess.run([ROOT / "bench/gpu/bundle.sh", packed], check=True)
-    with tarfile.open(packed / "gpu-check.tar.gz") as archive:
+    with tarfile.open(packed / "gpu-check.tar.xz") as archive:
         archive.extractall(unpacked, filter="data")
     return unpacked / "gpu-check"
 
