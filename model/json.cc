@@ -62,7 +62,7 @@ absl::Status CheckJsonLimits(std::string_view text, int64_t max_keys) {
 absl::StatusOr<Json> ParseJson(std::string_view text) {
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff") ||
       text.find('\0') != std::string_view::npos) {
-    return BadInput("not UTF-8 text; save the file as UTF-8, which Excel calls CSV UTF-8");
+    return BadInput("not UTF-8 text; save the file as UTF-8");
   }
   if (text.empty()) return BadInput("it is empty");
   RETURN_IF_ERROR(CheckJsonLimits(text, kMaxKeys));

@@ -177,7 +177,7 @@ class Grammar {
     CLI::App& fetch = JobVerb("fetch", Fetch, "Download a job's results");
     fetch.add_option("--checkpoint", to_.checkpoint, "Get the adapter of a step that `get` lists")
         ->type_name("STEP")
-        ->check(AtLeast(1));
+        ->check(AtLeast(0));
     fetch.add_option("--out", to_.out, "The folder for them")->required()->type_name("DIR");
     fetch.add_flag("--overwrite", to_.overwrite, "Replace the results in that folder");
   }

@@ -117,6 +117,9 @@ absl::StatusOr<Scores> Engine::ForwardBackward(AdapterIds ids, const Batch& batc
 absl::StatusOr<Measures> Engine::Step(AdapterId id, const OptimizerArgs& args, bool vote) {
   return CatchErrors([&]() -> absl::StatusOr<Measures> {
     const auto& [adapter, optimizer] = Trainable(id);
+    const auto [beta1, beta2, epsilon] = args.adam;
+    Require(beta1 >= 0 && beta1 < 1 && beta2 >= 0 && beta2 < 1 && static_cast<float>(epsilon) > 0,
+            "Adam's betas must be from 0 to below 1, and its epsilon above 0");
     DropSampler();
     constexpr float kVote = 1;
     if (vote) backend_.device.Upload(&kVote, adapter->total(Adapter::kVotes).data, sizeof(kVote));

@@ -28,6 +28,7 @@ class Preferences {
   // before the first call. All must outlive this.
   Preferences(const Run& run, const TokenFile& file, std::vector<double>& references);
 
+  bool LacksReference(int64_t row) const;
   // Has `reference` score those of these rows that none has scored yet.
   absl::Status ScoreReference(AdapterId reference, std::span<const int64_t> rows);
   // Adds the gradient of a step's loss to the run's adapter. Rows that lack a reference get the
@@ -44,7 +45,6 @@ class Preferences {
   absl::StatusOr<Sequences> Read(std::span<const int64_t> rows);
   // Rows that lack a reference get this one.
   absl::StatusOr<std::vector<ScoredRow>> Score(AdapterId adapter, std::span<const int64_t> rows);
-  bool LacksReference(int64_t row) const;
   void KeepAsReference(int64_t row, ScoredRow& scored);
 
   const Run& run_;

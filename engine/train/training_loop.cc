@@ -82,7 +82,10 @@ absl::Status TrainingLoop::ScoreWithInitialAdapter() {
   for (int64_t step = 1; step <= steps; ++step) {
     run_.observer.OnProgress(Phase::kReference, (step - 1) * batch,
                              std::min(steps * batch, rows_.size()));
-    RETURN_IF_ERROR(preferences_->ScoreReference(run_.adapter, order_.ExamplesOf(step)));
+    const std::vector<int64_t> rows = order_.ExamplesOf(step);
+    // A checkpoint with nothing new in it would give a job that always fails its retries back.
+    if (!preferences_->LacksReference(rows.front())) continue;
+    RETURN_IF_ERROR(preferences_->ScoreReference(run_.adapter, rows));
     double suspends = task_.control->suspend ? 1 : 0;
     RETURN_IF_ERROR(votes.Sum(std::span(&suspends, 1)));
     if (suspends > 0) return Suspend({});

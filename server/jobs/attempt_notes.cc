@@ -96,7 +96,9 @@ std::optional<NotedGang> ReadNotes(const v1::Job& job, const v1::PreparedJob& pr
   for (size_t index = 0; index < tasks.size(); ++index) {
     gang.members[index].task.set_id(tasks[index].id());
   }
-  gang.past.stepped = job.last_step().step() >= attempt.first_step();
+  gang.past.stepped =
+      job.last_step().step() >= attempt.first_step() ||
+      (job.progress().phase() == v1::PHASE_REFERENCE && !job.spec().has_evaluation());
   return gang;
 }
 

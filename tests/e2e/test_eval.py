@@ -183,6 +183,7 @@ def test_it_warns_of_rows_that_the_adapter_may_have_been_trained_on(
         return any("may have been trained on" in warning for warning in result["warnings"])
 
     assert warns("data.eval_fraction=0.5")
+    assert not warns("data.system=Be brief, and say yes or no.")
     other = write_rows(tmp_path / "other.jsonl", tickets(90)[80:])
     own = trained.job.with_name("train.jsonl")
     assert warns(f"data.train={other}", f"data.eval={own}", "data.eval_fraction=null")

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.jobs import run_job, token_rows, write_job
 from tests.support.preferences import preference_rows
-from tests.support.recovery import Job, assert_same_run
+from tests.support.recovery import Job, assert_same_run, weights
 
 
 @pytest.mark.parametrize(("objective", "continues"), [("dpo", True), ("kto", False)])
@@ -50,6 +50,8 @@ def test_a_pause_keeps_what_the_initial_adapter_has_scored(shared_cluster, tiny_
     job.await_event("progress", where=lambda progress: progress["phase"] == "reference")
     paused = json.loads(job("pause", "--json").stdout)
     assert [kept["step"]["step"] for kept in paused["checkpoints"]] == [0]
+    job("fetch", "--checkpoint", 0, "--out", tmp_path / "start")
+    assert weights(tmp_path / "start") == weights(first.folder)
     job("resume")
     assert_same_run(job.finish(tmp_path / "resumed"), unbroken)
 

@@ -154,6 +154,8 @@ TEST_F(EngineTest, AMisuseIsAnErrorAndLeavesTheEngineWorking) {
   const AdapterId id = Create(small_);
   const Scores before = Must(engine_.Forward({id}, batch_));
   EXPECT_FALSE(engine_.Create(small_, {}, OptimizerSpec()).ok());
+  EXPECT_FALSE(engine_.Step(id, {.adam = {.epsilon = 0}}).ok());
+  EXPECT_FALSE(engine_.Step(id, {.adam = {.beta2 = 1}}).ok());
   EXPECT_FALSE(engine_.Step(Must(engine_.Create(small_, ValuesFor(small_), {})), {}).ok());
   EXPECT_FALSE(engine_.Forward({id + 100}, batch_).ok());
   EXPECT_FALSE(engine_.Sample({id}, {{{.max_tokens = 1}}}).ok());

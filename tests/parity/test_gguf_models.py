@@ -238,7 +238,7 @@ def test_a_job_writes_what_the_verb_does(shared_cluster, tmp_path):
 def test_the_real_model_answers_alike_through_its_chat_template(
     trainctl, real_model, tmp_path, asked, written
 ):
-    adapter = oracle.write_adapter(tmp_path / "adapter", real_model, b_std=0.01, r=16)
+    adapter = oracle.write_adapter(tmp_path / "adapter", real_model, b_std=0.015, r=16)
     system = {"role": "system", "content": "Answer in one word."}
     question = {"role": "user", "content": "What is the capital of France?"}
     flags = ("--system", system["content"], "--dtype", asked, "--json")

@@ -310,6 +310,16 @@ def edges(key):
     return allowed, refused
 
 
+NEEDS_OBJECTIVE = {
+    name: {"train.objective": objective}
+    for objective, names in {
+        "simpo": ("beta", "label_smoothing", "sft_weight", "simpo_gamma", "metric"),
+        "kto": ("desirable_weight", "undesirable_weight"),
+    }.items()
+    for name in names
+}
+
+
 def test_the_schemas_defaults_choices_and_ranges_are_the_coordinators(folder, idle):
     file = write(folder, LEAST)
     with traind.Client(idle.address) as client:
@@ -318,6 +328,7 @@ def test_the_schemas_defaults_choices_and_ranges_are_the_coordinators(folder, id
             needs = {"data.eval_fraction": 0.5} | (
                 {"sweep.lora.r": [1]} if section == "sweep" else {}
             )
+            needs |= NEEDS_OBJECTIVE.get(name, {})
             # A sweep is stored as it was written.
             if "default" in key and section != "sweep":
                 value = getattr(getattr(defaults, section), name)

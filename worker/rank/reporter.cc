@@ -1,11 +1,13 @@
 #include "worker/rank/reporter.h"
 
+#include <cstdio>
 #include "absl/strings/str_cat.h"
 #include "common/printable.h"
 #include "common/rpc/timestamp.h"
 #include "common/status_macros.h"
 #include "engine/checks/check_reporter.h"
 #include "worker/rank/prediction_text.h"
+#include "worker/task/checkpoint_path.h"
 
 namespace traind::rank {
 namespace {
@@ -225,13 +227,19 @@ absl::Status Reporter::OnPrediction(const engine::Prediction& prediction) {
 }
 
 void Reporter::OnCheckpoint(const engine::StepReport& report, const absl::Status& written) {
-  if (!std::exchange(checkpoints_fail_, !written.ok()) && !written.ok()) {
-    OnWarning(absl::StrCat("step ", report.step, " has no checkpoint: ", written.message()));
-  }
-  if (!written.ok()) return;
   v1::RankMessage message;
   FillStep(report, *message.mutable_checkpointed());
   message.mutable_checkpointed()->clear_deltas();
+  absl::Status status = written;
+  const Path path = Path(link_.order().checkpoint_folder()) / absl::StrCat(report.step);
+  const Path own = CheckpointPath(link_.order(), message.checkpointed());
+  if (status.ok() && own != path && std::rename(path.c_str(), own.c_str()) != 0) {
+    status = absl::ErrnoToStatus(errno, "cannot rename " + path.native());
+  }
+  if (!std::exchange(checkpoints_fail_, !status.ok()) && !status.ok()) {
+    OnWarning(absl::StrCat("step ", report.step, " has no checkpoint: ", status.message()));
+  }
+  if (!status.ok()) return;
   link_.Send(std::move(message));
 }
 

@@ -84,11 +84,11 @@ TEST_F(Preferences, EveryFormOfAPairGivesTheSameTokens) {
         "{'chosen': [$Q, $X], 'rejected': [{'role': 'user', 'content': 'q '}, $Y]}",
         "{'prompt': 'q', 'chosen': [$Q, $X], 'rejected': [$Q, $Y], 'messages': [$Q, $X]}",
         "{'prompt_id': 'a', 'chosen': [$Q, $X], 'rejected': [$Q, $Y], 'score_chosen': 8.5}",
-        "{'input': {'messages': [$Q], 'tools': []}, 'preferred_output': [$X], "
-        "'non_preferred_output': [$Y]}",
+        ("{'input': {'messages': [$Q], 'tools': []}, 'preferred_output': [$X], "
+         "'non_preferred_output': [$Y]}"),
         "{'messages': [$Q], 'chosen': $X, 'rejected': $Y}",
-        "{'conversations': [{'from': 'human', 'value': 'q'}], 'chosen': {'from': 'gpt', 'value': "
-        "'x'}, 'rejected': {'from': 'gpt', 'value': 'y'}}",
+        ("{'conversations': [{'from': 'human', 'value': 'q'}], 'chosen': {'from': 'gpt', 'value': "
+         "'x'}, 'rejected': {'from': 'gpt', 'value': 'y'}}"),
         "{'chosen': [{'from': 'human', 'value': 'q'}, $X], 'rejected': [$Q, $Y], 'question': 'q'}",
         "{'instruction': 'q', 'input': '', 'chosen': 'x', 'rejected': 'y'}",
         "{'instruction': 'q', 'output': ['x', 'y']}",

@@ -27,6 +27,17 @@ bool AddsNoTokens(const TextFolders& folders) {
   return base.ok() && own.ok() && base->added_tokens() == own->added_tokens();
 }
 
+// Whether the job seems to hold out the rows that the card's did. Other wording lengthens the rows
+// of both sides alike, and other rows hardly ever do.
+bool SplitsAlike(const Json& card, const v1::Preparation& own) {
+  const auto growth = [&](const char* side, const v1::DataReport& report) {
+    const Json* noted = FindField(card, side);
+    const int64_t tokens = noted ? JsonFields(*noted).Integer("tokens", 0, 0, INT64_MAX) : 0;
+    return static_cast<double>(report.tokens() - tokens) / static_cast<double>(report.rows());
+  };
+  return growth("train", own.train()) == growth("eval", own.eval());
+}
+
 }  // namespace
 
 // What cannot be read here is reported when the rows are.
@@ -82,12 +93,10 @@ void WarnOfTrainedRows(const Path& adapter, v1::PreparedJob& job) {
   for (const v1::DataFile& file : train.files()) own_hashes.insert(file.sha256());
   const int64_t rows = JsonFields(*trained).Integer("rows", 0, 0, INT64_MAX);
   const bool holds_out = job.spec().data().has_eval_fraction();
-  // Other columns give another split, which shows in the answers' tokens.
-  const bool splits_alike =
-      !holds_out ||
-      JsonFields(*trained).Integer("trained_tokens", 0, 0, INT64_MAX) == train.trained_tokens();
   // The evaluation rows have been compared with these very rows.
-  if (hashes == own_hashes && rows == train.rows() && splits_alike) return;
+  if (hashes == own_hashes && rows == train.rows() &&
+      (!holds_out || SplitsAlike(card, job.preparation())))
+    return;
   for (const v1::DataFile& file : (holds_out ? train : job.preparation().eval()).files()) {
     // A file that has been edited keeps only its name.
     if (!hashes.contains(file.sha256()) && !names.contains(Path(file.name()).filename())) continue;

@@ -1,6 +1,7 @@
 #include "worker/agent/ranks/checkpoint_uploader.h"
 
 #include "common/status_macros.h"
+#include "worker/task/checkpoint_path.h"
 
 namespace traind::agent {
 
@@ -11,13 +12,9 @@ CheckpointUploader::CheckpointUploader(const TaskContext& context, const v1::Ran
       order_(order),
       thread_([this](const std::stop_token& stop) { Run(stop); }) {}
 
-Path CheckpointUploader::PathOf(const v1::Step& step) const {
-  return Path(order_.checkpoint_folder()) / absl::StrCat(step.step());
-}
-
 void CheckpointUploader::Remove(const v1::Step& step) const {
   std::error_code ignored;
-  fs::remove(PathOf(step), ignored);
+  fs::remove(CheckpointPath(order_, step), ignored);
 }
 
 void CheckpointUploader::Add(const v1::Step& step) {
@@ -83,8 +80,9 @@ absl::Status CheckpointUploader::Upload(const v1::Step& step, const TransferProg
   v1::Checkpoint& checkpoint = *update.mutable_checkpoint();
   *checkpoint.mutable_step() = step;
   checkpoint.mutable_tokenizer_files()->Assign(tokenizer_files_->begin(), tokenizer_files_->end());
-  ASSIGN_OR_RETURN(*checkpoint.mutable_state(),
-                   UploadFile(PathOf(step), absl::StrCat("checkpoint-", step.step()), progress));
+  ASSIGN_OR_RETURN(
+      *checkpoint.mutable_state(),
+      UploadFile(CheckpointPath(order_, step), absl::StrCat("checkpoint-", step.step()), progress));
   context_.outbox.Post(std::move(update));
   return absl::OkStatus();
 }

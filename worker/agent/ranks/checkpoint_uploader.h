@@ -35,7 +35,6 @@ class CheckpointUploader {
   absl::Status UploadTokenizer(const TransferProgress& progress);
   absl::StatusOr<v1::FileRef> UploadFile(const Path& path, const std::string& name,
                                          const TransferProgress& progress) const;
-  Path PathOf(const v1::Step& step) const;
   void Remove(const v1::Step& step) const;
 
   const TaskContext& context_;

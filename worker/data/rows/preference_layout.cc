@@ -153,7 +153,11 @@ absl::StatusOr<PreferenceLayout> LayOutLabelled(const MappedRow& row, const std:
         BadInput(Quote(row.NameOf(field)), " is ", IsBlank(label) ? "blank" : Describe(*label),
                  ", but must be true or false, 1 or 0, yes or no, or good or bad");
     // On another scale, such as stars, the labels that can be read mean something else too.
-    return IsBlank(label) ? fault : BlameSetting(fault);
+    return IsBlank(label)
+               ? fault
+               : BlameSetting(BadInput(
+                     fault.message(),
+                     "; such a row is never skipped, since its scale may be the other rows' too"));
   }
   PreferenceLayout layout{.fields = row.fields(), .label = label, .desirable = *desirable};
   const bool names_text = row.IsMapped("completion") || row.IsMapped("output");

@@ -4,8 +4,10 @@ use csv_core::ReadFieldResult;
 use serde_json::{Map, Value};
 
 use super::window::{is_line_end, Window};
-use super::{Row, Rows, NOT_UTF8};
+use super::{Row, Rows};
 use crate::Fallible;
+
+const NOT_UTF8: &str = "not UTF-8 text; save the file as UTF-8, which Excel calls CSV UTF-8";
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 /// The header is among this many lines that are not blank.
