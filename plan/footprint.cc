@@ -10,8 +10,8 @@ namespace traind {
 namespace {
 
 // A rank's process before it allocates anything of the job's, with the pages of LibTorch that the
-// comparison with the twins touches. Measured, with a margin of about 8%.
-constexpr int64_t kCpuProcessBytes = 420 * kMiB;
+// comparison with the twins touches. Measured, with a margin of about 3%.
+constexpr int64_t kCpuProcessBytes = 410 * kMiB;
 constexpr int64_t kUccBytes = 20 * kMiB;
 // Estimates for a context with its libraries' kernels and workspaces, and for one NCCL
 // communicator's buffers. A rank measures what they really took before it loads.
